@@ -1,0 +1,152 @@
+"""Times BinaryCodeHashEmbedding beside the same computation in stock TensorFlow ops."""
+
+import argparse
+import itertools
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+import tensorflow_bhe as bhe
+from tensorflow_bhe._native import core
+
+LENGTH, T = 48, 12
+NUM_KEYS, SKEW = 2_000_000, 1.05
+NUM_BATCHES = 8
+ROUNDS = 7
+# (batch, width): the headline first.
+SIZES = [(65_536, 32), (4_096, 32), (256, 32), (65_536, 8), (65_536, 20), (65_536, 128)]
+
+Step = Callable[[tf.Tensor], Any]
+
+
+def draw_batches(size: int, kind: str) -> list[tf.Tensor]:
+    """Zipf-distributed IDs, in several batches so that no run sees only one."""
+    rng = np.random.default_rng(0)
+    keys = rng.integers(0, 2**63, NUM_KEYS)
+    odds = np.arange(1, NUM_KEYS + 1) ** -SKEW
+    batches = rng.choice(keys, (NUM_BATCHES, size), p=odds / odds.sum())
+    return [tf.as_string(batch) if kind == "string" else tf.constant(batch) for batch in batches]
+
+
+def fmix64(x: tf.Tensor) -> tf.Tensor:
+    shift = tf.constant(33, tf.uint64)
+    for factor in (0xFF51AFD7ED558CCD, 0xC4CEB9FE1A85EC53):
+        x = (x ^ tf.bitwise.right_shift(x, shift)) * tf.constant(factor, tf.uint64)
+    return x ^ tf.bitwise.right_shift(x, shift)
+
+
+def stock_lookup(table: tf.Variable, one_gather: bool) -> Step:
+    """Either one gather and a reduction, or a gather for each block and additions."""
+    salt = fmix64(fmix64(fmix64(tf.constant(0x9E3779B97F4A7C15, tf.uint64))))
+    shifts = np.arange(LENGTH - T, -1, -T, dtype=np.uint64)
+    offsets = np.arange(len(shifts), dtype=np.int32) << T
+
+    def rows(hashes: tf.Tensor, shift: Any, offset: Any) -> tf.Tensor:
+        index = tf.bitwise.right_shift(hashes, shift) & tf.constant(2**T - 1, tf.uint64)
+        return tf.cast(index, tf.int32) + offset
+
+    def lookup(keys: tf.Tensor) -> tf.Tensor:
+        hashes = fmix64(tf.bitcast(keys, tf.uint64) + salt)
+        if one_gather:
+            return tf.reduce_sum(tf.gather(table, rows(hashes[:, None], shifts, offsets)), axis=1)
+        blocks = zip(shifts, offsets, strict=True)
+        return tf.add_n([tf.gather(table, rows(hashes, *block)) for block in blocks])
+
+    return lookup
+
+
+def with_backward(forward: Step, table: tf.Variable, upstream: tf.Variable) -> Step:
+    """Adds the table's gradient, dense, so that duplicate rows are summed on both sides."""
+
+    def step(ids: tf.Tensor) -> Any:
+        with tf.GradientTape() as tape:
+            output = forward(ids)
+        return output, tf.convert_to_tensor(tape.gradient(output, table, upstream.value()))
+
+    return step
+
+
+def from_ids(step: Step) -> Step:
+    """Fingerprints strings first, outside `step`, since XLA takes none."""
+
+    def run(ids: tf.Tensor) -> Any:
+        return step(tf.bitcast(tf.fingerprint(ids), tf.int64) if ids.dtype == tf.string else ids)
+
+    return run
+
+
+def contestants(batches: list[tf.Tensor], width: int, backward: bool) -> dict[str, Step]:
+    layer = bhe.layers.BinaryCodeHashEmbedding(width, length=LENGTH, t=T)
+    layer.build()
+    ours = layer.embeddings.value
+    # A table of its own: a gather switches its variable to a mode in which reads copy.
+    theirs = tf.Variable(ours.numpy())
+    upstream = tf.Variable(tf.random.uniform([len(batches[0]), width]))
+
+    def whole(forward: Step, table: tf.Variable) -> Step:
+        return with_backward(forward, table, upstream) if backward else forward
+
+    steps = {"bhe": whole(layer, ours)}
+    for one_gather in (True, False):
+        step = whole(stock_lookup(theirs, one_gather), theirs)
+        steps[f"graph {one_gather}"] = from_ids(step)
+        steps[f"xla {one_gather}"] = from_ids(tf.function(step, jit_compile=True))
+    return {name: tf.function(s).get_concrete_function(batches[0]) for name, s in steps.items()}
+
+
+def check_agreement(steps: dict[str, Step], ids: tf.Tensor) -> None:
+    expected = tf.nest.flatten(steps["bhe"](ids))
+    for step in steps.values():
+        for actual, wanted in zip(tf.nest.flatten(step(ids)), expected, strict=True):
+            np.testing.assert_allclose(actual, wanted, rtol=1e-3, atol=1e-6)
+
+
+def race(steps: dict[str, Step], batches: list[tf.Tensor], seconds: float) -> dict[str, float]:
+    """The median time of a call, in ns for each ID. Turns alternate, so that drift hits all."""
+    times: dict[str, list[float]] = {name: [] for name in steps}
+    for _, (name, step) in itertools.product(range(ROUNDS), steps.items()):
+        deadline = time.perf_counter() + seconds / ROUNDS
+        for ids in itertools.cycle(batches):
+            start = time.perf_counter()
+            step(ids)
+            times[name].append(time.perf_counter() - start)
+            if start > deadline:
+                break
+    return {name: statistics.median(t) * 1e9 / len(batches[0]) for name, t in times.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=0.7, help="time for each contestant")
+    parser.add_argument("--headline", action="store_true", help="run only the first size")
+    args = parser.parse_args()
+
+    print(f"TensorFlow {tf.__version__}, {core.active_isa()}; ns for each ID, median\n")
+    print("| pass | IDs | batch | width | bhe | stock graph | stock XLA | speed-up |")
+    print("|---|---|--:|--:|--:|--:|--:|--:|")
+    for (size, width), kind in itertools.product(
+        SIZES[:1] if args.headline else SIZES, ("int64", "string")
+    ):
+        batches = draw_batches(size, kind)
+        for backward in (False, True):
+            steps = contestants(batches, width, backward)
+            check_agreement(steps, batches[0])
+            times = race(steps, batches, args.seconds)
+            graph, xla = (
+                min(t for name, t in times.items() if name.startswith(mode))
+                for mode in ("graph", "xla")
+            )
+            print(
+                f"| {'forward + backward' if backward else 'forward'} | {kind} | {size:,} "
+                f"| {width} | {times['bhe']:.1f} | {graph:.1f} | {xla:.1f} "
+                f"| {min(graph, xla) / times['bhe']:.1f}x |",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()

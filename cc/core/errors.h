@@ -1,0 +1,27 @@
+// The core reports bad arguments by throwing std::invalid_argument. The
+// kernels turn that into a Status, and pybind11 into a ValueError.
+#ifndef BHE_CORE_ERRORS_H_
+#define BHE_CORE_ERRORS_H_
+
+#include <stdexcept>
+#include <string>
+#include <type_traits>
+
+namespace bhe {
+
+// Throws with the parts, which are text or integers, as the message.
+template <typename... Parts>
+[[noreturn]] void Refuse(const Parts&... parts) {
+  const auto text = [](const auto& part) {
+    if constexpr (std::is_integral_v<std::decay_t<decltype(part)>>) {
+      return std::to_string(part);
+    } else {
+      return std::string(part);
+    }
+  };
+  throw std::invalid_argument((text(parts) + ...));
+}
+
+}  // namespace bhe
+
+#endif  // BHE_CORE_ERRORS_H_

@@ -1,0 +1,47 @@
+// Where the core's loops run: which vector instructions, and whose threads.
+// The core starts no thread of its own. No result depends on the executor.
+#ifndef BHE_CORE_EXECUTOR_H_
+#define BHE_CORE_EXECUTOR_H_
+
+#include <cstdint>
+#include <functional>
+
+#include "cc/core/simd.h"
+
+namespace bhe {
+
+// The cost of a loop is counted in floats moved, with this much added for the
+// fixed work of hashing a key or reaching a row.
+inline constexpr int64_t kCostPerRow = 16;
+
+class Executor {
+ public:
+  // Runs a closure on another thread, at any later time.
+  using Schedule = std::function<void(std::function<void()>)>;
+
+  // `max_threads` counts the calling thread, which always takes part.
+  explicit Executor(Isa isa, int max_threads = 1, Schedule schedule = nullptr);
+
+  Isa isa() const { return isa_; }
+
+  // How many threads are worth waking for work of this cost.
+  int ThreadsFor(double cost) const;
+
+  // Calls `task(0)` to `task(count - 1)` on up to `threads` threads, and
+  // returns when all are done. Tasks must not throw.
+  void Run(int64_t count, int threads,
+           const std::function<void(int64_t)>& task) const;
+
+  // Covers [0, count) with calls of `range(begin, end)`.
+  void ForRanges(int64_t count, double cost_per_item,
+                 const std::function<void(int64_t, int64_t)>& range) const;
+
+ private:
+  Isa isa_;
+  int max_threads_;
+  Schedule schedule_;
+};
+
+}  // namespace bhe
+
+#endif  // BHE_CORE_EXECUTOR_H_

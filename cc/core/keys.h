@@ -1,0 +1,50 @@
+// Hashes, codes and rows for a whole batch of keys.
+#ifndef BHE_CORE_KEYS_H_
+#define BHE_CORE_KEYS_H_
+
+#include <cstdint>
+#include <optional>
+
+#include "cc/core/binary_code.h"
+#include "cc/core/executor.h"
+#include "cc/core/row_scheme.h"
+
+namespace bhe {
+
+// A view of a batch; the caller owns the arrays.
+struct Keys {
+  const int64_t* values = nullptr;
+  int64_t count = 0;
+  // Key i belongs to feature features[i % feature_period], or to feature 0 if
+  // there are none. A dense batch thus needs the features of one example only.
+  const int32_t* features = nullptr;
+  int64_t feature_period = 0;
+  // This key reads no row.
+  std::optional<int64_t> mask;
+};
+
+// The row of a masked key, in every block.
+inline constexpr int64_t kMaskedRow = -1;
+
+// The most keys that ComputeRows takes at once.
+inline constexpr int64_t kMaxChunk = 256;
+
+void HashKeys(const Executor& executor, const int64_t* keys, int64_t count,
+              uint64_t salt, int64_t* hashes);
+
+// Fills `indices`, which is [count, code.num_blocks()].
+void ComputeCodes(const Executor& executor, const BinaryCode& code,
+                  const int64_t* hashes, int64_t count, int64_t* indices);
+
+// Throws, naming the first unmasked key that `scheme` has no row for.
+void CheckKeyRange(const RowScheme& scheme, const Keys& keys);
+
+// Fills `rows`, which is [end_block - first_block, count], for the `count`
+// keys from `begin` on. The keys must have passed CheckKeyRange.
+void ComputeRows(Isa isa, const RowScheme& scheme, const Keys& keys,
+                 int64_t begin, int64_t count, int first_block, int end_block,
+                 int64_t* rows);
+
+}  // namespace bhe
+
+#endif  // BHE_CORE_KEYS_H_

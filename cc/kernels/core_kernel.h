@@ -1,0 +1,41 @@
+// The base of every kernel: lends TensorFlow's thread pool to the core, and
+// turns what the core throws into a status.
+#ifndef BHE_KERNELS_CORE_KERNEL_H_
+#define BHE_KERNELS_CORE_KERNEL_H_
+
+#include <algorithm>
+#include <functional>
+#include <utility>
+
+#include "cc/core/executor.h"
+#include "cc/ops/status.h"
+#include "tensorflow/core/framework/op_kernel.h"
+#include "tensorflow/core/util/work_sharder.h"
+
+namespace bhe {
+
+class CoreKernel : public tensorflow::OpKernel {
+ public:
+  using OpKernel::OpKernel;
+
+  void Compute(tensorflow::OpKernelContext* context) final {
+    const auto* pool = context->device()->tensorflow_cpu_worker_threads();
+    // tf.data lowers the second limit inside its own parallel loops.
+    const int threads =
+        std::min(pool->num_threads, tensorflow::GetPerThreadMaxParallelism());
+    const auto schedule = [pool](std::function<void()> helper) {
+      pool->workers->Schedule(std::move(helper));
+    };
+    context->SetStatus(Guarded([&] {
+      return Run(context, Executor(ActiveIsa(), threads, schedule));
+    }));
+  }
+
+ private:
+  virtual absl::Status Run(tensorflow::OpKernelContext* context,
+                           const Executor& executor) = 0;
+};
+
+}  // namespace bhe
+
+#endif  // BHE_KERNELS_CORE_KERNEL_H_

@@ -1,0 +1,82 @@
+// Reads and checks op attributes. `Context` is a shape function's or a kernel
+// constructor's, so that both refuse the same things in the same words.
+#ifndef BHE_OPS_ATTRS_H_
+#define BHE_OPS_ATTRS_H_
+
+#include <cstdint>
+#include <string>
+
+#include "absl/status/status.h"
+#include "cc/core/binary_code.h"
+#include "cc/core/errors.h"
+#include "cc/core/lookup.h"
+#include "cc/ops/status.h"
+
+namespace bhe {
+
+template <typename T, typename Context>
+T Attr(Context* context, const char* name) {
+  T value{};
+  const absl::Status status = context->GetAttr(name, &value);
+  if (!status.ok()) Refuse(status.message());
+  return value;
+}
+
+template <typename Context>
+absl::Status ReadBinaryCode(Context* c, BinaryCode* code) {
+  return Guarded([&] {
+    *code = BinaryCode(Attr<int64_t>(c, "length"), Attr<int64_t>(c, "t"),
+                       Attr<std::string>(c, "strategy"));
+    return absl::OkStatus();
+  });
+}
+
+struct LookupAttrs {
+  LookupPlan plan;
+  // The position of each optional input, or kAbsent.
+  static constexpr int kAbsent = -1;
+  int weights = kAbsent;
+  int row_splits = kAbsent;
+  int features = kAbsent;
+  int mask_key = kAbsent;
+};
+
+template <typename Context>
+absl::Status ReadLookupAttrs(Context* c, LookupAttrs* attrs) {
+  return Guarded([&] {
+    SchemeOptions options;
+    options.scheme = Attr<std::string>(c, "scheme");
+    options.seed = Attr<int64_t>(c, "seed");
+    options.length = Attr<int64_t>(c, "length");
+    options.t = Attr<int64_t>(c, "t");
+    options.hashing = Attr<bool>(c, "hashing");
+    options.shared_table = Attr<bool>(c, "shared_table");
+    options.num_bins = Attr<int64_t>(c, "num_bins");
+    options.num_hashes = Attr<int64_t>(c, "num_hashes");
+    options.input_dim = Attr<int64_t>(c, "input_dim");
+    options.num_remainders = Attr<int64_t>(c, "num_remainders");
+    attrs->plan = {RowScheme(options),
+                   ParseFusion(Attr<std::string>(c, "fusion")),
+                   ParseCombiner(Attr<std::string>(c, "combiner"))};
+
+    int next = 2;  // After the table and the keys.
+    const auto position = [&](const char* name, bool allowed,
+                              const char* needs) {
+      const auto count = Attr<int64_t>(c, name);
+      if (count > 1) Refuse(name, " = ", count, "; pass one tensor or none");
+      if (count == 1 && !allowed) Refuse(name, " = 1 needs ", needs);
+      return count == 1 ? next++ : LookupAttrs::kAbsent;
+    };
+    const LookupPlan& plan = attrs->plan;
+    attrs->weights = position("has_weights", plan.pooled(), "a combiner");
+    attrs->row_splits = position("has_row_splits", plan.pooled(), "a combiner");
+    attrs->features =
+        position("has_features", plan.scheme.hashing(), "a scheme that hashes");
+    attrs->mask_key = position("has_mask_key", true, "");
+    return absl::OkStatus();
+  });
+}
+
+}  // namespace bhe
+
+#endif  // BHE_OPS_ATTRS_H_

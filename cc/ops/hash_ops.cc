@@ -1,0 +1,45 @@
+// Exported models hold these ops: a change must keep old graphs valid.
+#include "cc/ops/attrs.h"
+#include "tensorflow/core/framework/common_shape_fns.h"
+#include "tensorflow/core/framework/op.h"
+#include "tensorflow/core/framework/shape_inference.h"
+
+namespace bhe {
+namespace {
+
+using tensorflow::shape_inference::InferenceContext;
+using tensorflow::shape_inference::ShapeHandle;
+using tensorflow::shape_inference::UnchangedShape;
+
+// The key of each string: FarmHash Fingerprint64 of its bytes. It is an op of
+// its own so that a lookup and its gradient read the strings only once.
+REGISTER_OP("BheStringKeys")
+    .Input("ids: string")
+    .Output("keys: int64")
+    .SetShapeFn(UnchangedShape);
+
+REGISTER_OP("BheHashIds")
+    .Input("keys: int64")
+    .Output("hashes: int64")
+    .Attr("seed: int = 0")
+    .SetShapeFn(UnchangedShape);
+
+// The index of each block of each hash's code, on a new last axis.
+REGISTER_OP("BheBinaryCodeHash")
+    .Input("hashes: int64")
+    .Output("indices: int64")
+    .Attr("length: int")
+    .Attr("t: int")
+    .Attr("strategy: string = 'succession'")
+    .SetShapeFn([](InferenceContext* c) {
+      BinaryCode code;
+      TF_RETURN_IF_ERROR(ReadBinaryCode(c, &code));
+      ShapeHandle shape;
+      TF_RETURN_IF_ERROR(
+          c->Concatenate(c->input(0), c->Vector(code.num_blocks()), &shape));
+      c->set_output(0, shape);
+      return absl::OkStatus();
+    });
+
+}  // namespace
+}  // namespace bhe

@@ -1,0 +1,84 @@
+// tensorflow_bhe._core: the core on NumPy arrays. Types are in _core.pyi.
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <string>
+#include <vector>
+
+#include "cc/core/hash.h"
+#include "cc/core/keys.h"
+
+namespace bhe {
+namespace {
+
+namespace py = pybind11;
+using namespace pybind11::literals;
+using Int64Array = py::array_t<int64_t, py::array::c_style>;
+
+std::vector<py::ssize_t> ShapeOf(const Int64Array& array) {
+  return {array.shape(), array.shape() + array.ndim()};
+}
+
+Int64Array HashArray(const Int64Array& keys, int64_t seed) {
+  Int64Array hashes(ShapeOf(keys));
+  {
+    const py::gil_scoped_release unlocked;
+    HashKeys(Executor(ActiveIsa()), keys.data(), keys.size(), Salt(seed, 0, 0),
+             hashes.mutable_data());
+  }
+  return hashes;
+}
+
+Int64Array CodeArray(const BinaryCode& code, const Int64Array& hashes) {
+  std::vector<py::ssize_t> shape = ShapeOf(hashes);
+  shape.push_back(code.num_blocks());
+  Int64Array indices(shape);
+  {
+    const py::gil_scoped_release unlocked;
+    ComputeCodes(Executor(ActiveIsa()), code, hashes.data(), hashes.size(),
+                 indices.mutable_data());
+  }
+  return indices;
+}
+
+RowScheme MakeScheme(std::string scheme, int64_t seed, int64_t length,
+                     int64_t t, bool hashing, bool shared_table,
+                     int64_t num_bins, int64_t num_hashes, int64_t input_dim,
+                     int64_t num_remainders) {
+  return RowScheme({scheme, seed, length, t, hashing, shared_table, num_bins,
+                    num_hashes, input_dim, num_remainders});
+}
+
+std::vector<std::string> SupportedIsaNames() {
+  std::vector<std::string> names;
+  for (const Isa isa : SupportedIsas()) names.push_back(IsaName(isa));
+  return names;
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_core, module) {
+  module.def("hash_keys", HashArray, "keys"_a, "seed"_a);
+  module.def("active_isa", [] { return IsaName(ActiveIsa()); });
+  module.def("supported_isas", SupportedIsaNames);
+
+  py::class_<BinaryCode>(module, "BinaryCode")
+      .def(py::init<int64_t, int64_t, std::string_view>(), "length"_a, "t"_a,
+           "strategy"_a)
+      .def("indices", CodeArray, "hashes"_a);
+
+  py::class_<RowScheme>(module, "RowScheme")
+      .def(py::init(&MakeScheme), "scheme"_a, "seed"_a = 0, "length"_a = 0,
+           "t"_a = 0, "hashing"_a = true, "shared_table"_a = false,
+           "num_bins"_a = 0, "num_hashes"_a = 0, "input_dim"_a = 0,
+           "num_remainders"_a = 0)
+      .def_property_readonly("num_blocks", &RowScheme::num_blocks)
+      .def_property_readonly("num_rows", &RowScheme::num_rows)
+      .def_property_readonly("approximate_rows", &RowScheme::approximate_rows)
+      .def_property_readonly("second_table_start", [](const RowScheme& scheme) {
+        return scheme.first_row(1);
+      });
+}
+
+}  // namespace bhe

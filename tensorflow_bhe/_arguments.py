@@ -1,0 +1,48 @@
+"""Checks on Python values. The ranges that the core knows, it checks itself."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any, TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+
+
+def _integer(name: str, value: Any, lowest: int, highest: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} = {value!r} is a {type(value).__name__}; use an integer")
+    if not lowest <= int(value) <= highest:
+        raise ValueError(f"{name} = {value} is impossible; use {lowest} to {highest}")
+    return int(value)
+
+
+def as_int64(name: str, value: Any) -> int:
+    return _integer(name, value, -(2**63), 2**63 - 1)
+
+
+def as_count(name: str, value: Any) -> int:
+    return _integer(name, value, 1, 2**31 - 1)
+
+
+def as_64_bits(name: str, value: Any) -> int:
+    """A signed or unsigned 64-bit integer, as the int64 with the same bits."""
+    return (_integer(name, value, -(2**63), 2**64 - 1) + 2**63) % 2**64 - 2**63
+
+
+def as_bool(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} = {value!r} is a {type(value).__name__}; use True or False")
+    return bool(value)
+
+
+def one_of(name: str, value: T, choices: Sequence[T]) -> T:
+    if value not in choices:
+        raise ValueError(f"{name} = {value!r} is unknown; use {', '.join(map(repr, choices))}")
+    return value
+
+
+def code_options(length: Any, t: Any, strategy: Any) -> tuple[int, int, str]:
+    """The `length`, `t` and `strategy` of a binary code, in the types that the core takes."""
+    strategy = one_of("strategy", strategy, ("succession", "skip"))
+    return as_int64("length", length), as_int64("t", t), strategy

@@ -1,0 +1,154 @@
+"""Dense, ragged and sparse IDs in the one form that the ops take, and the way back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+from tensorflow_bhe._keys import AnyTensor
+
+
+@dataclass(frozen=True)
+class Batch:
+    ids: tf.Tensor
+    # In the shape of `ids`.
+    weights: tf.Tensor | None
+    # The bags of a vector of IDs. Without it, a combiner pools the last axis.
+    row_splits: tf.Tensor | None
+    # Each ID's feature, in the shape of the last axes of `ids`.
+    features: tf.Tensor | None
+    # From one vector for each ID, or for each bag, to the layout of the input.
+    restore: Callable[[tf.Tensor], tf.Tensor | tf.RaggedTensor]
+
+
+def make_batch(
+    ids: AnyTensor, weights: AnyTensor | None, pooled: bool, num_features: int | None
+) -> Batch:
+    """The static shape of `ids` must have the axes that pooling and the features need."""
+    if weights is not None and _layout(weights) != _layout(ids):
+        raise TypeError(
+            f"the IDs are {_layout(ids)} but the weights are {_layout(weights)}; "
+            "give the weights the layout of the IDs"
+        )
+    if isinstance(ids, tf.RaggedTensor):
+        return _ragged_batch(ids, weights, pooled, num_features)
+    if isinstance(ids, tf.SparseTensor):
+        return _sparse_batch(ids, weights, pooled, num_features)
+    features = None
+    if num_features is not None:
+        if ids.shape[1] is None:
+            ids = _after(_check_features(tf.shape(ids)[1], num_features), ids)
+        features = _spread(tf.range(num_features), ids, first_axis=1)
+    return Batch(ids, weights, None, features, lambda vectors: vectors)
+
+
+def _layout(tensor: AnyTensor) -> str:
+    if isinstance(tensor, tf.RaggedTensor):
+        return f"ragged in {tensor.ragged_rank} of their axes"
+    return "sparse" if isinstance(tensor, tf.SparseTensor) else "dense"
+
+
+def _after(check: tf.Operation | None, tensor: tf.Tensor) -> tf.Tensor:
+    with tf.control_dependencies([check]):
+        return tf.identity(tensor)
+
+
+def _check_features(sizes: tf.Tensor, num_features: int) -> tf.Operation | None:
+    return tf.debugging.assert_equal(
+        sizes,
+        tf.cast(num_features, sizes.dtype),
+        f"num_features = {num_features}, so axis 1 of the IDs must have that size in each example.",
+    )
+
+
+def _check_same(ours: tf.Tensor, theirs: tf.Tensor) -> tf.Operation | None:
+    message = "Give one weight for each ID, at the same position."
+    shapes = tf.debugging.assert_equal(tf.shape(ours), tf.shape(theirs), message)
+    return tf.debugging.assert_equal(_after(shapes, ours), tf.cast(theirs, ours.dtype), message)
+
+
+def _spread(features: tf.Tensor, ids: tf.Tensor, first_axis: int) -> tf.Tensor:
+    """Repeats a vector that runs along `first_axis` of `ids` over all later axes."""
+    later_axes = ids.shape.rank - first_axis - 1
+    if later_axes == 0:
+        return features
+    column = tf.reshape(features, [-1] + [1] * later_axes)
+    return tf.broadcast_to(column, tf.shape(ids)[first_axis:])
+
+
+def _ragged_batch(
+    ids: tf.RaggedTensor, weights: tf.RaggedTensor | None, pooled: bool, num_features: int | None
+) -> Batch:
+    values = ids.flat_values
+    if weights is not None:
+        for ours, theirs in zip(ids.nested_row_splits, weights.nested_row_splits, strict=True):
+            values = _after(_check_same(ours, theirs), values)
+        weights = weights.flat_values
+
+    features = None
+    if num_features is not None:
+        values = _after(_check_features(ids.row_lengths(), num_features), values)
+        features = tf.range(tf.cast(ids.row_splits[-1], tf.int32)) % num_features
+        for lengths in ids.nested_row_lengths()[1:]:
+            features = tf.repeat(features, lengths)
+        features = _spread(features, values, first_axis=0)
+        ids = tf.RaggedTensor.from_uniform_row_length(
+            ids.values, num_features, ids.nrows(), validate=False
+        )
+
+    if not pooled or values.shape.rank > 1:
+        return Batch(values, weights, None, features, ids.with_flat_values)
+    row_splits = tf.cast(ids.nested_row_splits[-1], tf.int64)
+    return Batch(values, weights, row_splits, features, lambda bags: _with_bags(ids, bags))
+
+
+def _with_bags(ids: tf.RaggedTensor, bags: tf.Tensor) -> tf.Tensor | tf.RaggedTensor:
+    """Puts `bags` in place of the last axis of `ids`; dense if no other axis is ragged."""
+    if ids.ragged_rank == 1:
+        return bags
+    inner = _with_bags(ids.values, bags)
+    if ids.uniform_row_length is None or isinstance(inner, tf.RaggedTensor):
+        return ids.with_values(inner)
+    outer_shape = [ids.nrows(tf.int64), tf.cast(ids.uniform_row_length, tf.int64)]
+    dense = tf.reshape(inner, tf.concat([outer_shape, tf.shape(inner, tf.int64)[1:]], 0))
+    return tf.ensure_shape(dense, ids.shape[:2] + inner.shape[1:])
+
+
+def _sparse_batch(
+    ids: tf.SparseTensor, weights: tf.SparseTensor | None, pooled: bool, num_features: int | None
+) -> Batch:
+    static_shape, shape = ids.shape, ids.dense_shape
+    inside = tf.debugging.assert_equal(
+        tf.reduce_all((ids.indices >= 0) & (ids.indices < shape)),
+        True,
+        "The sparse IDs have an index outside their dense_shape.",
+    )
+    ids = tf.SparseTensor(_after(inside, ids.indices), ids.values, shape)
+    if pooled:
+        ids = tf.sparse.reorder(ids)
+    values = ids.values
+    if weights is not None:
+        weights = tf.sparse.reorder(weights)
+        values = _after(_check_same(ids.indices, weights.indices), values)
+        weights = weights.values
+
+    features = None
+    if num_features is not None:
+        values = _after(_check_features(shape[1], num_features), values)
+        features = tf.cast(ids.indices[:, 1], tf.int32)
+
+    def restore(vectors: tf.Tensor) -> tf.Tensor:
+        kept = slice(-1 if pooled else None)
+        full_shape = tf.concat([shape[kept], tf.shape(vectors, tf.int64)[1:]], 0)
+        if pooled:
+            output = tf.reshape(vectors, full_shape)
+        else:
+            output = tf.scatter_nd(ids.indices, vectors, full_shape)
+        return tf.ensure_shape(output, static_shape[kept] + vectors.shape[1:])
+
+    row_splits = None
+    if pooled:
+        strides = tf.math.cumprod(shape[:-1], exclusive=True, reverse=True)
+        bags = tf.reduce_sum(ids.indices[:, :-1] * strides, axis=1)
+        row_splits = tf.ragged.segment_ids_to_row_splits(bags, tf.reduce_prod(shape[:-1]))
+    return Batch(values, weights, row_splits, features, restore)

@@ -1,0 +1,33 @@
+import numpy as np
+from numpy.typing import NDArray
+
+def hash_keys(keys: NDArray[np.int64], seed: int) -> NDArray[np.int64]: ...
+def active_isa() -> str: ...
+def supported_isas() -> list[str]: ...
+
+class BinaryCode:
+    def __init__(self, length: int, t: int, strategy: str) -> None: ...
+    def indices(self, hashes: NDArray[np.int64]) -> NDArray[np.int64]: ...
+
+class RowScheme:
+    def __init__(
+        self,
+        scheme: str,
+        seed: int = 0,
+        length: int = 0,
+        t: int = 0,
+        hashing: bool = True,
+        shared_table: bool = False,
+        num_bins: int = 0,
+        num_hashes: int = 0,
+        input_dim: int = 0,
+        num_remainders: int = 0,
+    ) -> None: ...
+    @property
+    def num_blocks(self) -> int: ...
+    @property
+    def num_rows(self) -> int: ...
+    @property
+    def approximate_rows(self) -> float: ...
+    @property
+    def second_table_start(self) -> int: ...

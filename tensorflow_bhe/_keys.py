@@ -1,0 +1,41 @@
+"""From IDs of any type to the int64 keys that the ops take."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tensorflow_bhe._native import ops
+
+AnyTensor = tf.Tensor | tf.RaggedTensor | tf.SparseTensor
+
+
+def as_tensor(ids: Any) -> AnyTensor:
+    if isinstance(ids, tf.RaggedTensor | tf.SparseTensor):
+        return ids
+    # Python's integers would otherwise become int32, and an empty list float32.
+    return tf.convert_to_tensor(ids, dtype_hint=None if hasattr(ids, "dtype") else tf.int64)
+
+
+def is_id_dtype(dtype: tf.DType) -> bool:
+    return bool(dtype.is_integer or dtype == tf.string)
+
+
+def wrong_dtype_message(dtype: tf.DType) -> str:
+    message = f"IDs must be integers or strings, but these are {dtype.name}."
+    if dtype.is_floating:
+        message += (
+            " Floats cannot hold large IDs. The usual cause is that keras.Input defaults to "
+            'float32: pass it dtype="int64" or "string", start a Sequential model with such an '
+            "Input, and give the export() of a subclassed model an input_signature."
+        )
+    return message
+
+
+def to_keys(ids: tf.Tensor) -> tf.Tensor:
+    if not is_id_dtype(ids.dtype):
+        raise TypeError(wrong_dtype_message(ids.dtype))
+    if ids.dtype == tf.string:
+        return ops.bhe_string_keys(ids)
+    if ids.dtype == tf.uint64:
+        return tf.bitcast(ids, tf.int64)
+    return ids if ids.dtype == tf.int64 else tf.cast(ids, tf.int64)

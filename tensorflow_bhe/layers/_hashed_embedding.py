@@ -1,0 +1,108 @@
+"""The one mechanism of the hashed layers: a row scheme, a table and a fusion."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tensorflow_bhe._arguments import one_of
+from tensorflow_bhe._batch import Batch
+from tensorflow_bhe._lookup_ops import Scheme, lookup, unmasked
+from tensorflow_bhe._pooling import pool
+from tensorflow_bhe.layers._id_embedding import IdEmbedding, Shape
+from tensorflow_bhe.layers._table import DefaultInitializer, check_table_fits, read_table
+
+
+class HashedEmbedding(IdEmbedding):
+    """A subclass turns its arguments into a `Scheme`, and says in `_SMALLER` how to shrink it."""
+
+    _SMALLER: str
+
+    def __init__(
+        self,
+        output_dim: int,
+        scheme: Scheme,
+        *,
+        fusion: str,
+        embeddings_initializer: Any = None,
+        embeddings_regularizer: Any = None,
+        embeddings_constraint: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(output_dim, **kwargs)
+        self._scheme = scheme
+        self.fusion = one_of("fusion", fusion, ("sum", "mean", "product", "concat", "lstm"))
+        self.embeddings_initializer = (
+            None
+            if embeddings_initializer is None
+            else keras.initializers.get(embeddings_initializer)
+        )
+        self.embeddings_regularizer = keras.regularizers.get(embeddings_regularizer)
+        self.embeddings_constraint = keras.constraints.get(embeddings_constraint)
+
+        layout = scheme.layout()
+        self._blocks = layout.num_blocks
+        self._width, spare = divmod(self.output_dim, self._blocks if fusion == "concat" else 1)
+        if spare:
+            raise ValueError(
+                f'fusion = "concat" shares output_dim = {self.output_dim} among {self._blocks} '
+                f"blocks; use a multiple of {self._blocks}"
+            )
+        if not scheme.hashing and isinstance(self.mask_value, str):
+            raise TypeError(f"mask_value = {self.mask_value!r}, but the IDs are integers; use one")
+        check_table_fits(layout.approximate_rows, self._width, self.variable_dtype, self._SMALLER)
+
+    def build(self, input_shape: Shape | None = None) -> None:
+        if self.built:
+            return
+        layout = self._scheme.layout()
+        # A product of several values near 0 would start at nothing and learn nothing.
+        default = DefaultInitializer(
+            layout.second_table_start if self.fusion == "product" else None
+        )
+        self.embeddings = self.add_weight(
+            name="embeddings",
+            shape=(layout.num_rows, self._width),
+            initializer=self.embeddings_initializer or default,
+            regularizer=self.embeddings_regularizer,
+            constraint=self.embeddings_constraint,
+            autocast=False,
+        )
+        if self.fusion == "lstm":
+            self._lstm = keras.layers.LSTM(self.output_dim, dtype=self.dtype_policy, name="lstm")
+            self._lstm.build((None, self._blocks, self.output_dim))
+
+    def _check_id_dtype(self, dtype: tf.DType) -> None:
+        if dtype == tf.string and not self._scheme.hashing:
+            raise TypeError(
+                f"{self.name} does not hash its IDs, so they must be integers, but these are "
+                "strings; use a layer that hashes"
+            )
+        super()._check_id_dtype(dtype)
+
+    def _embed(self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch) -> tf.Tensor:
+        table = read_table(self.embeddings)
+        weights = None if batch.weights is None else tf.cast(batch.weights, table.dtype)
+        inputs = {"features": batch.features, "mask_key": mask_key}
+        if self.fusion != "lstm":
+            inputs |= {"weights": weights, "row_splits": batch.row_splits}
+            return lookup(table, keys, self._scheme, self.fusion, self.combiner, **inputs)
+
+        blocks = lookup(table, keys, self._scheme, "concat", **inputs)
+        states = self._lstm(tf.reshape(blocks, [-1, self._blocks, self.output_dim]))
+        vectors = tf.reshape(states, tf.concat([tf.shape(keys), [self.output_dim]], 0))
+        vectors = tf.cast(tf.ensure_shape(vectors, [*keys.shape, self.output_dim]), table.dtype)
+        counted = unmasked(keys, mask_key)
+        if self.combiner is not None:
+            return pool(vectors, self.combiner, counted, weights, batch.row_splits)
+        return tf.where(counted[..., tf.newaxis], vectors, tf.zeros([], table.dtype))
+
+    def get_config(self) -> dict[str, Any]:
+        serialize = keras.saving.serialize_keras_object
+        return {
+            **super().get_config(),
+            "fusion": self.fusion,
+            "embeddings_initializer": serialize(self.embeddings_initializer),
+            "embeddings_regularizer": serialize(self.embeddings_regularizer),
+            "embeddings_constraint": serialize(self.embeddings_constraint),
+        }

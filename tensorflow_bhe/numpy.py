@@ -1,0 +1,32 @@
+"""The hashes and codes of integer IDs on NumPy arrays, with no graph, for offline pipelines."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tensorflow_bhe._arguments import as_64_bits, code_options
+from tensorflow_bhe._native import core
+
+__all__ = ["binary_code_hash", "hash_ids"]
+
+
+def _to_keys(name: str, values: ArrayLike) -> NDArray[np.int64]:
+    array = np.asarray(values)
+    if array.dtype.kind not in "iu" and array.size > 0:
+        raise TypeError(
+            f"{name} must be integers that fit one 64-bit type, but NumPy holds these as "
+            f"{array.dtype}; pass an int64 or uint64 array, or use bhe.hash_ids for strings"
+        )
+    return array.astype(np.int64, order="C", copy=False)
+
+
+def hash_ids(ids: ArrayLike, seed: int = 0) -> NDArray[np.int64]:
+    """`bhe.hash_ids`, from an array of integers to an array."""
+    return core.hash_keys(_to_keys("ids", ids), as_64_bits("seed", seed))
+
+
+def binary_code_hash(
+    hash_ids: ArrayLike, length: int, t: int, strategy: str = "succession"
+) -> NDArray[np.int64]:
+    """`bhe.binary_code_hash`, from an array of integers to an array."""
+    code = core.BinaryCode(*code_options(length, t, strategy))
+    return code.indices(_to_keys("hash_ids", hash_ids))
