@@ -19,6 +19,9 @@ NUM_BATCHES = 8
 ROUNDS = 7
 # (batch, width): the headline first.
 SIZES = [(65_536, 32), (4_096, 32), (256, 32), (65_536, 8), (65_536, 20), (65_536, 128)]
+# Two ways to write the lookup in stock ops: one gather and a sum over the blocks' axis, or a
+# gather for each block and additions. XLA fuses the second into a single loop, as the op does.
+FORMS = ("gather", "unrolled")
 
 Step = Callable[[tf.Tensor], Any]
 
@@ -39,8 +42,7 @@ def fmix64(x: tf.Tensor) -> tf.Tensor:
     return x ^ tf.bitwise.right_shift(x, shift)
 
 
-def stock_lookup(table: tf.Variable, one_gather: bool) -> Step:
-    """Either one gather and a reduction, or a gather for each block and additions."""
+def stock_lookup(table: tf.Variable, form: str) -> Step:
     salt = fmix64(fmix64(fmix64(tf.constant(0x9E3779B97F4A7C15, tf.uint64))))
     shifts = np.arange(LENGTH - T, -1, -T, dtype=np.uint64)
     offsets = np.arange(len(shifts), dtype=np.int32) << T
@@ -51,7 +53,7 @@ def stock_lookup(table: tf.Variable, one_gather: bool) -> Step:
 
     def lookup(keys: tf.Tensor) -> tf.Tensor:
         hashes = fmix64(tf.bitcast(keys, tf.uint64) + salt)
-        if one_gather:
+        if form == "gather":
             return tf.reduce_sum(tf.gather(table, rows(hashes[:, None], shifts, offsets)), axis=1)
         blocks = zip(shifts, offsets, strict=True)
         return tf.add_n([tf.gather(table, rows(hashes, *block)) for block in blocks])
@@ -59,13 +61,14 @@ def stock_lookup(table: tf.Variable, one_gather: bool) -> Step:
     return lookup
 
 
-def with_backward(forward: Step, table: tf.Variable, upstream: tf.Variable) -> Step:
-    """Adds the table's gradient, dense, so that duplicate rows are summed on both sides."""
+def with_backward(forward: Step, table: tf.Variable, upstream: tf.Variable, densify: bool) -> Step:
+    """Adds the table's gradient. `densify` is the stock ops' fastest way to sum duplicate rows."""
 
     def step(ids: tf.Tensor) -> Any:
         with tf.GradientTape() as tape:
             output = forward(ids)
-        return output, tf.convert_to_tensor(tape.gradient(output, table, upstream.value()))
+        gradient = tape.gradient(output, table, upstream.value())
+        return output, tf.convert_to_tensor(gradient) if densify else gradient
 
     return step
 
@@ -88,13 +91,13 @@ def contestants(batches: list[tf.Tensor], width: int, backward: bool) -> dict[st
     upstream = tf.Variable(tf.random.uniform([len(batches[0]), width]))
 
     def whole(forward: Step, table: tf.Variable) -> Step:
-        return with_backward(forward, table, upstream) if backward else forward
+        return with_backward(forward, table, upstream, table is theirs) if backward else forward
 
     steps = {"bhe": whole(layer, ours)}
-    for one_gather in (True, False):
-        step = whole(stock_lookup(theirs, one_gather), theirs)
-        steps[f"graph {one_gather}"] = from_ids(step)
-        steps[f"xla {one_gather}"] = from_ids(tf.function(step, jit_compile=True))
+    for form in FORMS:
+        step = whole(stock_lookup(theirs, form), theirs)
+        steps[f"{form}, graph"] = from_ids(step)
+        steps[f"{form}, XLA"] = from_ids(tf.function(step, jit_compile=True))
     return {name: tf.function(s).get_concrete_function(batches[0]) for name, s in steps.items()}
 
 
@@ -102,7 +105,9 @@ def check_agreement(steps: dict[str, Step], ids: tf.Tensor) -> None:
     expected = tf.nest.flatten(steps["bhe"](ids))
     for step in steps.values():
         for actual, wanted in zip(tf.nest.flatten(step(ids)), expected, strict=True):
-            np.testing.assert_allclose(actual, wanted, rtol=1e-3, atol=1e-6)
+            np.testing.assert_allclose(
+                tf.convert_to_tensor(actual), tf.convert_to_tensor(wanted), rtol=1e-3, atol=1e-6
+            )
 
 
 def race(steps: dict[str, Step], batches: list[tf.Tensor], seconds: float) -> dict[str, float]:
@@ -125,9 +130,10 @@ def main() -> None:
     parser.add_argument("--headline", action="store_true", help="run only the first size")
     args = parser.parse_args()
 
-    print(f"TensorFlow {tf.__version__}, {core.active_isa()}; ns for each ID, median\n")
-    print("| pass | IDs | batch | width | bhe | stock graph | stock XLA | speed-up |")
-    print("|---|---|--:|--:|--:|--:|--:|--:|")
+    print(f"TensorFlow {tf.__version__}, {core.active_isa()}. Median ns for each ID.")
+    print("Stock ops as graph / XLA, then the speed-up over the faster of the two.\n")
+    print("| pass | IDs | batch | width | bhe |", *(f"{form} | speed-up |" for form in FORMS))
+    print("|---|---|" + "--:|" * 7)
     for (size, width), kind in itertools.product(
         SIZES[:1] if args.headline else SIZES, ("int64", "string")
     ):
@@ -136,16 +142,12 @@ def main() -> None:
             steps = contestants(batches, width, backward)
             check_agreement(steps, batches[0])
             times = race(steps, batches, args.seconds)
-            graph, xla = (
-                min(t for name, t in times.items() if name.startswith(mode))
-                for mode in ("graph", "xla")
-            )
-            print(
-                f"| {'forward + backward' if backward else 'forward'} | {kind} | {size:,} "
-                f"| {width} | {times['bhe']:.1f} | {graph:.1f} | {xla:.1f} "
-                f"| {min(graph, xla) / times['bhe']:.1f}x |",
-                flush=True,
-            )
+            cells = ["both" if backward else "forward", kind, f"{size:,}", str(width)]
+            cells.append(f"{times['bhe']:.1f}")
+            for form in FORMS:
+                graph, xla = times[f"{form}, graph"], times[f"{form}, XLA"]
+                cells += [f"{graph:.1f} / {xla:.1f}", f"{min(graph, xla) / times['bhe']:.1f}x"]
+            print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

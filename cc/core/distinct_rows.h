@@ -1,11 +1,12 @@
-// The distinct rows that a batch reads, numbered in order of first use.
+// The distinct rows that a batch reads, and each read's place among them.
 //
-// Each table is numbered by one thread, so the order does not depend on the
-// number of threads. Time and memory follow the batch, not the table.
+// Tables keep their order. Within a small table the rows ascend, and within a
+// large one they come in order of first use; neither depends on the number of
+// threads. Time and memory follow the batch, not the table.
 //
-//   block 0 reads rows  5 2 5      places  0 1 0
-//   block 1 reads rows  9 9 8      places  0 0 1, after first_place(1) = 2
-//   rows()              5 2 9 8
+//   block 0 reads rows  5 2 5      places  1 0 1
+//   block 1 reads rows  9 9 8      places  3 3 2
+//   rows()              2 5 8 9
 #ifndef BHE_CORE_DISTINCT_ROWS_H_
 #define BHE_CORE_DISTINCT_ROWS_H_
 
@@ -29,40 +30,23 @@ class DistinctRows {
                const Keys& keys);
 
   int64_t size() const { return first_place_.back(); }
-  // Writes the size() distinct rows.
-  void CopyRows(int64_t* to) const;
+  const int64_t* rows() const { return rows_.get(); }
+  // [blocks, keys]: where in rows() each key's row of each block is.
+  const int32_t* places() const { return places_.get(); }
 
-  // A shared table counts once, and all blocks read it.
-  int num_tables() const { return static_cast<int>(tables_.size()); }
-  int blocks_per_table() const { return blocks_per_table_; }
-  // Where the rows of `table` start among all; takes num_tables() too.
-  int64_t first_place(int table) const { return first_place_[table]; }
-
-  // For each key, the place of the row that it reads in `block`, counted from
-  // the first place of that block's table.
-  const int32_t* places(int block) const {
-    return places_.get() + block * num_keys_;
+  // The part of rows() that lies in the table of `block`.
+  int64_t first_place(int block) const {
+    return first_place_[block / blocks_per_table_];
   }
-  // The row at each place of the table of `block`.
-  const int64_t* rows(int block) const {
-    return tables_[block / blocks_per_table_].rows.get();
+  int64_t end_place(int block) const {
+    return first_place_[block / blocks_per_table_ + 1];
   }
 
  private:
-  struct Table {
-    std::unique_ptr<int64_t[]> rows;
-    int32_t size = 0;
-    // From row to place, by linear probing; a power of two of cells.
-    std::unique_ptr<int32_t[]> cells;
-    int64_t num_cells = 1;
-  };
-
-  void Number(Isa isa, const RowScheme& scheme, const Keys& keys, int table);
-
-  int64_t num_keys_;
+  // A shared table counts once, and all blocks read it.
   int blocks_per_table_;
-  std::vector<Table> tables_;
   std::vector<int64_t> first_place_;
+  std::unique_ptr<int64_t[]> rows_;
   std::unique_ptr<int32_t[]> places_;
 };
 

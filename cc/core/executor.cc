@@ -2,16 +2,20 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <memory>
 #include <mutex>
+#include <thread>
 #include <utility>
 
 namespace bhe {
 namespace {
 
 // Some tens of microseconds, which is what it takes to wake a thread.
-constexpr double kMinCostPerThread = 1 << 18;
+constexpr double kMinCostPerThread = 1 << 19;
+
+constexpr std::chrono::microseconds kSpinTime{100};
 
 // More ranges than threads, so that a thread that starts late takes fewer.
 constexpr int64_t kRangesPerThread = 8;
@@ -34,6 +38,11 @@ struct Job {
   }
 
   void Wait() {
+    // A helper is usually about to finish, and waking up costs more than that.
+    const auto give_up = std::chrono::steady_clock::now() + kSpinTime;
+    while (unfinished != 0 && std::chrono::steady_clock::now() < give_up) {
+      std::this_thread::yield();
+    }
     std::unique_lock<std::mutex> lock(mutex);
     finished.wait(lock, [this] { return unfinished == 0; });
   }

@@ -2,6 +2,7 @@
 #ifndef BHE_CORE_KEYS_H_
 #define BHE_CORE_KEYS_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 
@@ -28,6 +29,13 @@ inline constexpr int64_t kMaskedRow = -1;
 
 // The most keys that ComputeRows takes at once.
 inline constexpr int64_t kMaxChunk = 256;
+
+// A buffer of this many rows stays in the first-level cache, and holds those of
+// ChunkKeys(blocks) keys.
+inline constexpr int64_t kChunkRows = 1024;
+constexpr int64_t ChunkKeys(int blocks) {
+  return std::min(kMaxChunk, kChunkRows / blocks);
+}
 
 void HashKeys(const Executor& executor, const int64_t* keys, int64_t count,
               uint64_t salt, int64_t* hashes);

@@ -4,66 +4,96 @@
 #include <memory>
 
 #include "cc/core/errors.h"
+#include "cc/core/huge_pages.h"
+#include "cc/core/tile.h"
 
 namespace bhe {
 namespace {
 
-// Rows are computed a chunk of keys at a time, into a buffer that stays in the
-// first-level cache.
-constexpr int64_t kChunkRows = 1024;
+// How many keys lie between asking for a row and using it.
+constexpr int kPrefetchKeys = 8;
 
-// How many row reads lie between asking for a row and using it.
-constexpr int kPrefetchRows = 32;
-
-// One chunk of keys whose rows are known.
+// Keys whose rows are known, and the rows of theirs that fuse into one vector:
+// those of all blocks or, to concatenate, of one. Passed by value, so that the
+// compiler knows that no store changes it.
 template <typename T>
 struct Chunk {
+  const T* table;
+  int64_t width;
   const int64_t* rows;  // [blocks, count]
+  int blocks;
   int64_t count;
+  T factor;
+  int64_t prefetch_end;    // Keys before this one ask for a later key's rows.
   const Share<T>* shares;  // If pooled.
   T* output;               // Of the first bag if pooled, else of the first key.
+  int64_t output_dim;
+
+  BHE_INLINE bool masked(int64_t i) const { return rows[i] == kMaskedRow; }
+
+  BHE_INLINE void Prefetch(int64_t i) const {
+    if (i >= prefetch_end) return;
+    for (int b = 0; b < blocks; ++b) {
+      PrefetchRow(table, rows[b * count + i + kPrefetchKeys], width);
+    }
+  }
+
+  template <bool kProduct, typename Tile>
+  BHE_INLINE void Fuse(int64_t i, int64_t column, Tile& tile) const {
+    tile.Load(table + rows[i] * width + column);
+    for (int b = 1; b < blocks; ++b) {
+      const T* row = table + rows[b * count + i] * width + column;
+      kProduct ? tile.Multiply(row) : tile.Add(row);
+    }
+  }
 };
 
-template <typename T, int kBytes, bool kProduct, bool kPooled>
-BHE_INLINE inline void FuseChunk(const LookupPlan& plan,
-                                 const LookupInputs<T>& inputs,
-                                 const Chunk<T> chunk) {
-  const T* const table = inputs.table;
-  const int64_t width = inputs.width;
-  const int64_t count = chunk.count;
-  const int blocks = plan.scheme.num_blocks();
-  const int segments = plan.segments();
-  const int fused = blocks / segments;
-  const int64_t output_dim = segments * width;
-  const int64_t ahead = kPrefetchRows / blocks + 1;
-  const T fusion_factor = plan.fusion_factor<T>();
-
-  for (int64_t i = 0; i < count; ++i) {
-    if (i + ahead < count) {
-      for (int b = 0; b < blocks; ++b) {
-        PrefetchRow(table, chunk.rows[b * count + i + ahead], width);
+template <bool kProduct, typename T, typename Tiling>
+BHE_INLINE inline void WriteKeys(const Chunk<T> chunk, const Tiling tiling) {
+  for (int64_t i = 0; i < chunk.count; ++i) {
+    chunk.Prefetch(i);
+    tiling.ForEach([&](auto tile, int64_t column) BHE_INLINE {
+      if (!chunk.masked(i)) {
+        chunk.template Fuse<kProduct>(i, column, tile);
+        tile.Scale(chunk.factor);
       }
-    }
-    T* to = chunk.output + (kPooled ? chunk.shares[i].bag : i) * output_dim;
-    const int64_t* rows = chunk.rows + i;
-    if (rows[0] == kMaskedRow) {
-      if (!kPooled) std::fill_n(to, output_dim, T{0});
-      continue;
-    }
-    const T factor =
-        kPooled ? chunk.shares[i].factor * fusion_factor : fusion_factor;
-    for (int s = 0; s < segments; ++s, to += width, rows += count) {
-      ForEachTile<T, kBytes>(width, [&](auto tile, int64_t column) BHE_INLINE {
-        tile.Load(table + rows[0] * width + column);
-        for (int b = 1; b < fused; ++b) {
-          const T* row = table + rows[b * count] * width + column;
-          kProduct ? tile.Multiply(row) : tile.Add(row);
-        }
-        tile.Scale(factor);
-        if (kPooled) tile.Add(to + column);
-        tile.Store(to + column);
-      });
-    }
+      tile.Store(chunk.output + i * chunk.output_dim + column);
+    });
+  }
+}
+
+// A bag's sum stays in registers. One that began in an earlier chunk goes on
+// from the output, so where chunks are cut changes no bit.
+template <bool kProduct, typename T, typename Tiling>
+BHE_INLINE inline void AddToBags(const Chunk<T> chunk, const Tiling tiling) {
+  for (int64_t begin = 0, i = 0; begin < chunk.count; begin = i) {
+    const int64_t bag = chunk.shares[begin].bag;
+    tiling.ForEach([&](auto sum, int64_t column) BHE_INLINE {
+      auto tile = sum;
+      T* const to = chunk.output + bag * chunk.output_dim + column;
+      sum.Load(to);
+      for (i = begin; i < chunk.count && chunk.shares[i].bag == bag; ++i) {
+        if (column == 0) chunk.Prefetch(i);
+        if (chunk.masked(i)) continue;
+        chunk.template Fuse<kProduct>(i, column, tile);
+        tile.Scale(chunk.shares[i].factor * chunk.factor);
+        sum.Add(tile);
+      }
+      sum.Store(to);
+    });
+  }
+}
+
+template <bool kProduct, typename T>
+void FuseChunk(Isa isa, const Chunk<T>& chunk) {
+  if (chunk.shares != nullptr) {
+    DispatchTiled<T>(isa, chunk.width, [&](auto tiling) BHE_INLINE {
+      AddToBags<kProduct>(chunk, tiling);
+    });
+  } else {
+    DispatchTiled<T>(isa, chunk.width, [&](auto tiling) BHE_INLINE {
+      WriteKeys<kProduct>(chunk, tiling);
+    });
   }
 }
 
@@ -80,22 +110,23 @@ void LookupBags(Isa isa, const LookupPlan& plan, const LookupInputs<T>& inputs,
               T{0});
   }
 
+  const auto fuse = plan.fusion == Fusion::kProduct ? FuseChunk<true, T>
+                                                    : FuseChunk<false, T>;
+  const bool prefetch = WorthPrefetching<T>(inputs.table_rows, inputs.width);
   int64_t rows[kChunkRows];
-  const int64_t step = std::min(kMaxChunk, kChunkRows / blocks);
+  const int64_t step = ChunkKeys(blocks);
   const int64_t end = inputs.bags.first_key(end_bag);
   for (int64_t i = inputs.bags.first_key(first_bag); i < end; i += step) {
     const int64_t count = std::min(step, end - i);
     ComputeRows(isa, plan.scheme, inputs.keys, i, count, 0, blocks, rows);
-    const Chunk<T> chunk =
-        plan.pooled() ? Chunk<T>{rows, count, shares + i, output}
-                      : Chunk<T>{rows, count, nullptr, output + i * output_dim};
-    WithConstant(plan.fusion == Fusion::kProduct, [&](auto product) {
-      WithConstant(plan.pooled(), [&](auto pooled) {
-        Dispatch(isa, [&](auto bytes) BHE_INLINE {
-          FuseChunk<T, bytes, product, pooled>(plan, inputs, chunk);
-        });
-      });
-    });
+    for (int s = 0; s < plan.segments(); ++s) {
+      T* const to = output + (plan.pooled() ? 0 : i * output_dim);
+      fuse(isa, {inputs.table, inputs.width, rows + s * count,
+                 blocks / plan.segments(), count, plan.fusion_factor<T>(),
+                 prefetch ? count - kPrefetchKeys : 0,
+                 plan.pooled() ? shares + i : nullptr, to + s * inputs.width,
+                 output_dim});
+    }
   }
 }
 
@@ -131,6 +162,7 @@ template <typename T>
 void Lookup(const Executor& executor, const LookupPlan& plan,
             const LookupInputs<T>& inputs, T* output) {
   if (inputs.bags.count == 0) return;
+  PreferHugePages(output, inputs.bags.count * plan.segments() * inputs.width);
   const std::unique_ptr<Share<T>[]> shares(
       plan.pooled() ? new Share<T>[inputs.keys.count] : nullptr);
   const double keys_per_bag = 1.0 * inputs.keys.count / inputs.bags.count;

@@ -1,6 +1,7 @@
 #include "cc/core/simd.h"
 
 #include <cstdlib>
+#include <cstring>
 #include <string>
 
 #include "cc/core/errors.h"

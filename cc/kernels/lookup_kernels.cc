@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "cc/core/distinct_rows.h"
 #include "cc/core/errors.h"
 #include "cc/core/lookup.h"
@@ -129,7 +131,7 @@ class LookupGradKernel : public LookupKernelBase<T> {
     TF_RETURN_IF_ERROR(context->allocate_output(0, {distinct.size()}, &rows));
     TF_RETURN_IF_ERROR(
         context->allocate_output(1, {distinct.size(), inputs.width}, &values));
-    distinct.CopyRows(rows->flat<int64_t>().data());
+    std::copy_n(distinct.rows(), distinct.size(), rows->flat<int64_t>().data());
     LookupGradient(executor, this->plan(), inputs, distinct,
                    upstream.flat<T>().data(), values->flat<T>().data());
     return absl::OkStatus();

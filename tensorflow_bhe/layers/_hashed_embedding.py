@@ -69,7 +69,9 @@ class HashedEmbedding(IdEmbedding):
             autocast=False,
         )
         if self.fusion == "lstm":
-            self._lstm = keras.layers.LSTM(self.output_dim, dtype=self.dtype_policy, name="lstm")
+            # Its orthogonal initializer cannot make bfloat16 weights.
+            policy = "mixed_bfloat16" if self.variable_dtype == "bfloat16" else self.dtype_policy
+            self._lstm = keras.layers.LSTM(self.output_dim, dtype=policy, name="lstm")
             self._lstm.build((None, self._blocks, self.output_dim))
 
     def _check_id_dtype(self, dtype: tf.DType) -> None:

@@ -28,6 +28,11 @@ class IdEmbedding(keras.layers.Layer):
         # Under mixed precision Keras would round the weights of the IDs to 16 bits.
         super().__init__(**{"autocast": False, **kwargs})
         self.supports_jit = False
+        if not tf.as_dtype(self.variable_dtype).is_floating:
+            raise ValueError(
+                f"dtype = {self.variable_dtype!r}, but a layer's dtype is that of its vectors; "
+                "give the type of the IDs to keras.Input"
+            )
         self.output_dim = as_count("output_dim", output_dim)
         self.combiner = one_of("combiner", combiner, (None, "sum", "mean", "sqrtn"))
         self.num_features = None if num_features is None else as_count("num_features", num_features)

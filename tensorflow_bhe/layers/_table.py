@@ -45,7 +45,8 @@ class DefaultInitializer(keras.initializers.Initializer):
 def read_table(embeddings: keras.Variable) -> tf.Tensor:
     """The table in float32 or float64, which are what the op computes in."""
     table = embeddings.value
-    if isinstance(table, tf.Variable):
-        # After a sparse update, such as plain SGD's, an ordinary read copies the whole variable.
+    # After a sparse update, such as plain SGD's, an ordinary read copies the whole variable.
+    # Distributed variables, and the tensors of a stateless call, offer no other.
+    if hasattr(type(table), "read_value_no_copy"):
         table = table.read_value_no_copy()
     return table if table.dtype in (tf.float32, tf.float64) else tf.cast(table, tf.float32)

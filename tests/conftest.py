@@ -1,0 +1,37 @@
+import os
+import subprocess
+import sys
+
+import hypothesis
+import keras
+import pytest
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _fresh_keras():
+    keras.utils.set_random_seed(0)
+    yield
+    keras.config.set_dtype_policy("float32")
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs code in a new process, in `tmp_path`, and returns what it printed."""
+
+    def run(code, **variables):
+        path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
+        result = subprocess.run(
+            [sys.executable, "-c", code],
+            cwd=tmp_path,
+            env={**os.environ, "PYTHONPATH": path, **variables},
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    return run
