@@ -8,7 +8,7 @@ PIP := $(BIN)/python -m pip install --quiet
 export TF_CPP_MIN_LOG_LEVEL ?= 2
 
 CC_FILES := $(wildcard cc/*/*.cc cc/*/*.h)
-CC_TEST_FILES := $(wildcard tests/cc/*.cc tests/cc/*.h)
+CC_TEST_FILES := $(wildcard tests/*/*.cc tests/*/*.h)
 
 .PHONY: demo test test-core test-python lint format bench native clean
 

@@ -1,0 +1,95 @@
+# Sources are found by folder, as in setup.py, so neither build lists files.
+load("@bhe_python//:defs.bzl", "COPTS")
+
+cc_library(
+    name = "core",
+    srcs = glob(["cc/core/*.cc"]),
+    hdrs = glob(["cc/core/*.h"]),
+    copts = COPTS,
+    linkstatic = True,
+)
+
+# The ops and their kernels, to link into a C++ program such as a server.
+cc_library(
+    name = "ops",
+    srcs = glob([
+        "cc/kernels/*",
+        "cc/ops/*",
+    ]),
+    copts = COPTS,
+    linkstatic = True,
+    visibility = ["//visibility:public"],
+    deps = [
+        ":core",
+        "@bhe_python//:tensorflow",
+    ],
+    alwayslink = True,
+)
+
+cc_binary(
+    name = "tensorflow_bhe/libbhe_ops.so",
+    linkshared = True,
+    deps = [":ops"],
+)
+
+cc_binary(
+    name = "tensorflow_bhe/_core.so",
+    srcs = glob(["cc/python/*.cc"]),
+    copts = COPTS,
+    linkshared = True,
+    deps = [
+        ":core",
+        "@bhe_python//:pybind11",
+    ],
+)
+
+genrule(
+    name = "tensorflow_version",
+    srcs = ["@bhe_python//:tensorflow_version.txt"],
+    outs = ["tensorflow_bhe/tensorflow_version.txt"],
+    cmd = "cp $< $@",
+)
+
+genrule(
+    name = "repository_init",
+    srcs = ["//build_support:repository_init.py"],
+    outs = ["__init__.py"],
+    cmd = "cp $< $@",
+)
+
+py_library(
+    name = "tensorflow_bhe",
+    srcs = glob(["tensorflow_bhe/**/*.py"]) +
+           ([":repository_init"] if repository_name() == "@tensorflow_bhe" else []),
+    data = [
+        ":tensorflow_bhe/_core.so",
+        ":tensorflow_bhe/libbhe_ops.so",
+        ":tensorflow_version",
+    ],
+    imports = ["."],
+    visibility = ["//visibility:public"],
+)
+
+cc_test(
+    name = "core_test",
+    srcs = glob(["tests/cc/*"]),
+    copts = COPTS,
+    deps = [":core"],
+)
+
+py_test(
+    name = "python_test",
+    size = "large",
+    srcs = glob(["tests/*.py"]),
+    data = glob([
+        "README.md",
+        "docs/*.md",
+        "examples/*.py",
+        "benchmarks/*.py",
+        "pyproject.toml",
+        "tests/saved/**",
+    ]),
+    legacy_create_init = False,
+    main = "tests/bazel_main.py",
+    deps = [":tensorflow_bhe"],
+)

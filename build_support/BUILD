@@ -1,0 +1,4 @@
+exports_files([
+    "probe.py",
+    "repository_init.py",
+])

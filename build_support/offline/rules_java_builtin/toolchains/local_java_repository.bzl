@@ -1,0 +1,4 @@
+"""Bazel loads this for every workspace. Nothing here is written in Java."""
+
+def local_java_repository(**_attrs):
+    pass
