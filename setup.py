@@ -31,7 +31,7 @@ class BuildNative(build_ext):
         # TensorFlow loads the op library, not Python, so it carries no interpreter tag.
         if OP_LIBRARY.endswith(fullname):
             return str(Path(*fullname.split("."))) + ".so"
-        return super().get_ext_filename(fullname)
+        return str(super().get_ext_filename(fullname))
 
     def build_extension(self, ext: Extension) -> None:
         if TENSORFLOW is None:

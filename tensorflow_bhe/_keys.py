@@ -1,12 +1,12 @@
 """From IDs of any type to the int64 keys that the ops take."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
 from tensorflow_bhe._native import ops
 
-AnyTensor = tf.Tensor | tf.RaggedTensor | tf.SparseTensor
+AnyTensor: TypeAlias = tf.Tensor | tf.RaggedTensor | tf.SparseTensor
 
 
 def as_tensor(ids: Any) -> AnyTensor:

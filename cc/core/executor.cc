@@ -18,7 +18,7 @@ constexpr double kMinCostPerThread = 1 << 19;
 constexpr std::chrono::microseconds kSpinTime{100};
 
 // More ranges than threads, so that a thread that starts late takes fewer.
-constexpr int64_t kRangesPerThread = 8;
+constexpr int64_t kRangesPerThread = 32;
 
 // Threads claim tasks from a counter, so the caller never waits for a helper
 // that has not started. Such a helper outlives the call, hence the shared

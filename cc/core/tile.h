@@ -105,7 +105,7 @@ inline constexpr int kCacheLine = 64;
 // In a matrix that stays in the nearer caches, prefetching only adds work.
 template <typename T>
 constexpr bool WorthPrefetching(int64_t rows, int64_t width) {
-  return rows * width * sizeof(T) > (4 << 20);
+  return rows * width * sizeof(T) > (1 << 20);
 }
 
 // Asks for the start of a row; past that the hardware follows by itself. Any
