@@ -124,12 +124,17 @@ def _sparse_batch(
         "The sparse IDs have an index outside their dense_shape.",
     )
     ids = tf.SparseTensor(_after(inside, ids.indices), ids.values, shape)
-    if pooled:
-        ids = tf.sparse.reorder(ids)
-    values = ids.values
+    ids = tf.sparse.reorder(ids)
+    once = tf.debugging.assert_equal(
+        tf.reduce_all(tf.reduce_any(tf.not_equal(ids.indices[1:], ids.indices[:-1]), axis=1)),
+        True,
+        "The sparse IDs have an index twice; give each ID a position of its own.",
+    )
+    values = _after(once, ids.values)
     if weights is not None:
         weights = tf.sparse.reorder(weights)
         values = _after(_check_same(ids.indices, weights.indices), values)
+        values = _after(_check_same(shape, weights.dense_shape), values)
         weights = weights.values
 
     features = None

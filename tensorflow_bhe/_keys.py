@@ -2,6 +2,7 @@
 
 from typing import Any, TypeAlias
 
+import numpy as np
 import tensorflow as tf
 
 from tensorflow_bhe._native import ops
@@ -12,8 +13,13 @@ AnyTensor: TypeAlias = tf.Tensor | tf.RaggedTensor | tf.SparseTensor
 def as_tensor(ids: Any) -> AnyTensor:
     if isinstance(ids, tf.RaggedTensor | tf.SparseTensor):
         return ids
-    # Python's integers would otherwise become int32, and an empty list float32.
-    return tf.convert_to_tensor(ids, dtype_hint=None if hasattr(ids, "dtype") else tf.int64)
+    if hasattr(ids, "dtype") or any(map(tf.is_tensor, tf.nest.flatten(ids))):
+        return tf.convert_to_tensor(ids)
+    # TensorFlow alone would make int32 of Python's integers, and refuse those from 2**63 on.
+    array = np.asarray(ids)
+    if array.size == 0:
+        return tf.zeros(array.shape, tf.int64)
+    return tf.convert_to_tensor(array if array.dtype.kind in "iub" else ids)
 
 
 def is_id_dtype(dtype: tf.DType) -> bool:

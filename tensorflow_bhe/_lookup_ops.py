@@ -72,7 +72,9 @@ def _lookup_gradient(op: tf.Operation, upstream: tf.Tensor) -> list[Any]:
         table, keys, **_as_lists(optional), upstream=upstream, **attrs
     )
     gradients: list[Any] = [None] * len(op.inputs)
-    gradients[0] = tf.IndexedSlices(values, rows, tf.shape(table, tf.int64))
+    # tf.cond pairs this with zeros whose shape is int32.
+    shape_type = tf.int32 if scheme.layout().num_rows < 2**31 else tf.int64
+    gradients[0] = tf.IndexedSlices(values, rows, tf.shape(table, shape_type))
 
     # An eager tape says which gradients nobody wants; a graph prunes them by itself.
     if "weights" in optional and 2 not in (getattr(op, "skip_input_indices", None) or ()):

@@ -90,6 +90,7 @@ def test_gradients_pass_through_control_flow_and_functions():
 
     for call in (
         lambda x: tf.cond(x[0, 0] > 0, lambda: layer(x), lambda: 2 * layer(x)),
+        lambda x: tf.cond(x[0, 0] > 0, lambda: layer(x), lambda: tf.zeros((2, 2, 3))),
         lambda x: tf.map_fn(layer, x, fn_output_signature=tf.float32),
         lambda x: layer(x[:1]) + layer(x[1:]),
     ):

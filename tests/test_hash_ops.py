@@ -27,6 +27,7 @@ def codes(draw):
         (7, 0, -4884895214567903421),
         (-1, 0, -1324331390305384351),
         (2**63 - 1, 0, 8705269690281054489),
+        (2**64 - 1, 0, -1324331390305384351),
         (7, 1, -8261851865614616932),
         (7, 2**64 - 1, -5470553275805075371),
         ("", 0, -7278072415055003550),
@@ -104,7 +105,7 @@ def test_static_shapes_in_a_dataset():
 
 
 @both_apis
-@pytest.mark.parametrize("ids", [[1.0], np.array([1.5]), np.array([True])])
+@pytest.mark.parametrize("ids", [[1.0], [True], np.array([1.5]), np.array([True])])
 def test_other_types_are_refused(api, ids):
     with pytest.raises(TypeError, match="must be integers"):
         api.hash_ids(ids)

@@ -5,9 +5,8 @@
 //   table       [rows, width]: the blocks' tables, stacked.
 //   keys        Any shape. A combiner pools the last axis.
 //   weights     Optional, in the shape of the keys.
-//   row_splits  Optional: cuts a vector of keys into bags, as in a
-//   RaggedTensor. features    Optional: each key's feature, in the shape of the
-//   last axes of
+//   row_splits  Optional: cuts a vector of keys into bags.
+//   features    Optional: each key's feature, in the shape of the last axes of
 //               the keys, and repeated along the others.
 //   mask_key    Optional scalar: the key that reads as zeros.
 #include "cc/ops/attrs.h"

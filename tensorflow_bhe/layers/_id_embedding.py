@@ -37,7 +37,10 @@ class IdEmbedding(keras.layers.Layer):
         self.combiner = one_of("combiner", combiner, (None, "sum", "mean", "sqrtn"))
         self.num_features = None if num_features is None else as_count("num_features", num_features)
         if isinstance(mask_value, str | bytes):
-            mask_value = str(tf.compat.as_str(mask_value))
+            try:
+                mask_value = str(tf.compat.as_str(mask_value))
+            except UnicodeDecodeError:
+                raise ValueError(f"mask_value = {mask_value!r} cannot be saved; use text") from None
         elif mask_value is not None:
             as_64_bits("mask_value", mask_value)
             mask_value = int(mask_value)
