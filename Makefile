@@ -33,6 +33,7 @@ format: $(VENV)/dev.stamp
 
 bench: native
 	$(BIN)/python benchmarks/hashed_lookup.py $(ARGS)
+	$(BIN)/python benchmarks/dynamic_table.py $(ARGS)
 
 clean:
 	rm -rf build dist *.egg-info tensorflow_bhe/*.so tensorflow_bhe/tensorflow_version.txt

@@ -2,37 +2,21 @@
 
 import argparse
 import itertools
-import statistics
-import time
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from harness import Step, draw_batches, race
 
 import tensorflow_bhe as bhe
 from tensorflow_bhe._native import core
 
 LENGTH, T = 48, 12
-NUM_KEYS, SKEW = 2_000_000, 1.05
-NUM_BATCHES = 8
-ROUNDS = 7
 # (batch, width): the headline first.
 SIZES = [(65_536, 32), (4_096, 32), (256, 32), (65_536, 8), (65_536, 20), (65_536, 128)]
 # Two ways to write the lookup in stock ops: one gather and a sum over the blocks' axis, or a
 # gather for each block and additions. XLA fuses the second into a single loop, as the op does.
 FORMS = ("gather", "unrolled")
-
-Step = Callable[[tf.Tensor], Any]
-
-
-def draw_batches(size: int, kind: str) -> list[tf.Tensor]:
-    """Zipf-distributed IDs, in several batches so that no run sees only one."""
-    rng = np.random.default_rng(0)
-    keys = rng.integers(0, 2**63, NUM_KEYS)
-    odds = np.arange(1, NUM_KEYS + 1) ** -SKEW
-    batches = rng.choice(keys, (NUM_BATCHES, size), p=odds / odds.sum())
-    return [tf.as_string(batch) if kind == "string" else tf.constant(batch) for batch in batches]
 
 
 def fmix64(x: tf.Tensor) -> tf.Tensor:
@@ -108,20 +92,6 @@ def check_agreement(steps: dict[str, Step], ids: tf.Tensor) -> None:
             np.testing.assert_allclose(
                 tf.convert_to_tensor(actual), tf.convert_to_tensor(wanted), rtol=1e-3, atol=1e-6
             )
-
-
-def race(steps: dict[str, Step], batches: list[tf.Tensor], seconds: float) -> dict[str, float]:
-    """The median time of a call, in ns for each ID. Turns alternate, so that drift hits all."""
-    times: dict[str, list[float]] = {name: [] for name in steps}
-    for _, (name, step) in itertools.product(range(ROUNDS), steps.items()):
-        deadline = time.perf_counter() + seconds / ROUNDS
-        for ids in itertools.cycle(batches):
-            start = time.perf_counter()
-            step(ids)
-            times[name].append(time.perf_counter() - start)
-            if start > deadline:
-                break
-    return {name: statistics.median(t) * 1e9 / len(batches[0]) for name, t in times.items()}
 
 
 def main() -> None:

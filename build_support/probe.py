@@ -11,12 +11,14 @@ from pathlib import Path
 from typing import Any
 
 # What both builds compile every file with. Without fused multiply-adds all instruction
-# sets give the same bits. NDEBUG changes the layout of some of TensorFlow's classes.
+# sets give the same bits, and without errno square roots vectorize.
+# NDEBUG changes the layout of some of TensorFlow's classes.
 COMPILE_FLAGS = [
     "-std=c++17",
     "-O3",
     "-DNDEBUG",
     "-ffp-contract=off",
+    "-fno-math-errno",
     "-fvisibility=hidden",
     "-Wall",
     "-Wno-psabi",

@@ -1,7 +1,29 @@
 """Small, fast ID embeddings for TensorFlow and Keras 3."""
 
 from tensorflow_bhe import layers, numpy
+from tensorflow_bhe._dynamic.embedding_lookup import embedding_lookup, embedding_lookup_sparse
+from tensorflow_bhe._dynamic.get_variable import get_dynamic_dimension_embedding_variable
+from tensorflow_bhe._dynamic.policy import FrequencyPolicy
+from tensorflow_bhe._dynamic.variable import DynamicDimensionVariable
 from tensorflow_bhe._hash_ops import binary_code_hash, hash_ids
+from tensorflow_bhe.layers._dynamic_dimension_column import (
+    sparse_column_with_dynamic_dimension_embedding,
+)
+
+# DeepRec's documentation also spells it this way.
+sparse_column_with_dynamice_dimension_embedding = sparse_column_with_dynamic_dimension_embedding
 
 __version__ = "0.1.0"
-__all__ = ["binary_code_hash", "hash_ids", "layers", "numpy"]
+__all__ = [
+    "DynamicDimensionVariable",
+    "FrequencyPolicy",
+    "binary_code_hash",
+    "embedding_lookup",
+    "embedding_lookup_sparse",
+    "get_dynamic_dimension_embedding_variable",
+    "hash_ids",
+    "layers",
+    "numpy",
+    "sparse_column_with_dynamic_dimension_embedding",
+    "sparse_column_with_dynamice_dimension_embedding",
+]

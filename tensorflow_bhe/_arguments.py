@@ -1,7 +1,7 @@
 """Checks on Python values. The ranges that the core knows, it checks itself."""
 
 from collections.abc import Sequence
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, TypeVar
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 T = TypeVar("T")
 
 
-def _integer(name: str, value: Any, lowest: int, highest: int) -> int:
+def as_in_range(name: str, value: Any, lowest: int, highest: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"{name} = {value!r} is a {type(value).__name__}; use an integer")
     if not lowest <= int(value) <= highest:
@@ -18,16 +18,22 @@ def _integer(name: str, value: Any, lowest: int, highest: int) -> int:
 
 
 def as_int64(name: str, value: Any) -> int:
-    return _integer(name, value, -(2**63), 2**63 - 1)
+    return as_in_range(name, value, -(2**63), 2**63 - 1)
 
 
 def as_count(name: str, value: Any) -> int:
-    return _integer(name, value, 1, 2**31 - 1)
+    return as_in_range(name, value, 1, 2**31 - 1)
 
 
 def as_64_bits(name: str, value: Any) -> int:
     """A signed or unsigned 64-bit integer, as the int64 with the same bits."""
-    return (_integer(name, value, -(2**63), 2**64 - 1) + 2**63) % 2**64 - 2**63
+    return (as_in_range(name, value, -(2**63), 2**64 - 1) + 2**63) % 2**64 - 2**63
+
+
+def as_float(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name} = {value!r} is a {type(value).__name__}; use a number")
+    return float(value)
 
 
 def as_bool(name: str, value: Any) -> bool:

@@ -1,7 +1,7 @@
 """Dense, ragged and sparse IDs in the one form that the ops take, and the way back."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import tensorflow as tf
 
@@ -11,35 +11,56 @@ from tensorflow_bhe._keys import AnyTensor
 @dataclass(frozen=True)
 class Batch:
     ids: tf.Tensor
-    # In the shape of `ids`.
-    weights: tf.Tensor | None
     # The bags of a vector of IDs. Without it, a combiner pools the last axis.
     row_splits: tf.Tensor | None
     # Each ID's feature, in the shape of the last axes of `ids`.
     features: tf.Tensor | None
     # From one vector for each ID, or for each bag, to the layout of the input.
     restore: Callable[[tf.Tensor], tf.Tensor | tf.RaggedTensor]
+    # In the shape of `ids`; blocknums may be a scalar.
+    weights: tf.Tensor | None = None
+    blocknums: tf.Tensor | None = None
 
 
 def make_batch(
-    ids: AnyTensor, weights: AnyTensor | None, pooled: bool, num_features: int | None
+    ids: AnyTensor,
+    weights: AnyTensor | None,
+    pooled: bool,
+    num_features: int | None,
+    blocknums: AnyTensor | None = None,
 ) -> Batch:
     """The static shape of `ids` must have the axes that pooling and the features need."""
-    if weights is not None and _layout(weights) != _layout(ids):
-        raise TypeError(
-            f"the IDs are {_layout(ids)} but the weights are {_layout(weights)}; "
-            "give the weights the layout of the IDs"
-        )
+    if blocknums is not None and blocknums.shape.rank == 0:
+        return replace(make_batch(ids, weights, pooled, num_features), blocknums=blocknums)
+    if (
+        blocknums is not None
+        and _layout(blocknums) == "dense"
+        and blocknums.shape.rank in (1, None)
+    ):
+        if isinstance(ids, tf.RaggedTensor):
+            blocknums = ids.with_flat_values(blocknums)
+        elif isinstance(ids, tf.SparseTensor):
+            blocknums = ids.with_values(blocknums)
+
+    # What there is one of for each ID.
+    extras = {"weights": weights, "blocknums": blocknums}
+    extras = {name: extra for name, extra in extras.items() if extra is not None}
+    for name, extra in extras.items():
+        if _layout(extra) != _layout(ids):
+            raise TypeError(
+                f"the IDs are {_layout(ids)} but the {name} are {_layout(extra)}; "
+                f"give the {name} the layout of the IDs"
+            )
     if isinstance(ids, tf.RaggedTensor):
-        return _ragged_batch(ids, weights, pooled, num_features)
+        return _ragged_batch(ids, extras, pooled, num_features)
     if isinstance(ids, tf.SparseTensor):
-        return _sparse_batch(ids, weights, pooled, num_features)
+        return _sparse_batch(ids, extras, pooled, num_features)
     features = None
     if num_features is not None:
         if ids.shape[1] is None:
             ids = _after(_check_features(tf.shape(ids)[1], num_features), ids)
         features = _spread(tf.range(num_features), ids, first_axis=1)
-    return Batch(ids, weights, None, features, lambda vectors: vectors)
+    return Batch(ids, None, features, lambda vectors: vectors, **extras)
 
 
 def _layout(tensor: AnyTensor) -> str:
@@ -61,8 +82,8 @@ def _check_features(sizes: tf.Tensor, num_features: int) -> tf.Operation | None:
     )
 
 
-def _check_same(ours: tf.Tensor, theirs: tf.Tensor) -> tf.Operation | None:
-    message = "Give one weight for each ID, at the same position."
+def _check_same(name: str, ours: tf.Tensor, theirs: tf.Tensor) -> tf.Operation | None:
+    message = f"The {name} must have one value for each ID, at the same position."
     shapes = tf.debugging.assert_equal(tf.shape(ours), tf.shape(theirs), message)
     return tf.debugging.assert_equal(_after(shapes, ours), tf.cast(theirs, ours.dtype), message)
 
@@ -77,13 +98,13 @@ def _spread(features: tf.Tensor, ids: tf.Tensor, first_axis: int) -> tf.Tensor:
 
 
 def _ragged_batch(
-    ids: tf.RaggedTensor, weights: tf.RaggedTensor | None, pooled: bool, num_features: int | None
+    ids: tf.RaggedTensor, extras: dict[str, tf.RaggedTensor], pooled: bool, num_features: int | None
 ) -> Batch:
     values = ids.flat_values
-    if weights is not None:
-        for ours, theirs in zip(ids.nested_row_splits, weights.nested_row_splits, strict=True):
-            values = _after(_check_same(ours, theirs), values)
-        weights = weights.flat_values
+    for name, extra in extras.items():
+        for ours, theirs in zip(ids.nested_row_splits, extra.nested_row_splits, strict=True):
+            values = _after(_check_same(name, ours, theirs), values)
+    flat = {name: extra.flat_values for name, extra in extras.items()}
 
     features = None
     if num_features is not None:
@@ -97,9 +118,9 @@ def _ragged_batch(
         )
 
     if not pooled or values.shape.rank > 1:
-        return Batch(values, weights, None, features, ids.with_flat_values)
+        return Batch(values, None, features, ids.with_flat_values, **flat)
     row_splits = tf.cast(ids.nested_row_splits[-1], tf.int64)
-    return Batch(values, weights, row_splits, features, lambda bags: _with_bags(ids, bags))
+    return Batch(values, row_splits, features, lambda bags: _with_bags(ids, bags), **flat)
 
 
 def _with_bags(ids: tf.RaggedTensor, bags: tf.Tensor) -> tf.Tensor | tf.RaggedTensor:
@@ -115,7 +136,7 @@ def _with_bags(ids: tf.RaggedTensor, bags: tf.Tensor) -> tf.Tensor | tf.RaggedTe
 
 
 def _sparse_batch(
-    ids: tf.SparseTensor, weights: tf.SparseTensor | None, pooled: bool, num_features: int | None
+    ids: tf.SparseTensor, extras: dict[str, tf.SparseTensor], pooled: bool, num_features: int | None
 ) -> Batch:
     static_shape, shape = ids.shape, ids.dense_shape
     inside = tf.debugging.assert_equal(
@@ -131,11 +152,12 @@ def _sparse_batch(
         "The sparse IDs have an index twice; give each ID a position of its own.",
     )
     values = _after(once, ids.values)
-    if weights is not None:
-        weights = tf.sparse.reorder(weights)
-        values = _after(_check_same(ids.indices, weights.indices), values)
-        values = _after(_check_same(shape, weights.dense_shape), values)
-        weights = weights.values
+    flat = {}
+    for name, extra in extras.items():
+        ordered = tf.sparse.reorder(extra)
+        values = _after(_check_same(name, ids.indices, ordered.indices), values)
+        values = _after(_check_same(name, shape, ordered.dense_shape), values)
+        flat[name] = ordered.values
 
     features = None
     if num_features is not None:
@@ -149,11 +171,11 @@ def _sparse_batch(
             output = tf.reshape(vectors, full_shape)
         else:
             output = tf.scatter_nd(ids.indices, vectors, full_shape)
-        return tf.ensure_shape(output, static_shape[kept] + vectors.shape[1:])
+        return tf.ensure_shape(output, static_shape[kept].concatenate(vectors.shape[1:]))
 
     row_splits = None
     if pooled:
         strides = tf.math.cumprod(shape[:-1], exclusive=True, reverse=True)
         bags = tf.reduce_sum(ids.indices[:, :-1] * strides, axis=1)
         row_splits = tf.ragged.segment_ids_to_row_splits(bags, tf.reduce_prod(shape[:-1]))
-    return Batch(values, weights, row_splits, features, restore)
+    return Batch(values, row_splits, features, restore, **flat)

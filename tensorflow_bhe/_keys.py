@@ -37,6 +37,16 @@ def wrong_dtype_message(dtype: tf.DType) -> str:
     return message
 
 
+def cast_or_fail(floats: AnyTensor, message: str) -> AnyTensor:
+    """Stands for integers in a graph, which then fails if it is run.
+
+    To load or export a subclassed model, Keras traces it on float32 whatever it is really fed, and
+    that trace has to succeed.
+    """
+    with tf.control_dependencies([tf.debugging.Assert(False, [message])]):
+        return tf.cast(floats, tf.int64)
+
+
 def to_keys(ids: tf.Tensor) -> tf.Tensor:
     if not is_id_dtype(ids.dtype):
         raise TypeError(wrong_dtype_message(ids.dtype))

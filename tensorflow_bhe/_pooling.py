@@ -1,12 +1,18 @@
 """Pooling in stock ops, for the LSTM fusion and for the gradient of the weights."""
 
+from collections.abc import Mapping
+
 import tensorflow as tf
+
+
+def unmasked(keys: tf.Tensor, mask_key: tf.Tensor | None) -> tf.Tensor:
+    return tf.ones_like(keys, tf.bool) if mask_key is None else tf.not_equal(keys, mask_key)
 
 
 def pool(
     vectors: tf.Tensor,
     combiner: str,
-    unmasked: tf.Tensor,
+    counted: tf.Tensor,
     weights: tf.Tensor | None,
     row_splits: tf.Tensor | None,
 ) -> tf.Tensor:
@@ -22,10 +28,10 @@ def pool(
     if weights is not None:
         # Broadcasting would accept weights that the fused op refuses.
         message = "The weights must have the shape of the IDs."
-        same = tf.debugging.assert_equal(tf.shape(weights), tf.shape(unmasked), message)
+        same = tf.debugging.assert_equal(tf.shape(weights), tf.shape(counted), message)
         with tf.control_dependencies([same]):
             weights = tf.identity(weights)
-    factors = tf.where(unmasked, one if weights is None else weights, zero)[..., tf.newaxis]
+    factors = tf.where(counted, one if weights is None else weights, zero)[..., tf.newaxis]
     total = bag_sums(vectors * factors)
     if combiner == "sum":
         return total
@@ -34,3 +40,18 @@ def pool(
     # Replaced before the root and the division, whose gradients at zero are not finite.
     divisor = tf.where(empty, one, divisor)
     return tf.where(empty, zero, total / (divisor if combiner == "mean" else tf.sqrt(divisor)))
+
+
+def weights_gradient(
+    vectors: tf.Tensor,
+    keys: tf.Tensor,
+    combiner: str,
+    inputs: Mapping[str, tf.Tensor],
+    upstream: tf.Tensor,
+) -> tf.Tensor:
+    """From each key's vector, and the optional `inputs` of the op that pooled them."""
+    with tf.GradientTape() as tape:
+        tape.watch(inputs["weights"])
+        counted = unmasked(keys, inputs.get("mask_key"))
+        output = pool(vectors, combiner, counted, inputs["weights"], inputs.get("row_splits"))
+    return tape.gradient(output, inputs["weights"], upstream)

@@ -15,12 +15,13 @@ def run(monkeypatch, *arguments):
     demo.main()
 
 
-def test_all_three_methods_learn_from_movielens(monkeypatch, capsys):
+def test_all_methods_learn_from_movielens(monkeypatch, capsys):
     run(monkeypatch)
     table = re.findall(r"(0\.\d{3}) +([\d,]+) +[\d.]+x", capsys.readouterr().out)
     aucs, sizes = zip(*((float(a), int(s.replace(",", ""))) for a, s in table), strict=True)
     assert min(aucs) > 0.7
     assert sizes[1] == sizes[2] <= sizes[0] / 10
+    assert sizes[3] < sizes[0] / 2
 
 
 def test_unseen_ids_share_a_row_and_users_never_meet_items():

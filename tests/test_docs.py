@@ -31,9 +31,10 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-@pytest.mark.parametrize(
-    "item", [bhe.hash_ids, bhe.binary_code_hash, *map(vars(bhe.layers).get, bhe.layers.__all__)]
-)
+PUBLIC = [getattr(module, name) for module in (bhe, bhe.layers) for name in module.__all__]
+
+
+@pytest.mark.parametrize("item", [item for item in PUBLIC if callable(item)])
 def test_docstring_example(item):
     test = doctest.DocTestParser().get_doctest(item.__doc__, {"bhe": bhe, "tf": tf}, "", None, 0)
     failed, attempted = doctest.DocTestRunner().run(test)

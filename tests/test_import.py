@@ -28,6 +28,23 @@ def test_public_names():
     def names(module):
         return sorted(name for name in vars(module) if not name.startswith("_"))
 
-    assert names(bhe) == ["binary_code_hash", "hash_ids", "layers", "numpy"]
-    assert names(bhe.layers) == ["BinaryCodeHashEmbedding", "HashEmbedding", "QREmbedding"]
+    assert names(bhe) == [
+        "DynamicDimensionVariable",
+        "FrequencyPolicy",
+        "binary_code_hash",
+        "embedding_lookup",
+        "embedding_lookup_sparse",
+        "get_dynamic_dimension_embedding_variable",
+        "hash_ids",
+        "layers",
+        "numpy",
+        "sparse_column_with_dynamic_dimension_embedding",
+        "sparse_column_with_dynamice_dimension_embedding",
+    ]
+    assert names(bhe.layers) == [
+        "BinaryCodeHashEmbedding",
+        "DynamicDimensionEmbedding",
+        "HashEmbedding",
+        "QREmbedding",
+    ]
     assert bhe.numpy.__all__ == ["binary_code_hash", "hash_ids"]

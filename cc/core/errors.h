@@ -3,18 +3,24 @@
 #ifndef BHE_CORE_ERRORS_H_
 #define BHE_CORE_ERRORS_H_
 
+#include <cstdio>
 #include <stdexcept>
 #include <string>
 #include <type_traits>
 
 namespace bhe {
 
-// Throws with the parts, which are text or integers, as the message.
+// Throws with the parts, which are text or numbers, as the message.
 template <typename... Parts>
 [[noreturn]] void Refuse(const Parts&... parts) {
   const auto text = [](const auto& part) {
     if constexpr (std::is_integral_v<std::decay_t<decltype(part)>>) {
       return std::to_string(part);
+    } else if constexpr (std::is_floating_point_v<
+                             std::decay_t<decltype(part)>>) {
+      char digits[32];
+      std::snprintf(digits, sizeof(digits), "%g", part);
+      return std::string(digits);
     } else {
       return std::string(part);
     }

@@ -9,12 +9,13 @@
 
 namespace bhe {
 
+inline constexpr uintptr_t kHugePage = 2 << 20;
+
 // Asks for huge pages under an array that is about to be written whole. It is
 // only advice: nothing depends on the answer.
 template <typename T>
 void PreferHugePages([[maybe_unused]] T* array, [[maybe_unused]] int64_t size) {
 #ifdef MADV_HUGEPAGE
-  constexpr uintptr_t kHugePage = 2 << 20;
   const auto start = reinterpret_cast<uintptr_t>(array);
   const uintptr_t begin = (start + kHugePage - 1) / kHugePage * kHugePage;
   const uintptr_t end = (start + size * sizeof(T)) / kHugePage * kHugePage;

@@ -100,6 +100,20 @@ void DispatchTiled(Isa isa, int64_t width, const Body& body) {
   });
 }
 
+// to += factor * from, over `count` adjacent runs of the tiling's width.
+template <typename Tiling, typename T>
+BHE_INLINE inline void AddScaled(const Tiling tiling, int count, const T* from,
+                                 T factor, T* to) {
+  for (; count > 0; --count, from += tiling.width, to += tiling.width) {
+    tiling.ForEach([&](auto tile, int64_t column) BHE_INLINE {
+      tile.Load(from + column);
+      tile.Scale(factor);
+      tile.Add(to + column);
+      tile.Store(to + column);
+    });
+  }
+}
+
 inline constexpr int kCacheLine = 64;
 
 // In a matrix that stays in the nearer caches, prefetching only adds work.

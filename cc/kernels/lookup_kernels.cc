@@ -1,28 +1,16 @@
 #include <algorithm>
 
 #include "cc/core/distinct_rows.h"
-#include "cc/core/errors.h"
 #include "cc/core/lookup.h"
 #include "cc/core/lookup_gradient.h"
+#include "cc/kernels/batch_inputs.h"
 #include "cc/kernels/core_kernel.h"
 #include "cc/ops/attrs.h"
 
 namespace bhe {
 namespace {
 
-using tensorflow::DEVICE_CPU;
-using tensorflow::OpKernelConstruction;
-using tensorflow::OpKernelContext;
-using tensorflow::Tensor;
-using tensorflow::TensorShape;
 using tensorflow::TensorShapeUtils;
-
-void CheckShape(bool right, const char* name, const Tensor& tensor,
-                const char* wanted, const TensorShape* other = nullptr) {
-  if (right) return;
-  Refuse(name, " has shape ", tensor.shape().DebugString(), ", but must ",
-         wanted, other != nullptr ? other->DebugString() : "");
-}
 
 // Checks the inputs that the lookup and its gradient share.
 template <typename T>
@@ -43,10 +31,6 @@ class LookupKernelBase : public CoreKernel {
                                   const TensorShape& output_shape) = 0;
 
   absl::Status Run(OpKernelContext* context, const Executor& executor) final {
-    const auto optional = [context](int position) {
-      return position == LookupAttrs::kAbsent ? nullptr
-                                              : &context->input(position);
-    };
     LookupInputs<T> inputs;
     const Tensor& table = context->input(0);
     CheckShape(table.dims() == 2, "table", table, "be a matrix");
@@ -55,38 +39,14 @@ class LookupKernelBase : public CoreKernel {
     inputs.width = table.dim_size(1);
 
     const Tensor& keys = context->input(1);
-    inputs.keys.values = keys.flat<int64_t>().data();
-    inputs.keys.count = keys.NumElements();
-    if (const Tensor* weights = optional(attrs_.weights)) {
-      CheckShape(weights->shape() == keys.shape(), "weights", *weights,
-                 "have the shape of the IDs, ", &keys.shape());
-      inputs.weights = weights->flat<T>().data();
-    }
-    if (const Tensor* features = optional(attrs_.features)) {
+    TensorShape shape = ReadBatch<T>(context, attrs_, inputs);
+    if (const Tensor* features = OptionalInput(context, attrs_.features)) {
       CheckShape(TensorShapeUtils::EndsWith(keys.shape(), features->shape()),
                  "features", *features, "match the last axes of the IDs, ",
                  &keys.shape());
       inputs.keys.features = features->flat<int32_t>().data();
       inputs.keys.feature_period = features->NumElements();
     }
-    if (const Tensor* mask_key = optional(attrs_.mask_key)) {
-      CheckShape(mask_key->dims() == 0, "mask_key", *mask_key, "be a scalar");
-      inputs.keys.mask = mask_key->scalar<int64_t>()();
-    }
-
-    TensorShape shape = keys.shape();
-    if (const Tensor* splits = optional(attrs_.row_splits)) {
-      CheckShape(keys.dims() == 1, "keys", keys, "be a vector to be split");
-      CheckShape(splits->dims() == 1 && splits->NumElements() > 0, "row_splits",
-                 *splits, "be a vector that is not empty");
-      inputs.bags.splits = splits->flat<int64_t>().data();
-      shape = TensorShape({splits->NumElements() - 1});
-    } else if (plan().pooled()) {
-      CheckShape(keys.dims() > 0, "keys", keys, "have an axis to pool");
-      inputs.bags.size = keys.dim_size(keys.dims() - 1);
-      shape.RemoveLastDims(1);
-    }
-    inputs.bags.count = shape.num_elements();
 
     CheckLookup(plan(), inputs);
     TF_RETURN_IF_ERROR(

@@ -31,14 +31,35 @@ absl::Status ReadBinaryCode(Context* c, BinaryCode* code) {
   });
 }
 
-struct LookupAttrs {
-  LookupPlan plan;
-  // The position of each optional input, or kAbsent.
-  static constexpr int kAbsent = -1;
+// The position of an optional input that was not given.
+inline constexpr int kAbsent = -1;
+
+// Finds the positions of an op's optional inputs, which are asked for in order.
+template <typename Context>
+struct OptionalInputs {
+  // `name` is the attribute that counts the input's tensors.
+  int Next(const char* name, bool allowed = true, const char* needs = "") {
+    const auto count = Attr<int64_t>(context, name);
+    if (count > 1) Refuse(name, " = ", count, "; pass one tensor or none");
+    if (count == 1 && !allowed) Refuse(name, " = 1 needs ", needs);
+    return count == 1 ? position++ : kAbsent;
+  }
+
+  Context* context;
+  int position;
+};
+
+// What every lookup has: whether it pools, and the positions of these inputs.
+struct BatchAttrs {
+  bool pooled = false;
   int weights = kAbsent;
   int row_splits = kAbsent;
-  int features = kAbsent;
   int mask_key = kAbsent;
+};
+
+struct LookupAttrs : BatchAttrs {
+  LookupPlan plan;
+  int features = kAbsent;
 };
 
 template <typename Context>
@@ -59,20 +80,14 @@ absl::Status ReadLookupAttrs(Context* c, LookupAttrs* attrs) {
                    ParseFusion(Attr<std::string>(c, "fusion")),
                    ParseCombiner(Attr<std::string>(c, "combiner"))};
 
-    int next = 2;  // After the table and the keys.
-    const auto position = [&](const char* name, bool allowed,
-                              const char* needs) {
-      const auto count = Attr<int64_t>(c, name);
-      if (count > 1) Refuse(name, " = ", count, "; pass one tensor or none");
-      if (count == 1 && !allowed) Refuse(name, " = 1 needs ", needs);
-      return count == 1 ? next++ : LookupAttrs::kAbsent;
-    };
-    const LookupPlan& plan = attrs->plan;
-    attrs->weights = position("has_weights", plan.pooled(), "a combiner");
-    attrs->row_splits = position("has_row_splits", plan.pooled(), "a combiner");
-    attrs->features =
-        position("has_features", plan.scheme.hashing(), "a scheme that hashes");
-    attrs->mask_key = position("has_mask_key", true, "");
+    attrs->pooled = attrs->plan.pooled();
+    OptionalInputs<Context> inputs{c, 2};  // After the table and the keys.
+    attrs->weights = inputs.Next("has_weights", attrs->pooled, "a combiner");
+    attrs->row_splits =
+        inputs.Next("has_row_splits", attrs->pooled, "a combiner");
+    attrs->features = inputs.Next("has_features", attrs->plan.scheme.hashing(),
+                                  "a scheme that hashes");
+    attrs->mask_key = inputs.Next("has_mask_key");
     return absl::OkStatus();
   });
 }

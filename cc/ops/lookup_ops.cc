@@ -10,6 +10,7 @@
 //               the keys, and repeated along the others.
 //   mask_key    Optional scalar: the key that reads as zeros.
 #include "cc/ops/attrs.h"
+#include "cc/ops/batch_shape.h"
 #include "tensorflow/core/framework/op.h"
 #include "tensorflow/core/framework/shape_inference.h"
 
@@ -54,20 +55,7 @@ absl::Status LookupShape(InferenceContext* c) {
   DimensionHandle output_dim;
   TF_RETURN_IF_ERROR(
       c->Multiply(c->Dim(table, 1), attrs.plan.segments(), &output_dim));
-
-  ShapeHandle shape = c->input(1);
-  if (attrs.row_splits != LookupAttrs::kAbsent) {
-    TF_RETURN_IF_ERROR(c->WithRank(c->input(attrs.row_splits), 1, &shape));
-    DimensionHandle bags;
-    TF_RETURN_IF_ERROR(c->Subtract(c->Dim(shape, 0), 1, &bags));
-    shape = c->Vector(bags);
-  } else if (attrs.plan.pooled()) {
-    TF_RETURN_IF_ERROR(c->WithRankAtLeast(shape, 1, &shape));
-    TF_RETURN_IF_ERROR(c->Subshape(shape, 0, -1, &shape));
-  }
-  TF_RETURN_IF_ERROR(c->Concatenate(shape, c->Vector(output_dim), &shape));
-  c->set_output(0, shape);
-  return absl::OkStatus();
+  return SetLookupShape(c, attrs, output_dim);
 }
 
 absl::Status LookupGradShape(InferenceContext* c) {

@@ -8,6 +8,8 @@
 
 #include "cc/core/hash.h"
 #include "cc/core/keys.h"
+#include "cc/core/parking.h"
+#include "cc/core/table_options.h"
 
 namespace bhe {
 namespace {
@@ -50,6 +52,25 @@ RowScheme MakeScheme(std::string scheme, int64_t seed, int64_t length,
                     num_hashes, input_dim, num_remainders});
 }
 
+void CheckPolicy(double beta, double p, int64_t update_every,
+                 double min_frequency, int64_t min_blocks) {
+  PolicyOptions{PolicyRule::kStable, beta,          p,
+                update_every,        min_frequency, min_blocks}
+      .Check();
+}
+
+void CheckTable(int64_t block_dim, int64_t num_blocks,
+                std::string_view value_dtype, int64_t num_shards,
+                int64_t min_blocks) {
+  TableOptions options;
+  options.block_dim = block_dim;
+  options.num_blocks = num_blocks;
+  options.value_type = ParseValueType(value_dtype);
+  options.num_shards = num_shards;
+  options.policy.min_blocks = min_blocks;
+  options.Check();
+}
+
 std::vector<std::string> SupportedIsaNames() {
   std::vector<std::string> names;
   for (const Isa isa : SupportedIsas()) names.push_back(IsaName(isa));
@@ -62,6 +83,13 @@ PYBIND11_MODULE(_core, module) {
   module.def("hash_keys", HashArray, "keys"_a, "seed"_a);
   module.def("active_isa", [] { return IsaName(ActiveIsa()); });
   module.def("supported_isas", SupportedIsaNames);
+
+  module.def("check_policy", CheckPolicy, "beta"_a, "p"_a, "update_every"_a,
+             "min_frequency"_a, "min_blocks"_a);
+  module.def("check_table", CheckTable, "block_dim"_a, "num_blocks"_a,
+             "value_dtype"_a, "num_shards"_a, "min_blocks"_a);
+  module.attr("INITIAL_ROWS") = kInitialRows;
+  module.attr("RECEIPT_SIZE") = kReceiptSize;
 
   py::class_<BinaryCode>(module, "BinaryCode")
       .def(py::init<int64_t, int64_t, std::string_view>(), "length"_a, "t"_a,

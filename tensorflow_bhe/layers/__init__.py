@@ -1,7 +1,8 @@
 """Keras layers that embed IDs."""
 
 from tensorflow_bhe.layers._binary_code_hash_embedding import BinaryCodeHashEmbedding
+from tensorflow_bhe.layers._dynamic_dimension_embedding import DynamicDimensionEmbedding
 from tensorflow_bhe.layers._hash_embedding import HashEmbedding
 from tensorflow_bhe.layers._qr_embedding import QREmbedding
 
-__all__ = ["BinaryCodeHashEmbedding", "HashEmbedding", "QREmbedding"]
+__all__ = ["BinaryCodeHashEmbedding", "DynamicDimensionEmbedding", "HashEmbedding", "QREmbedding"]

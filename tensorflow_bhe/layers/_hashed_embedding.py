@@ -7,9 +7,10 @@ import tensorflow as tf
 
 from tensorflow_bhe._arguments import one_of
 from tensorflow_bhe._batch import Batch
-from tensorflow_bhe._lookup_ops import Scheme, lookup, unmasked
-from tensorflow_bhe._pooling import pool
-from tensorflow_bhe.layers._id_embedding import IdEmbedding, Shape
+from tensorflow_bhe._id_embedding import IdEmbedding, Shape
+from tensorflow_bhe._keys import AnyTensor
+from tensorflow_bhe._lookup_ops import Scheme, lookup
+from tensorflow_bhe._pooling import pool, unmasked
 from tensorflow_bhe.layers._table import DefaultInitializer, check_table_fits, read_table
 
 
@@ -82,6 +83,14 @@ class HashedEmbedding(IdEmbedding):
             )
         super()._check_id_dtype(dtype)
 
+    def call(self, ids: AnyTensor, weights: AnyTensor | None = None) -> AnyTensor:
+        return self._look_up(ids, weights, None, self.mask_value)
+
+    def compute_output_spec(
+        self, ids: keras.KerasTensor, weights: keras.KerasTensor | None = None
+    ) -> keras.KerasTensor:
+        return self._output_spec(ids, weights)
+
     def _embed(self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch) -> tf.Tensor:
         table = read_table(self.embeddings)
         weights = None if batch.weights is None else tf.cast(batch.weights, table.dtype)
@@ -103,6 +112,7 @@ class HashedEmbedding(IdEmbedding):
         serialize = keras.saving.serialize_keras_object
         return {
             **super().get_config(),
+            "output_dim": self.output_dim,
             "fusion": self.fusion,
             "embeddings_initializer": serialize(self.embeddings_initializer),
             "embeddings_regularizer": serialize(self.embeddings_regularizer),

@@ -4,12 +4,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <future>
 #include <map>
 #include <random>
 
 #include "cc/core/lookup_gradient.h"
 #include "tests/cc/check.h"
+#include "tests/cc/threads.h"
 
 namespace bhe {
 namespace {
@@ -62,10 +62,7 @@ class Case {
   }
 
   Result<T> Run(Isa isa, int threads) const {
-    std::vector<std::future<void>> helpers;
-    const Executor executor(isa, threads, [&](auto helper) {
-      helpers.push_back(std::async(std::launch::async, helper));
-    });
+    const Executor executor = testing::WithThreads(isa, threads);
     const DistinctRows distinct(executor, plan_.scheme, inputs_.keys);
     Result<T> result{std::vector<T>(upstream_.size(), NAN),
                      {distinct.rows(), distinct.rows() + distinct.size()},

@@ -7,14 +7,14 @@ import tensorflow as tf
 
 from tensorflow_bhe._arguments import as_64_bits, as_count, one_of
 from tensorflow_bhe._batch import Batch, make_batch
-from tensorflow_bhe._keys import AnyTensor, is_id_dtype, to_keys, wrong_dtype_message
-from tensorflow_bhe.layers._id_mask import IdMask, mask_key
+from tensorflow_bhe._id_mask import IdMask, mask_key
+from tensorflow_bhe._keys import AnyTensor, cast_or_fail, is_id_dtype, to_keys, wrong_dtype_message
 
 Shape = tuple[int | None, ...]
 
 
 class IdEmbedding(keras.layers.Layer):
-    """Handles layouts, ID types, masks and shapes. A subclass supplies `_embed`."""
+    """Handles layouts, ID types, masks and shapes. A subclass supplies `call` and `_embed`."""
 
     def __init__(
         self,
@@ -74,30 +74,32 @@ class IdEmbedding(keras.layers.Layer):
                 "reshape them"
             )
 
-    def call(self, ids: AnyTensor, weights: AnyTensor | None = None) -> AnyTensor:
+    def _to_keys(self, ids: tf.Tensor) -> tf.Tensor:
+        if ids.dtype.is_floating and not tf.executing_eagerly():
+            return cast_or_fail(ids, wrong_dtype_message(ids.dtype))
+        self._check_id_dtype(ids.dtype)
+        return to_keys(ids)
+
+    def _look_up(
+        self,
+        ids: AnyTensor,
+        weights: AnyTensor | None,
+        blocknums: AnyTensor | None,
+        mask_value: int | str | None,
+    ) -> AnyTensor:
         if ids.shape.rank is not None:
             self._check_input(tuple(ids.shape), weights is not None)
         elif self.combiner or self.num_features or weights is not None:
             raise ValueError("the rank of the IDs is unknown; set it with tf.ensure_shape")
-        batch = make_batch(ids, weights, self.combiner is not None, self.num_features)
-
-        if ids.dtype.is_floating and not tf.executing_eagerly():
-            # To load or export a subclassed model, Keras traces it on float32 whatever it is
-            # really fed. That trace has to succeed, so the graph fails only if it is run.
-            refusal = tf.debugging.Assert(False, [wrong_dtype_message(ids.dtype)])
-            with tf.control_dependencies([refusal]):
-                keys = tf.cast(batch.ids, tf.int64)
-        else:
-            self._check_id_dtype(ids.dtype)
-            keys = to_keys(batch.ids)
-        vectors = self._embed(keys, mask_key(self.mask_value), batch)
+        batch = make_batch(ids, weights, self.combiner is not None, self.num_features, blocknums)
+        vectors = self._embed(self._to_keys(batch.ids), mask_key(mask_value), batch)
         return batch.restore(tf.cast(vectors, self.compute_dtype))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*(input_shape[:-1] if self.combiner else input_shape), self.output_dim)
 
-    def compute_output_spec(
-        self, ids: keras.KerasTensor, weights: keras.KerasTensor | None = None
+    def _output_spec(
+        self, ids: keras.KerasTensor, weights: keras.KerasTensor | None
     ) -> keras.KerasTensor:
         self._check_id_dtype(tf.as_dtype(ids.dtype))
         self._check_input(ids.shape, weights is not None)
@@ -115,7 +117,6 @@ class IdEmbedding(keras.layers.Layer):
     def get_config(self) -> dict[str, Any]:
         return {
             **super().get_config(),
-            "output_dim": self.output_dim,
             "combiner": self.combiner,
             "mask_value": self.mask_value,
         }

@@ -1,0 +1,56 @@
+#include "cc/core/mapped_array.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <new>
+
+#include "cc/core/huge_pages.h"
+
+namespace bhe {
+namespace {
+
+// Below this, a half-used huge page would be a large share of the array.
+constexpr size_t kHugeFrom = 8 * kHugePage;
+
+size_t RoundUp(size_t value, size_t unit) {
+  return (value + unit - 1) / unit * unit;
+}
+
+// Fresh pages. Huge pages survive a move only between aligned addresses.
+char* Map(size_t size) {
+  const size_t slack = size >= kHugeFrom ? kHugePage : 0;
+  void* const mapped = mmap(nullptr, size + slack, PROT_READ | PROT_WRITE,
+                            MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) throw std::bad_alloc();
+  char* const start = static_cast<char*>(mapped);
+  if (slack == 0) return start;
+  const auto address = reinterpret_cast<uintptr_t>(start);
+  const size_t before = RoundUp(address, kHugePage) - address;
+  if (before > 0) munmap(start, before);
+  munmap(start + before + size, slack - before);
+  return start + before;
+}
+
+}  // namespace
+
+void Mapping::Resize(size_t bytes) {
+  const size_t size = RoundUp(bytes, sysconf(_SC_PAGESIZE));
+  if (size < size_) {
+    munmap(data_ + size, size_ - size);
+    if (size == 0) data_ = nullptr;
+  } else if (size > size_) {
+    char* const data = Map(size);
+    if (size_ > 0 && mremap(data_, size_, size, MREMAP_MAYMOVE | MREMAP_FIXED,
+                            data) == MAP_FAILED) {
+      munmap(data, size);
+      throw std::bad_alloc();
+    }
+    // For the whole range: mremap cannot move one whose parts differ.
+    if (size >= kHugeFrom) madvise(data, size, MADV_HUGEPAGE);
+    data_ = data;
+  }
+  size_ = size;
+}
+
+}  // namespace bhe

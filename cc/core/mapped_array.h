@@ -1,0 +1,45 @@
+// A large array in pages of its own. It grows without a copy, only what has
+// been written takes memory, and what it gives up goes back to the system.
+#ifndef BHE_CORE_MAPPED_ARRAY_H_
+#define BHE_CORE_MAPPED_ARRAY_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+namespace bhe {
+
+class Mapping {
+ public:
+  Mapping() = default;
+  Mapping(Mapping&& other) noexcept { *this = std::move(other); }
+  Mapping& operator=(Mapping&& other) noexcept {
+    std::swap(data_, other.data_);
+    std::swap(size_, other.size_);
+    return *this;
+  }
+  ~Mapping() { Resize(0); }
+
+  void* data() const { return data_; }
+  // Keeps the contents; new pages read as zeros. Growing may move the data, or
+  // throw std::bad_alloc and change nothing.
+  void Resize(size_t bytes);
+
+ private:
+  char* data_ = nullptr;
+  size_t size_ = 0;
+};
+
+template <typename T>
+class MappedArray {
+ public:
+  T* data() const { return static_cast<T*>(mapping_.data()); }
+  void Resize(int64_t count) { mapping_.Resize(count * sizeof(T)); }
+
+ private:
+  Mapping mapping_;
+};
+
+}  // namespace bhe
+
+#endif  // BHE_CORE_MAPPED_ARRAY_H_

@@ -1,0 +1,121 @@
+// The framing of a snapshot. docs/saving.md describes the format.
+#ifndef BHE_CORE_SNAPSHOT_CHUNK_H_
+#define BHE_CORE_SNAPSHOT_CHUNK_H_
+
+#include <cstdint>
+#include <cstring>
+#include <string>
+#include <string_view>
+
+#include "cc/core/errors.h"
+#include "cc/core/hash.h"
+
+namespace bhe {
+
+static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
+
+inline constexpr uint32_t kSnapshotMagic = 0x54454842;  // "BHET"
+inline constexpr uint32_t kSnapshotVersion = 1;
+inline constexpr size_t kChunkHeadBytes = 16;
+
+template <typename... Parts>
+[[noreturn]] void RefuseSnapshot(const Parts&... parts) {
+  Refuse("the snapshot was not loaded, and the table is unchanged: ", parts...);
+}
+
+// Each chunk's sum starts from that of the chunk before, so chunks that are
+// missing, swapped or from another snapshot fail too.
+inline uint64_t Checksum(uint64_t sum, std::string_view bytes) {
+  size_t at = 0;
+  for (uint64_t word; at + 8 <= bytes.size(); at += 8) {
+    std::memcpy(&word, bytes.data() + at, 8);
+    sum = Hash(word, sum);
+  }
+  uint64_t rest = 0;
+  std::memcpy(&rest, bytes.data() + at, bytes.size() - at);
+  return Hash(rest, sum);
+}
+
+class ChunkWriter {
+ public:
+  ChunkWriter() {
+    Put(kSnapshotMagic);
+    Put(kSnapshotVersion);
+    Put(uint64_t{0});
+  }
+
+  size_t size() const { return bytes_.size(); }
+
+  template <typename T>
+  void Put(const T* values, size_t count) {
+    if (count > 0)
+      bytes_.append(reinterpret_cast<const char*>(values), count * sizeof(T));
+  }
+  template <typename T>
+  void Put(T value) {
+    Put(&value, 1);
+  }
+
+  // Returns the whole chunk, and advances `checksum`.
+  std::string Finish(uint64_t& checksum) {
+    const uint64_t length = bytes_.size() - kChunkHeadBytes;
+    std::memcpy(bytes_.data() + 8, &length, 8);
+    Put(checksum = Checksum(checksum, bytes_));
+    return std::move(bytes_);
+  }
+
+ private:
+  std::string bytes_;
+};
+
+// Never reads past its bytes.
+class ChunkReader {
+ public:
+  explicit ChunkReader(std::string_view bytes) : rest_(bytes) {}
+
+  bool empty() const { return rest_.empty(); }
+
+  // Throws unless `count` items of `size` bytes remain.
+  void Expect(uint64_t count, size_t size) const {
+    if (count > rest_.size() / size)
+      RefuseSnapshot("it is cut short or damaged");
+  }
+  template <typename T>
+  void Get(T* values, uint64_t count) {
+    Expect(count, sizeof(T));
+    if (count > 0) std::memcpy(values, rest_.data(), count * sizeof(T));
+    rest_.remove_prefix(count * sizeof(T));
+  }
+  template <typename T>
+  T Get() {
+    T value;
+    Get(&value, 1);
+    return value;
+  }
+
+  // Takes one whole chunk, advances `checksum`, and returns its payload.
+  ChunkReader GetChunk(uint64_t& checksum) {
+    const std::string_view chunk = rest_;
+    if (Get<uint32_t>() != kSnapshotMagic)
+      RefuseSnapshot("these bytes are not a table's snapshot");
+    if (const auto version = Get<uint32_t>(); version != kSnapshotVersion) {
+      RefuseSnapshot("it has format version ", version,
+                     ", but this release reads ", kSnapshotVersion,
+                     "; upgrade tensorflow_bhe");
+    }
+    const auto length = Get<uint64_t>();
+    Expect(length, 1);
+    rest_.remove_prefix(length);
+    checksum = Checksum(checksum, chunk.substr(0, kChunkHeadBytes + length));
+    if (Get<uint64_t>() != checksum)
+      RefuseSnapshot("it is damaged, as a checksum differs");
+    return ChunkReader(chunk.substr(kChunkHeadBytes, length));
+  }
+
+ private:
+  std::string_view rest_;
+};
+
+}  // namespace bhe
+
+#endif  // BHE_CORE_SNAPSHOT_CHUNK_H_

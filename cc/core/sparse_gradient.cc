@@ -1,0 +1,193 @@
+#include "cc/core/sparse_gradient.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "cc/core/huge_pages.h"
+#include "cc/core/tile.h"
+
+namespace bhe {
+namespace {
+
+// Keys are first dealt into parts, by hash. A part is one thread's task, and
+// small enough that its sums stay in a near cache.
+constexpr int64_t kKeysPerPart = 4096;
+constexpr int64_t kMaxParts = 64;
+
+// How many terms lie between asking for one's values and adding them.
+constexpr int64_t kPrefetchTerms = 12;
+
+// `factor` times the first `blocks` blocks at `values` go to the sum of `key`.
+struct Term {
+  int64_t key;
+  const float* values;
+  float factor;
+  float count;
+  int32_t blocks;
+  int32_t place;  // Of the key among its part's distinct keys.
+};
+
+struct Distinct {
+  int64_t key;
+  float count;
+  int32_t blocks;
+};
+
+// Sets the place of each term, and returns the number of distinct keys.
+// `cells` has room for 2 * count entries.
+int32_t Number(Term* terms, int64_t count, int32_t* cells, Distinct* distinct) {
+  const uint64_t num_cells = 2 * count;
+  std::fill_n(cells, num_cells, -1);
+  int32_t size = 0;
+  for (Term* term = terms; term != terms + count; ++term) {
+    uint64_t cell = (Fmix64(term->key) >> 32) * num_cells >> 32;
+    while (cells[cell] >= 0 && distinct[cells[cell]].key != term->key) {
+      if (++cell == num_cells) cell = 0;
+    }
+    if (cells[cell] < 0) distinct[cells[cell] = size++] = {term->key, 0, 0};
+    Distinct& entry = distinct[term->place = cells[cell]];
+    entry.count += term->count;
+    entry.blocks = std::max(entry.blocks, term->blocks);
+  }
+  return size;
+}
+
+// In double, where the squares of a scaled loss's gradient cannot overflow.
+BHE_INLINE inline double SumOfSquares(const float* values, int64_t count) {
+  constexpr int kLanes = 16;
+  double sums[kLanes] = {};
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    for (int lane = 0; lane < kLanes; ++lane)
+      sums[lane] += double{values[i + lane]} * values[i + lane];
+  }
+  for (; i < count; ++i) sums[0] += double{values[i]} * values[i];
+  return std::accumulate(sums, sums + kLanes, 0.0);
+}
+
+// `for_each_term(visit)` calls `visit` with each of at most `limit` terms.
+template <typename ForEachTerm>
+SparseGradient SumByKey(const Executor& executor, int64_t block_dim,
+                        int64_t limit, const ForEachTerm& for_each_term) {
+  if (limit > std::numeric_limits<int32_t>::max()) {
+    Refuse("one step has ", limit,
+           " keys, but at most 2^31 - 1 fit; use smaller batches");
+  }
+  int64_t parts = 1;
+  while (parts < kMaxParts && parts * kKeysPerPart < limit) parts *= 2;
+  const auto part_of = [parts](const Term& term) {
+    return Fmix64(term.key) & (parts - 1);
+  };
+  std::vector<int64_t> first(parts + 1);
+  for_each_term([&](const Term& term) { ++first[part_of(term) + 1]; });
+  std::partial_sum(first.begin(), first.end(), first.begin());
+  const std::unique_ptr<Term[]> terms(new Term[limit]);
+  std::vector<int64_t> next = first;
+  for_each_term([&](const Term& term) { terms[next[part_of(term)]++] = term; });
+
+  const int threads = executor.ThreadsFor(1.0 * limit * kCostPerFind);
+  const std::unique_ptr<int32_t[]> cells(new int32_t[2 * limit]);
+  const std::unique_ptr<Distinct[]> distinct(new Distinct[limit]);
+  std::vector<int64_t> first_key(parts + 1);
+  executor.Run(parts, threads, [&](int64_t p) {
+    first_key[p + 1] =
+        Number(terms.get() + first[p], first[p + 1] - first[p],
+               cells.get() + 2 * first[p], distinct.get() + first[p]);
+  });
+  std::partial_sum(first_key.begin(), first_key.end(), first_key.begin());
+
+  SparseGradient sum;
+  sum.keys.resize(first_key.back());
+  sum.counts.resize(sum.size());
+  sum.blocks.resize(sum.size());
+  for (int64_t p = 0; p < parts; ++p) {
+    const Distinct* entry = distinct.get() + first[p];
+    for (int64_t i = first_key[p]; i < first_key[p + 1]; ++i, ++entry) {
+      sum.keys[i] = entry->key;
+      sum.counts[i] = entry->count;
+      sum.blocks[i] = static_cast<uint8_t>(entry->blocks);
+    }
+  }
+  sum.AllocateValues(block_dim);
+
+  std::vector<double> squares(parts);
+  executor.Run(parts, threads, [&](int64_t p) {
+    float* const values = sum.values.get();
+    const int64_t* const offsets = sum.offsets.data() + first_key[p];
+    const int64_t length = sum.offsets[first_key[p + 1]] - offsets[0];
+    std::fill_n(values + offsets[0], length, 0.f);
+    const Term* const begin = terms.get() + first[p];
+    const Term* const end = terms.get() + first[p + 1];
+    DispatchTiled<float>(
+        executor.isa(), block_dim, [=](auto tiling) BHE_INLINE {
+          for (const Term* term = begin; term != end; ++term) {
+            if (end - term > kPrefetchTerms) {
+              PrefetchRow(term[kPrefetchTerms].values, 0,
+                          term[kPrefetchTerms].blocks * block_dim);
+            }
+            AddScaled(tiling, term->blocks, term->values, term->factor,
+                      values + offsets[term->place]);
+          }
+        });
+    Dispatch(executor.isa(), [&](auto) BHE_INLINE {
+      squares[p] = SumOfSquares(values + offsets[0], length);
+    });
+  });
+  sum.norm = std::sqrt(std::accumulate(squares.begin(), squares.end(), 0.0));
+  return sum;
+}
+
+}  // namespace
+
+void SparseGradient::AllocateValues(int64_t block_dim) {
+  offsets.assign(size() + 1, 0);
+  for (int64_t i = 0; i < size(); ++i)
+    offsets[i + 1] = offsets[i] + blocks[i] * block_dim;
+  values.reset(new float[offsets.back()]);
+  PreferHugePages(values.get(), offsets.back());
+}
+
+SparseGradient GradientOfLookup(const Executor& executor,
+                                const TableOptions& options,
+                                const TableBatch& batch,
+                                const float* upstream) {
+  const Keys keys = batch.keys;
+  const bool pooled = batch.combiner != Combiner::kNone;
+  std::vector<Share<float>> shares(pooled ? keys.count : 0);
+  if (pooled)
+    ComputeShares(batch.combiner, keys, batch.bags, batch.weights, 0,
+                  batch.bags.count, shares.data());
+  const int64_t width = options.width();
+  return SumByKey(
+      executor, options.block_dim, keys.count, [&](const auto& visit) {
+        for (int64_t i = 0; i < keys.count; ++i) {
+          if (keys.values[i] == keys.mask) continue;
+          const Share<float> share = pooled ? shares[i] : Share<float>{i, 1};
+          const auto blocks =
+              static_cast<int32_t>(batch.blocknums[i * batch.blocknums_stride]);
+          visit({keys.values[i], upstream + share.bag * width, share.factor, 1,
+                 blocks, 0});
+        }
+      });
+}
+
+ScaledGradient SumGradients(const Executor& executor, int64_t block_dim,
+                            const std::vector<ScaledGradient>& terms) {
+  if (terms.size() == 1) return terms[0];
+  int64_t limit = 0;
+  for (const ScaledGradient& term : terms) limit += term.gradient->size();
+  SparseGradient sum =
+      SumByKey(executor, block_dim, limit, [&](const auto& visit) {
+        for (const auto& [g, factor] : terms) {
+          for (int64_t i = 0; i < g->size(); ++i) {
+            visit({g->keys[i], g->values.get() + g->offsets[i], factor,
+                   g->counts[i], g->blocks[i], 0});
+          }
+        }
+      });
+  return {std::make_shared<SparseGradient>(std::move(sum)), 1};
+}
+
+}  // namespace bhe

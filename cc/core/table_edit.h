@@ -1,0 +1,23 @@
+// Setting and removing keys by hand.
+#ifndef BHE_CORE_TABLE_EDIT_H_
+#define BHE_CORE_TABLE_EDIT_H_
+
+#include <cstdint>
+
+#include "cc/core/table_lookup.h"
+#include "cc/core/table_state.h"
+
+namespace bhe {
+
+// Makes each key store exactly its `blocknums` blocks of `values`, which is
+// [keys, width]. Blocks that stay keep their slots. `batch` must have passed
+// CheckBatch; `frequencies` may be null. The last of a repeated key wins.
+void Upsert(const TableBatch& batch, const float* values,
+            const float* frequencies, TableState& state);
+
+// Forgets each key, with its slots and counters.
+void Remove(const int64_t* keys, int64_t count, TableState& state);
+
+}  // namespace bhe
+
+#endif  // BHE_CORE_TABLE_EDIT_H_

@@ -1,0 +1,62 @@
+// What is fixed when a dynamic table is made.
+#ifndef BHE_CORE_TABLE_OPTIONS_H_
+#define BHE_CORE_TABLE_OPTIONS_H_
+
+#include <cstdint>
+
+#include "cc/core/errors.h"
+#include "cc/core/frequency_policy.h"
+#include "cc/core/value_type.h"
+
+namespace bhe {
+
+// Rows are worked on in buffers on the stack, and widths are kept in a byte.
+inline constexpr int64_t kMaxTableWidth = 4096;
+inline constexpr int64_t kMaxTableBlocks = 128;
+inline constexpr int64_t kMaxShards = 1024;
+
+// The rows of initial values that a table draws from.
+inline constexpr int64_t kInitialRows = 256;
+
+struct TableOptions {
+  static constexpr int64_t kNever = -1;
+
+  int64_t block_dim = 1;
+  int64_t num_blocks = 1;
+  ValueType value_type = ValueType::kFloat32;
+  int64_t num_shards = 1;
+  PolicyOptions policy;
+  int64_t steps_to_live = kNever;
+  int64_t steps_to_live_l2reg = kNever;
+  double l2reg_theta = 0;
+  int64_t max_keys = kNever;
+
+  int64_t width() const { return block_dim * num_blocks; }
+
+  // Throws on an impossible value.
+  const TableOptions& Check() const {
+    if (num_blocks < 1 || num_blocks > kMaxTableBlocks) {
+      Refuse("embedding_block_num = ", num_blocks, " is impossible; use 1 to ",
+             kMaxTableBlocks);
+    }
+    if (block_dim < 1 || block_dim > kMaxTableWidth / num_blocks) {
+      Refuse("embedding_block_dimension = ", block_dim, " is impossible; with ",
+             num_blocks, " blocks use 1 to ", kMaxTableWidth / num_blocks);
+    }
+    if (num_shards < 1 || num_shards > kMaxShards) {
+      Refuse(num_shards, " shards are impossible; use 1 to ", kMaxShards);
+    }
+    if (max_keys != kNever && max_keys < 1)
+      Refuse("max_keys = ", max_keys, " is impossible; use 1 or more");
+    policy.Check();
+    if (policy.min_blocks > num_blocks) {
+      Refuse("min_blocks = ", policy.min_blocks, ", but there are ", num_blocks,
+             " blocks; use fewer");
+    }
+    return *this;
+  }
+};
+
+}  // namespace bhe
+
+#endif  // BHE_CORE_TABLE_OPTIONS_H_

@@ -1,0 +1,125 @@
+#include "cc/core/table_state.h"
+
+#include <algorithm>
+
+namespace bhe {
+
+TableState::TableState(const TableOptions& unchecked, uint64_t seed,
+                       const float* values)
+    : options(unchecked.Check()),
+      seed(seed),
+      initial(kInitialRows * options.width()),
+      shards(options.num_shards),
+      policy(options.policy, options.num_blocks) {
+  // Rounded now, so that storing a block does not change how it reads.
+  std::vector<float> encoded(initial.size());
+  EncodeValues(options.value_type, values, initial.size(), encoded.data());
+  DecodeValues(options.value_type, encoded.data(), initial.size(),
+               initial.data());
+  for (Shard& shard : shards) {
+    for (int blocks = 0; blocks <= options.num_blocks; ++blocks) {
+      shard.pools.emplace_back(
+          blocks * options.block_dim * SizeOf(options.value_type), 0);
+    }
+  }
+}
+
+int64_t TableState::num_entries() const {
+  int64_t count = 0;
+  for (const Shard& shard : shards) count += shard.index.size();
+  return count;
+}
+
+std::vector<int64_t> TableState::SortedKeys(int min_stored) const {
+  std::vector<int64_t> keys;
+  keys.reserve(num_entries());
+  for (const Shard& shard : shards) {
+    shard.index.ForEach([&](const Cell& cell) {
+      if (cell.stored >= min_stored) keys.push_back(cell.key);
+    });
+  }
+  std::sort(keys.begin(), keys.end());
+  return keys;
+}
+
+void TableState::Read(int64_t key, const Cell* cell, int blocks,
+                      float* to) const {
+  int64_t column = 0;
+  if (cell != nullptr) {
+    column = std::min<int>(cell->stored, blocks) * options.block_dim;
+    DecodeValues(options.value_type, ShardOf(key).values(*cell), column, to);
+  }
+  // Saved tables depend on this: each byte of a hash picks one column's row.
+  static_assert(kInitialRows == 256);
+  const int64_t width = options.width(), end = blocks * options.block_dim;
+  const uint64_t salt = Hash(key, Salt(seed, 0, 0));
+  while (column < end) {
+    const uint64_t rows = Hash(column / 8, salt);
+    do {
+      to[column] = initial[(rows >> column % 8 * 8 & 0xFF) * width + column];
+    } while (++column < end && column % 8 != 0);
+  }
+}
+
+Cell* TableState::Insert(int64_t key, int blocks) {
+  Shard& shard = ShardOf(key);
+  const uint32_t row = shard.pools[blocks].Allocate();
+  Cell* const cell = shard.index.Insert(
+      {key, row, static_cast<uint8_t>(blocks), 0, false, true});
+  const int64_t columns = blocks * options.block_dim;
+  float values[kMaxTableWidth];
+  Read(key, nullptr, blocks, values);
+  EncodeValues(options.value_type, values, columns, shard.values(*cell));
+  slot_layout.Fill(0, columns, shard.slots(*cell));
+  shard.counters(*cell) = {0, 0, static_cast<uint32_t>(step)};
+  return cell;
+}
+
+void TableState::SetStored(Cell& cell, int blocks) {
+  if (cell.stored == blocks) return;
+  Shard& shard = ShardOf(cell.key);
+  Cell moved = cell;
+  moved.row = shard.pools[blocks].Allocate();
+  moved.stored = static_cast<uint8_t>(blocks);
+
+  const int64_t before = cell.stored * options.block_dim;
+  const int64_t after = blocks * options.block_dim;
+  const int64_t kept = std::min(before, after);
+  float values[kMaxTableWidth];
+  Read(cell.key, &cell, blocks, values);
+  EncodeValues(options.value_type, values, after, shard.values(moved));
+  for (int s = 0; s < slot_layout.count(); ++s) {
+    std::copy_n(shard.slots(cell) + s * before, kept,
+                shard.slots(moved) + s * after);
+  }
+  slot_layout.Fill(kept, after, shard.slots(moved));
+  shard.counters(moved) = shard.counters(cell);
+  shard.pools[cell.stored].Free(cell.row);
+  cell = moved;
+}
+
+void TableState::SetRule(const SlotLayout& layout) {
+  if (!layout.SameRule(slot_layout)) {
+    std::vector<MappedArray<float>> arrays;
+    for (const Shard& shard : shards) {
+      for (int blocks = 0; blocks <= options.num_blocks; ++blocks) {
+        arrays.push_back(shard.pools[blocks].MakeSlots(
+            blocks * options.block_dim * layout.count()));
+      }
+    }
+    auto array = arrays.begin();
+    for (Shard& shard : shards) {
+      for (int blocks = 0; blocks <= options.num_blocks; ++blocks) {
+        RowPool& pool = shard.pools[blocks];
+        const int64_t columns = blocks * options.block_dim;
+        pool.SetSlots(std::move(*array++), columns * layout.count());
+        for (int64_t row = 0; row < pool.end(); ++row)
+          layout.Fill(0, columns, pool.slots(row));
+      }
+    }
+    ++scans;
+  }
+  slot_layout = layout;
+}
+
+}  // namespace bhe

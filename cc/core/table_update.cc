@@ -1,0 +1,206 @@
+#include "cc/core/table_update.h"
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "cc/core/table_lookup.h"
+#include "cc/core/tile.h"
+
+namespace bhe {
+namespace {
+
+// How many keys lie between asking for a row and updating it.
+constexpr int64_t kPrefetchKeys = 8;
+
+// The gradient as the rule takes it: scaled, regularized and clipped.
+class FinalGradient {
+ public:
+  FinalGradient(const Update& update, int64_t width)
+      : gradient_(*update.sum.gradient),
+        factor_(update.sum.factor),
+        extra_(update.extra_gradient),
+        width_(width) {
+    if (update.settings.clipnorm > 0) {
+      scale_ = static_cast<float>(update.settings.clipnorm /
+                                  std::max(Norm(), update.settings.clipnorm));
+    }
+    bound_ = static_cast<float>(update.settings.clipvalue);
+  }
+
+  // The gradient of key i, in `buffer` unless it needs no work.
+  BHE_INLINE const float* Get(int64_t i, float* __restrict buffer) const {
+    const float* const from = gradient_.values.get() + gradient_.offsets[i];
+    if (factor_ == 1 && extra_ == nullptr && scale_ == 1 && !(bound_ > 0))
+      return from;
+    const int64_t count = gradient_.offsets[i + 1] - gradient_.offsets[i];
+    for (int64_t c = 0; c < count; ++c) {
+      const float value =
+          (from[c] * factor_ + (extra_ ? extra_[i * width_ + c] : 0)) * scale_;
+      buffer[c] =
+          bound_ > 0 ? std::min(std::max(value, -bound_), bound_) : value;
+    }
+    return buffer;
+  }
+
+ private:
+  double Norm() const {
+    if (extra_ == nullptr) return std::abs(factor_) * gradient_.norm;
+    double squares = 0;
+    float buffer[kMaxTableWidth];
+    for (int64_t i = 0; i < gradient_.size(); ++i) {
+      const float* const values = Get(i, buffer);
+      for (int64_t c = 0; c < gradient_.offsets[i + 1] - gradient_.offsets[i];
+           ++c) {
+        squares += double{values[c]} * values[c];
+      }
+    }
+    return std::sqrt(squares);
+  }
+
+  const SparseGradient& gradient_;
+  const float factor_;
+  const float* const extra_;
+  const int64_t width_;
+  float scale_ = 1;
+  float bound_ = 0;
+};
+
+// The cell of each key, with the blocks that the gradient needs. It is null for
+// a key that has no blocks and that no policy counts.
+std::vector<Cell*> MakeRoom(const Executor& executor,
+                            const SparseGradient& gradient, TableState& state) {
+  std::vector<Cell*> cells(gradient.size());
+  const auto find = [&] {
+    executor.ForRanges(gradient.size(), kCostPerFind,
+                       [&](int64_t begin, int64_t end) {
+                         for (int64_t i = begin; i < end; i += kFindChunk) {
+                           FindCells(state, &gradient.keys[i],
+                                     std::min(kFindChunk, end - i), &cells[i]);
+                         }
+                       });
+  };
+  find();
+
+  const bool counts_all = state.options.policy.rule != PolicyRule::kNone;
+  std::vector<int64_t> short_of_room, new_keys(state.shards.size());
+  for (int64_t i = 0; i < gradient.size(); ++i) {
+    const int blocks = gradient.blocks[i];
+    if (cells[i] != nullptr ? cells[i]->stored >= blocks
+                            : blocks == 0 && !counts_all)
+      continue;
+    short_of_room.push_back(i);
+    new_keys[state.ShardIndex(gradient.keys[i])] += cells[i] == nullptr;
+  }
+  bool moved = false;
+  for (size_t s = 0; s < new_keys.size(); ++s)
+    moved |= state.shards[s].index.Reserve(new_keys[s]);
+  if (moved) find();
+
+  for (const int64_t i : short_of_room) {
+    if (cells[i] == nullptr) {
+      cells[i] = state.Insert(gradient.keys[i], gradient.blocks[i]);
+    } else {
+      state.SetStored(*cells[i], gradient.blocks[i]);
+    }
+  }
+  return cells;
+}
+
+}  // namespace
+
+void PreviewUpdate(const Executor& executor, const TableState& state,
+                   const Update& update, float* before, float* after) {
+  const SparseGradient& gradient = *update.sum.gradient;
+  const int64_t width = state.options.width(),
+                block_dim = state.options.block_dim;
+  const FinalGradient final_gradient(update, width);
+  const UpdateRule rule(update.settings, state.step + 1);
+  const SlotLayout layout = SlotLayout::For(update.settings);
+  executor.ForRanges(
+      gradient.size(), 4 * width + kCostPerFind,
+      [&](int64_t begin, int64_t end) {
+        float slots[kMaxSlots * kMaxTableWidth], buffer[kMaxTableWidth];
+        std::fill(before + begin * width, before + end * width, 0.f);
+        for (int64_t i = begin; i < end; ++i) {
+          const Shard& shard = state.ShardOf(gradient.keys[i]);
+          const Cell* const cell = shard.index.Find(gradient.keys[i]);
+          const int stored = cell != nullptr ? cell->stored : 0;
+          state.Read(gradient.keys[i], cell,
+                     std::max<int>(stored, gradient.blocks[i]),
+                     before + i * width);
+          std::copy_n(before + i * width, width, after + i * width);
+
+          const int64_t kept =
+              layout.SameRule(state.slot_layout) ? stored * block_dim : 0;
+          for (int s = 0; kept > 0 && s < layout.count(); ++s) {
+            std::copy_n(shard.slots(*cell) + s * kept, kept, slots + s * width);
+          }
+          layout.Fill(kept, width, slots);
+          rule.Apply(final_gradient.Get(i, buffer),
+                     gradient.blocks[i] * block_dim, after + i * width, slots,
+                     width);
+        }
+      });
+}
+
+void ApplyUpdate(const Executor& executor, const Update& update,
+                 TableState& state) {
+  const SparseGradient& gradient = *update.sum.gradient;
+  const TableOptions& options = state.options;
+  const int64_t width = options.width(), block_dim = options.block_dim;
+  const FinalGradient final_gradient(update, width);
+  state.SetRule(SlotLayout::For(update.settings));
+  const std::vector<Cell*> cells = MakeRoom(executor, gradient, state);
+
+  const int64_t step = ++state.step;
+  const UpdateRule rule(update.settings, step);
+  const bool fold_follows = step % options.policy.update_every == 0;
+  const bool in_place = options.value_type == ValueType::kFloat32 &&
+                        update.final_values == nullptr;
+  const uint64_t noise_salt = Salt(state.seed, 1, step);
+  executor.ForRanges(
+      gradient.size(), 4 * width + kCostPerFind,
+      [&](int64_t begin, int64_t end) {
+        Dispatch(executor.isa(), [&](auto) BHE_INLINE {
+          float values[kMaxTableWidth], buffer[kMaxTableWidth];
+          for (int64_t i = begin; i < end; ++i) {
+            if (i + 2 * kPrefetchKeys < end)
+              __builtin_prefetch(cells[i + 2 * kPrefetchKeys]);
+            if (const Cell* later = i + kPrefetchKeys < end
+                                        ? cells[i + kPrefetchKeys]
+                                        : nullptr) {
+              const RowPool& pool = state.ShardOf(later->key).pool(*later);
+              PrefetchRow(pool.values(0), later->row, pool.value_bytes());
+              PrefetchRow(pool.slots(0), later->row, pool.slot_floats());
+              __builtin_prefetch(&pool.counters(later->row));
+            }
+            if (cells[i] == nullptr) continue;
+            Cell& cell = *cells[i];
+            const Shard& shard = state.ShardOf(cell.key);
+            const int64_t read = gradient.blocks[i] * block_dim,
+                          stored = cell.stored * block_dim;
+            if (!in_place)
+              DecodeValues(options.value_type, shard.values(cell), stored,
+                           values);
+            rule.Apply(final_gradient.Get(i, buffer), read,
+                       in_place ? reinterpret_cast<float*>(shard.values(cell))
+                                : values,
+                       shard.slots(cell), stored);
+            if (!in_place) {
+              EncodeValues(options.value_type,
+                           update.final_values ? update.final_values + i * width
+                                               : values,
+                           stored, shard.values(cell),
+                           Hash(cell.key, noise_salt));
+            }
+            Counters& counters = shard.counters(cell);
+            counters.speed += gradient.counts[i];
+            counters.last_step = static_cast<uint32_t>(step);
+            if (!fold_follows) state.policy.Promote(cell, counters);
+          }
+        });
+      });
+}
+
+}  // namespace bhe

@@ -1,0 +1,33 @@
+// One optimizer step on the keys of a gradient.
+#ifndef BHE_CORE_TABLE_UPDATE_H_
+#define BHE_CORE_TABLE_UPDATE_H_
+
+#include "cc/core/executor.h"
+#include "cc/core/sparse_gradient.h"
+#include "cc/core/table_state.h"
+
+namespace bhe {
+
+// The matrices are [gradient->size(), width], in the order of the gradient's
+// keys, and may be null. They let the caller run any regularizer or constraint
+// on a preview, and still commit in one piece.
+struct Update {
+  ScaledGradient sum;
+  RuleSettings settings;
+  const float* extra_gradient = nullptr;  // Added before clipping.
+  const float* final_values = nullptr;  // Stored in place of the rule's result.
+};
+
+// Writes each key's blocks, stored or read, before and after the rule, padded
+// with zeros. It changes nothing.
+void PreviewUpdate(const Executor& executor, const TableState& state,
+                   const Update& update, float* before, float* after);
+
+// Inserts what is new, applies the rule, counts the keys and ends the step. If
+// memory runs out, no value has changed.
+void ApplyUpdate(const Executor& executor, const Update& update,
+                 TableState& state);
+
+}  // namespace bhe
+
+#endif  // BHE_CORE_TABLE_UPDATE_H_

@@ -1,0 +1,22 @@
+// What passes over the whole table: folds and eviction.
+#ifndef BHE_CORE_TABLE_UPKEEP_H_
+#define BHE_CORE_TABLE_UPKEEP_H_
+
+#include <cstdint>
+
+#include "cc/core/table_state.h"
+
+namespace bhe {
+
+// Expired keys are looked for at every step whose number this divides.
+inline constexpr int64_t kStepsBetweenExpiry = 100;
+
+// Does whatever is due after the step that has just ended.
+void FinishStep(TableState& state);
+
+// Evicts the keys that have expired, then those beyond max_keys.
+void Evict(TableState& state);
+
+}  // namespace bhe
+
+#endif  // BHE_CORE_TABLE_UPKEEP_H_

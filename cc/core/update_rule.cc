@@ -1,0 +1,66 @@
+#include "cc/core/update_rule.h"
+
+#include "cc/core/errors.h"
+
+namespace bhe {
+
+RuleKind ParseRuleKind(std::string_view name) {
+  constexpr std::string_view kNames[] = {"sgd",   "adagrad", "adam",
+                                         "adamw", "rmsprop", "ftrl"};
+  for (int i = 0; i < 6; ++i) {
+    if (name == kNames[i]) return static_cast<RuleKind>(i + 1);
+  }
+  Refuse("the update rule \"", name, "\" is unknown");
+}
+
+void RuleSettings::Set(std::string_view name, double value) {
+#define BHE_SET(field) \
+  if (name == #field) return void(field = value);
+  BHE_SET(learning_rate)
+  BHE_RULE_SETTINGS(BHE_SET)
+#undef BHE_SET
+  Refuse("the optimizer setting \"", name, "\" is unknown");
+}
+
+SlotLayout SlotLayout::For(const RuleSettings& s) {
+  const bool rms = s.kind == RuleKind::kRmsProp;
+  const bool adam = s.kind == RuleKind::kAdam || s.kind == RuleKind::kAdamW;
+  SlotLayout layout{s.kind};
+  if ((rms || s.kind == RuleKind::kSgd) && s.momentum != 0)
+    layout.options |= kMomentum;
+  if ((rms && s.centered != 0) || (adam && s.amsgrad != 0))
+    layout.options |= kSecondOption;
+  layout.first_value = static_cast<float>(s.initial_accumulator_value);
+  return layout;
+}
+
+int SlotLayout::count() const {
+  constexpr int kAlways[] = {0, 0, 1, 2, 2, 1, 2};
+  return kAlways[static_cast<int>(kind)] + __builtin_popcount(options);
+}
+
+void SlotLayout::Fill(int64_t begin, int64_t width, float* slots) const {
+  for (int s = 0; s < count(); ++s, slots += width) {
+    std::fill(slots + begin, slots + width, s == 0 ? first_value : 0);
+  }
+}
+
+UpdateRule::UpdateRule(const RuleSettings& s, int64_t step)
+    : layout_(SlotLayout::For(s)),
+      nesterov_(s.nesterov != 0),
+      rate_(s.learning_rate),
+      weight_decay_(s.weight_decay),
+      epsilon_(s.epsilon),
+      momentum_(s.momentum),
+      gain_1_(1 - s.beta_1),
+      gain_2_(1 - s.beta_2),
+      alpha_(s.learning_rate * std::sqrt(1 - std::pow(s.beta_2, step)) /
+             (1 - std::pow(s.beta_1, step))),
+      rho_(s.rho),
+      gain_rho_(1 - s.rho),
+      power_(-s.learning_rate_power),
+      l1_(s.l1_regularization_strength),
+      l2_(2 * s.l2_regularization_strength + s.beta / s.learning_rate),
+      shrinkage_(2 * s.l2_shrinkage_regularization_strength) {}
+
+}  // namespace bhe

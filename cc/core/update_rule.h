@@ -1,0 +1,173 @@
+// Keras's optimizers, on one row at a time.
+#ifndef BHE_CORE_UPDATE_RULE_H_
+#define BHE_CORE_UPDATE_RULE_H_
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <string_view>
+
+#include "cc/core/simd.h"
+
+namespace bhe {
+
+// Snapshots hold these numbers.
+enum class RuleKind : uint8_t {
+  kNone = 0,
+  kSgd = 1,
+  kAdagrad = 2,
+  kAdam = 3,
+  kAdamW = 4,
+  kRmsProp = 5,
+  kFtrl = 6
+};
+
+// Takes "sgd", "adagrad", "adam", "adamw", "rmsprop" or "ftrl".
+RuleKind ParseRuleKind(std::string_view name);
+
+// The optimizer's attributes, by Keras's names. A rule reads only its own; a
+// clip of 0 is none.
+#define BHE_RULE_SETTINGS(X)                                          \
+  X(weight_decay)                                                     \
+  X(clipnorm)                                                         \
+  X(clipvalue) X(epsilon) X(momentum) X(nesterov) X(beta_1) X(beta_2) \
+      X(amsgrad) X(rho) X(centered) X(initial_accumulator_value)      \
+          X(learning_rate_power) X(l1_regularization_strength)        \
+              X(l2_regularization_strength)                           \
+                  X(l2_shrinkage_regularization_strength) X(beta)
+
+struct RuleSettings {
+  RuleKind kind = RuleKind::kNone;
+  double learning_rate = 0;
+#define BHE_DECLARE(name) double name = 0;
+  BHE_RULE_SETTINGS(BHE_DECLARE)
+#undef BHE_DECLARE
+
+  // Throws if there is no such setting.
+  void Set(std::string_view name, double value);
+};
+
+// What a row's slots mean. Slots are kept while kind and options stay the same.
+struct SlotLayout {
+  static constexpr uint8_t kMomentum = 1,
+                           kSecondOption = 2;  // amsgrad, centered
+
+  RuleKind kind = RuleKind::kNone;
+  uint8_t options = 0;
+  // What the first slot starts at; the others start at 0.
+  float first_value = 0;
+
+  static SlotLayout For(const RuleSettings& settings);
+  int count() const;
+  // Starts afresh, in each slot of `width` columns, those from `begin` on.
+  void Fill(int64_t begin, int64_t width, float* slots) const;
+  bool SameRule(const SlotLayout& other) const {
+    return kind == other.kind && options == other.options;
+  }
+};
+
+inline constexpr int kMaxSlots = 3;
+
+class UpdateRule {
+ public:
+  // `step` counts from 1.
+  UpdateRule(const RuleSettings& settings, int64_t step);
+
+  // Updates `count` values `w` by the gradient `g`. Slot s starts at
+  // slots[s * stride].
+  BHE_INLINE void Apply(const float* __restrict g, int64_t count,
+                        float* __restrict w, float* slots,
+                        int64_t stride) const {
+    const UpdateRule r = *this;  // A copy, which no store below can change.
+    const auto each = [count](const auto& body) BHE_INLINE {
+      for (int64_t i = 0; i < count; ++i) body(i);
+    };
+    const auto slot = [=](int s) BHE_INLINE { return slots + s * stride; };
+    if (r.weight_decay_ != 0) {
+      each([&](int64_t i)
+               BHE_INLINE { w[i] -= w[i] * r.weight_decay_ * r.rate_; });
+    }
+    switch (r.layout_.kind) {
+      case RuleKind::kNone:
+        break;
+      case RuleKind::kSgd:
+        if (r.layout_.options == 0) {
+          each([&](int64_t i) BHE_INLINE { w[i] -= g[i] * r.rate_; });
+          break;
+        }
+        each([&](int64_t i) BHE_INLINE {
+          const float m = slots[i] = slots[i] * r.momentum_ - g[i] * r.rate_;
+          w[i] += r.nesterov_ ? m * r.momentum_ - g[i] * r.rate_ : m;
+        });
+        break;
+      case RuleKind::kAdagrad:
+        each([&](int64_t i) BHE_INLINE {
+          slots[i] += g[i] * g[i];
+          w[i] -= r.rate_ * g[i] / std::sqrt(slots[i] + r.epsilon_);
+        });
+        break;
+      case RuleKind::kAdam:
+      case RuleKind::kAdamW: {
+        float* const m = slot(0);
+        float* v = slot(1);
+        each([&](int64_t i) BHE_INLINE { m[i] += (g[i] - m[i]) * r.gain_1_; });
+        each([&](int64_t i)
+                 BHE_INLINE { v[i] += (g[i] * g[i] - v[i]) * r.gain_2_; });
+        if (r.layout_.options != 0) {
+          float* const peak = slot(2);
+          each([&](int64_t i)
+                   BHE_INLINE { peak[i] = std::max(peak[i], v[i]); });
+          v = peak;
+        }
+        each([&](int64_t i) BHE_INLINE {
+          w[i] -= m[i] * r.alpha_ / (std::sqrt(v[i]) + r.epsilon_);
+        });
+        break;
+      }
+      case RuleKind::kRmsProp: {
+        const bool centered = r.layout_.options & SlotLayout::kSecondOption;
+        const bool has_momentum = r.layout_.options & SlotLayout::kMomentum;
+        each([&](int64_t i) BHE_INLINE {
+          float variance = slots[i] =
+              r.rho_ * slots[i] + r.gain_rho_ * (g[i] * g[i]);
+          if (centered) {
+            const float mean = slot(1)[i] =
+                r.rho_ * slot(1)[i] + r.gain_rho_ * g[i];
+            variance -= mean * mean;
+          }
+          float step = r.rate_ * g[i] / std::sqrt(variance + r.epsilon_);
+          if (has_momentum) {
+            step = slot(1 + centered)[i] =
+                r.momentum_ * slot(1 + centered)[i] + step;
+          }
+          w[i] -= step;
+        });
+        break;
+      }
+      case RuleKind::kFtrl:
+        each([&](int64_t i) BHE_INLINE {
+          const auto root = [&](float x) BHE_INLINE {
+            return r.power_ == 0.5f ? std::sqrt(x) : std::pow(x, r.power_);
+          };
+          const float before = root(slots[i]);
+          const float after = root(slots[i] += g[i] * g[i]);
+          const float linear = slot(1)[i] +=
+              g[i] + r.shrinkage_ * w[i] - (after - before) / r.rate_ * w[i];
+          w[i] = (std::min(std::max(linear, -r.l1_), r.l1_) - linear) /
+                 (after / r.rate_ + r.l2_);
+        });
+    }
+  }
+
+ private:
+  SlotLayout layout_;
+  bool nesterov_;
+  float rate_, weight_decay_, epsilon_, momentum_;
+  float gain_1_, gain_2_, alpha_;
+  float rho_, gain_rho_;
+  float power_, l1_, l2_, shrinkage_;
+};
+
+}  // namespace bhe
+
+#endif  // BHE_CORE_UPDATE_RULE_H_

@@ -1,0 +1,172 @@
+// A step of training: look up, park the gradient, commit.
+#include <algorithm>
+#include <vector>
+
+#include "cc/kernels/table_kernel.h"
+#include "cc/ops/table_attrs.h"
+
+namespace bhe {
+namespace {
+
+// Checks the inputs that the lookup and its gradient share.
+class BatchKernel : public TableKernel {
+ public:
+  explicit BatchKernel(OpKernelConstruction* context) : TableKernel(context) {
+    OP_REQUIRES_OK(context, ReadTableLookupAttrs(context, &attrs_));
+  }
+
+ protected:
+  absl::Status Read(const Table& table, OpKernelContext* context,
+                    TableBatch& batch, TensorShape& output_shape) const {
+    batch.combiner = attrs_.combiner;
+    output_shape = ReadBatch<float>(context, attrs_, batch);
+    if (const Tensor* blocknums = OptionalInput(context, attrs_.blocknums)) {
+      ReadBlocknums(*blocknums, context->input(1), batch);
+    }
+    CheckBatch(batch, table.options().num_blocks, table.name());
+    return output_shape.AddDimWithStatus(table.options().width());
+  }
+
+ private:
+  TableLookupAttrs attrs_;
+};
+
+class LookupKernel : public BatchKernel {
+ public:
+  explicit LookupKernel(OpKernelConstruction* context) : BatchKernel(context) {
+    OP_REQUIRES_OK(context, context->GetAttr("width", &width_));
+  }
+
+ private:
+  absl::Status RunOn(TableResource& resource, OpKernelContext* context,
+                     const Executor& executor) override {
+    const Table& table = resource.table;
+    if (width_ != table.options().width()) {
+      Refuse("width = ", width_, ", but the table's is ",
+             table.options().width());
+    }
+    const auto anchor = context->input(context->num_inputs() - 1).flat<float>();
+    if (std::count(anchor.data(), anchor.data() + anchor.size(), 0.f) !=
+        anchor.size()) {
+      Refuse("\"", table.name(),
+             "\" is not being trained, as its anchor was changed like an "
+             "ordinary variable. Apply a Keras 3 "
+             "optimizer to its trainable_variables, not to "
+             "tape.watched_variables(), and use no "
+             "tf.compat.v1 or tf_keras optimizer on it");
+    }
+    TableBatch batch;
+    TensorShape shape;
+    TF_RETURN_IF_ERROR(Read(table, context, batch, shape));
+    float* output;
+    int64_t* blocks_read;
+    TF_RETURN_IF_ERROR(AllocateOutput(context, 0, shape, &output));
+    TF_RETURN_IF_ERROR(
+        AllocateOutput(context, 1, context->input(1).shape(), &blocks_read));
+    table.Read([&](const TableState& state) {
+      LookupInTable(executor, state, batch, output, blocks_read);
+    });
+    return absl::OkStatus();
+  }
+
+  int64_t width_ = 0;
+};
+
+class ParkKernel : public BatchKernel {
+ public:
+  using BatchKernel::BatchKernel;
+
+ private:
+  absl::Status RunOn(TableResource& resource, OpKernelContext* context,
+                     const Executor& executor) override {
+    Table& table = resource.table;
+    TableBatch batch;
+    TensorShape shape;
+    TF_RETURN_IF_ERROR(Read(table, context, batch, shape));
+    if (batch.blocknums == nullptr && batch.keys.count > 0)
+      Refuse("pass the blocks that the lookup read as blocknums");
+    const auto* upstream = DataOfShape<float>(
+        "upstream", context->input(context->num_inputs() - 1), shape);
+    float* receipt;
+    TF_RETURN_IF_ERROR(AllocateOutput(context, 0, {kReceiptSize}, &receipt));
+    SparseGradient gradient =
+        GradientOfLookup(executor, table.options(), batch, upstream);
+    table.WithParking(
+        [&](Parking& parking) { parking.Park(std::move(gradient), receipt); });
+    return absl::OkStatus();
+  }
+};
+
+template <bool kCommit>
+class UpdateKernel : public TableKernel {
+ public:
+  explicit UpdateKernel(OpKernelConstruction* context) : TableKernel(context) {
+    OP_REQUIRES_OK(context, Guarded([&] {
+                     kind_ = ParseRuleKind(Attr<std::string>(context, "rule"));
+                     names_ = Attr<std::vector<std::string>>(context,
+                                                             "setting_names");
+                     OptionalInputs<OpKernelConstruction> inputs{context, 3};
+                     extra_gradient_ = inputs.Next("has_extra_gradient");
+                     if (kCommit)
+                       final_values_ = inputs.Next("has_final_values");
+                     return absl::OkStatus();
+                   }));
+  }
+
+ private:
+  absl::Status RunOn(TableResource& resource, OpKernelContext* context,
+                     const Executor& executor) override {
+    Table& table = resource.table;
+    const auto* receipts =
+        DataOfShape<float>("receipts", context->input(1), {kReceiptSize});
+    const auto* settings = DataOfShape<double>(
+        "settings", context->input(2), {static_cast<int64_t>(names_.size())});
+    Update update;
+    update.settings.kind = kind_;
+    for (const std::string& name : names_)
+      update.settings.Set(name, *settings++);
+
+    const auto terms = table.WithParking(
+        [&](const Parking& parking) { return parking.Claim(receipts); });
+    if (!terms.empty())
+      update.sum = SumGradients(executor, table.options().block_dim, terms);
+    const TensorShape shape{terms.empty() ? 0 : update.sum.gradient->size(),
+                            table.options().width()};
+    const auto matrix = [&](const char* name, int position) {
+      return position == kAbsent
+                 ? nullptr
+                 : DataOfShape<float>(name, context->input(position), shape);
+    };
+    update.extra_gradient =
+        matrix("the regularizer's gradient", extra_gradient_);
+    update.final_values = matrix("the constraint's result", final_values_);
+
+    // No terms is no step: the optimizer is only accumulating.
+    if (kCommit) {
+      if (!terms.empty()) table.Commit(executor, update, terms);
+      return absl::OkStatus();
+    }
+    float *before, *after;
+    TF_RETURN_IF_ERROR(AllocateOutput(context, 0, shape, &before));
+    TF_RETURN_IF_ERROR(AllocateOutput(context, 1, shape, &after));
+    if (!terms.empty()) {
+      table.Read([&](const TableState& state) {
+        PreviewUpdate(executor, state, update, before, after);
+      });
+    }
+    return absl::OkStatus();
+  }
+
+  RuleKind kind_ = RuleKind::kNone;
+  std::vector<std::string> names_;
+  int extra_gradient_ = kAbsent;
+  int final_values_ = kAbsent;
+};
+
+BHE_REGISTER_CPU("BheTableLookup", LookupKernel);
+BHE_REGISTER_CPU("BheTablePark", ParkKernel);
+BHE_REGISTER_CPU("BheTablePreview", UpdateKernel<false>);
+BHE_REGISTER_CPU("BheTableCommit", UpdateKernel<true>);
+
+}  // namespace
+}  // namespace bhe

@@ -1,0 +1,196 @@
+// The dynamic table. Exported models hold these ops: a change must keep old
+// graphs valid. An optional input is a list of one tensor or none.
+#include "cc/core/parking.h"
+#include "cc/ops/batch_shape.h"
+#include "cc/ops/table_attrs.h"
+#include "tensorflow/core/framework/common_shape_fns.h"
+#include "tensorflow/core/framework/op.h"
+
+namespace bhe {
+namespace {
+
+using tensorflow::shape_inference::InferenceContext;
+using tensorflow::shape_inference::NoOutputs;
+using tensorflow::shape_inference::ScalarShape;
+
+// A shape function for outputs of these ranks and unknown sizes.
+template <int... kRanks>
+absl::Status Ranks(InferenceContext* c) {
+  int output = 0;
+  (c->set_output(output++, c->UnknownShapeOfRank(kRanks)), ...);
+  return absl::OkStatus();
+}
+
+// Without a shared_name each run makes a table, which lives as long as its
+// handle. With one, the first run makes it and the device keeps it.
+// `initial` is [256, width], and cc/ops/table_attrs.h lists the `rates`.
+REGISTER_OP("BheTable")
+    .Input("seed: int64")
+    .Input("initial: float")
+    .Input("rates: double")
+    .Output("table: resource")
+    .Attr("block_dim: int")
+    .Attr("num_blocks: int")
+    .Attr("value_dtype: string = 'float32'")
+    .Attr("num_shards: int = 1")
+    .Attr("policy_rule: string = 'none'")
+    .Attr("update_every: int = 1")
+    .Attr("min_blocks: int = 0")
+    .Attr("steps_to_live: int = -1")
+    .Attr("steps_to_live_l2reg: int = -1")
+    .Attr("max_keys: int = -1")
+    .Attr("label: string = ''")
+    .Attr("container: string = ''")
+    .Attr("shared_name: string = ''")
+    .SetIsStateful()
+    .SetShapeFn(ScalarShape);
+
+// The inputs are as in BheLookup. `blocknums` is a scalar or has the shape of
+// the keys; without it the policy decides.
+#define BHE_REGISTER_TABLE_LOOKUP_OP(name)         \
+  REGISTER_OP(name)                                \
+      .Input("table: resource")                    \
+      .Input("keys: int64")                        \
+      .Input("weights: has_weights * float")       \
+      .Input("row_splits: has_row_splits * int64") \
+      .Input("mask_key: has_mask_key * int64")     \
+      .Input("blocknums: has_blocknums * int64")   \
+      .Attr("has_weights: int >= 0")               \
+      .Attr("has_row_splits: int >= 0")            \
+      .Attr("has_mask_key: int >= 0")              \
+      .Attr("has_blocknums: int >= 0")             \
+      .Attr("combiner: string = 'none'")
+
+// The anchor is an input so that it gets a gradient. It must be all zeros.
+BHE_REGISTER_TABLE_LOOKUP_OP("BheTableLookup")
+    .Input("anchor: float")
+    .Output("output: float")
+    .Output("blocks_read: int64")
+    .Attr("width: int >= 1")
+    .SetShapeFn([](InferenceContext* c) {
+      TableLookupAttrs attrs;
+      int64_t width;
+      TF_RETURN_IF_ERROR(ReadTableLookupAttrs(c, &attrs));
+      TF_RETURN_IF_ERROR(c->GetAttr("width", &width));
+      c->set_output(1, c->input(1));
+      return SetLookupShape(c, attrs, width);
+    });
+
+// The backward pass, with `blocks_read` as its blocknums. It changes no row;
+// cc/core/parking.h explains the receipt.
+BHE_REGISTER_TABLE_LOOKUP_OP("BheTablePark")
+    .Input("upstream: float")
+    .Output("receipt: float")
+    .SetShapeFn([](InferenceContext* c) {
+      c->set_output(0, c->Vector(kReceiptSize));
+      return absl::OkStatus();
+    });
+
+// `settings` has a value for each of `setting_names`. cc/core/table_update.h
+// explains the optional matrices.
+#define BHE_REGISTER_TABLE_UPDATE_OP(name)                 \
+  REGISTER_OP(name)                                        \
+      .Input("table: resource")                            \
+      .Input("receipts: float")                            \
+      .Input("settings: double")                           \
+      .Input("extra_gradient: has_extra_gradient * float") \
+      .Attr("has_extra_gradient: int >= 0")                \
+      .Attr("rule: string")                                \
+      .Attr("setting_names: list(string)")
+
+BHE_REGISTER_TABLE_UPDATE_OP("BheTablePreview")
+    .Output("before: float")
+    .Output("after: float")
+    .SetShapeFn(Ranks<2, 2>);
+
+BHE_REGISTER_TABLE_UPDATE_OP("BheTableCommit")
+    .Input("final_values: has_final_values * float")
+    .Attr("has_final_values: int >= 0")
+    .SetShapeFn(NoOutputs);
+
+REGISTER_OP("BheTableUpsert")
+    .Input("table: resource")
+    .Input("keys: int64")
+    .Input("values: float")
+    .Input("blocknums: int64")
+    .Input("frequencies: has_frequencies * float")
+    .Attr("has_frequencies: int >= 0")
+    .SetShapeFn(NoOutputs);
+
+REGISTER_OP("BheTableRemove")
+    .Input("table: resource")
+    .Input("keys: int64")
+    .SetShapeFn(NoOutputs);
+
+REGISTER_OP("BheTableEvict").Input("table: resource").SetShapeFn(NoOutputs);
+
+// The policy's width for each key, or else its stored blocks.
+REGISTER_OP("BheTableDescribe")
+    .Input("table: resource")
+    .Input("keys: int64")
+    .Output("blocknums: int32")
+    .Output("frequencies: float")
+    .SetShapeFn([](InferenceContext* c) {
+      c->set_output(0, c->input(1));
+      c->set_output(1, c->input(1));
+      return absl::OkStatus();
+    });
+
+// The keys that store a block, ascending.
+REGISTER_OP("BheTableExport")
+    .Input("table: resource")
+    .Output("keys: int64")
+    .Output("blocknums: int32")
+    .Output("values: float")
+    .SetShapeFn(Ranks<1, 1, 2>);
+
+REGISTER_OP("BheTableStats")
+    .Input("table: resource")
+    .Output("keys_by_width: int64")
+    .Output("keys_by_shard: int64")
+    .Output("step: int64")
+    .Output("evictions: int64")
+    .Output("scans: int64")
+    .Output("value_bytes: int64")
+    .Output("slot_bytes: int64")
+    .Output("index_bytes: int64")
+    .SetShapeFn(Ranks<1, 1, 0, 0, 0, 0, 0, 0>);
+
+// A whole snapshot at once, for checkpoints.
+REGISTER_OP("BheTableSave")
+    .Input("table: resource")
+    .Output("chunks: string")
+    .SetShapeFn(Ranks<1>);
+
+REGISTER_OP("BheTableRestore")
+    .Input("table: resource")
+    .Input("chunks: string")
+    .SetShapeFn(NoOutputs);
+
+// A snapshot a chunk at a time. A stream that saves holds off the table's
+// writers until it is closed.
+REGISTER_OP("BheSnapshotOpen")
+    .Input("table: resource")
+    .Output("stream: resource")
+    .Attr("saving: bool")
+    .SetShapeFn(ScalarShape);
+
+// The next chunk, or "" after the last.
+REGISTER_OP("BheSnapshotRead")
+    .Input("stream: resource")
+    .Output("chunk: string")
+    .SetShapeFn(ScalarShape);
+
+REGISTER_OP("BheSnapshotWrite")
+    .Input("stream: resource")
+    .Input("chunks: string")
+    .SetShapeFn(NoOutputs);
+
+// With `restore`, what was written to the stream becomes the table.
+REGISTER_OP("BheSnapshotClose")
+    .Input("stream: resource")
+    .Attr("restore: bool")
+    .SetShapeFn(NoOutputs);
+
+}  // namespace
+}  // namespace bhe

@@ -1,0 +1,1 @@
+"""The dynamic-dimension embedding variable."""

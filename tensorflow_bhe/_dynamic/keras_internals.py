@@ -1,0 +1,53 @@
+"""Every use of what Keras does not promise. tests/test_keras_internals.py has the canaries.
+
+The anchor also rests on how an optimizer treats `overwrite_with_gradient`: it hands the gradient
+to `assign`, and accumulates it by its maximum.
+"""
+
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+TESTED_VERSIONS = "3.12 to 3.16"
+
+
+def _private(owner: Any, name: str) -> Any:
+    if not hasattr(owner, name):
+        raise RuntimeError(
+            f"Keras {keras.__version__} has no {type(owner).__name__}.{name}, which dynamic "
+            f"tables need in order to train; use Keras {TESTED_VERSIONS}"
+        )
+    return getattr(owner, name)
+
+
+def calling_optimizer() -> keras.Optimizer | None:
+    """The optimizer whose method is nearest on the stack.
+
+    Keras's stack of name scopes would do for most, but a LossScaleOptimizer opens no scope, and
+    nothing else that a variable can see tells that one is at work.
+    """
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if frame.f_code.co_varnames[:1] == ("self",):
+            owner = frame.f_locals.get("self")
+            if isinstance(owner, keras.Optimizer):
+                return owner
+        frame = frame.f_back
+    return None
+
+
+def decays(optimizer: keras.Optimizer, variable: keras.Variable) -> bool:
+    """Whether a built optimizer's weight decay covers `variable`."""
+    return bool(_private(optimizer, "_use_weight_decay")(variable))
+
+
+def learning_rate_at(optimizer: keras.Optimizer, step: Callable[[], tf.Tensor]) -> Any:
+    """The learning rate, with a schedule taken at `step()` and not at the optimizer's own."""
+    rate = _private(optimizer, "_learning_rate")
+    if isinstance(rate, keras.optimizers.schedules.LearningRateSchedule):
+        return rate(step())
+    return optimizer.learning_rate

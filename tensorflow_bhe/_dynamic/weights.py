@@ -1,0 +1,66 @@
+"""The two Keras weights that stand for a table, so that stock Keras trains and restores it."""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from tensorflow_bhe._dynamic.keras_internals import calling_optimizer
+from tensorflow_bhe._dynamic.table import Table
+from tensorflow_bhe._dynamic.updater import Updater
+from tensorflow_bhe._native import core
+
+
+class Anchor(keras.Variable):
+    """Stays zero. Its gradient is a receipt for the table's, and applying that is a commit.
+
+    cc/core/parking.h explains receipts.
+    """
+
+    def __init__(self, name: str, updater: Updater) -> None:
+        self._updater = updater
+        super().__init__("zeros", (core.RECEIPT_SIZE,), "float32", autocast=False, name=name)
+
+    @property
+    def overwrite_with_gradient(self) -> bool:
+        # True makes an optimizer pass the gradient to `assign`. A LossScaleOptimizer asks only to
+        # learn whether to leave the gradient scaled.
+        return not isinstance(calling_optimizer(), keras.optimizers.LossScaleOptimizer)
+
+    def assign(self, value: Any) -> Any:
+        optimizer = calling_optimizer()
+        if optimizer is None:
+            return super().assign(value)
+        self._updater.commit(tf.convert_to_tensor(value, tf.float32), optimizer, self)
+        return value
+
+    def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
+        # A checkpoint reaches a layer in a list or a dict only through the optimizer's variables.
+        # A SavedModel must not go this way: it saves a variable's children but never restores them.
+        return {"table": self._updater.table} if save_type == "checkpoint" else {}
+
+
+class SnapshotWeight(keras.Variable):
+    """The table in `get_weights` and `set_weights`: a scalar array of a snapshot's bytes."""
+
+    def __init__(self, table: Table) -> None:
+        super().__init__("zeros", (), "float32", trainable=False, autocast=False, name="snapshot")
+        self._table = table
+
+    def numpy(self) -> NDArray[np.object_]:
+        chunks: list[bytes] = []
+        self._table.save_chunks(chunks.append)
+        return np.array(b"".join(chunks), dtype=object)
+
+    def assign(self, value: Any) -> Any:
+        if not isinstance(value, np.ndarray | np.generic):
+            return super().assign(value)
+        if not isinstance(value.item(), bytes):
+            raise ValueError(
+                f"{self.path} was given {value!r}; pass the snapshot that get_weights() returned, "
+                "or set rows with upsert()"
+            )
+        self._table.load_chunks([value.item()])
+        return value

@@ -1,0 +1,61 @@
+#include "cc/core/key_index.h"
+
+#include <map>
+#include <random>
+
+#include "cc/core/row_pool.h"
+#include "tests/cc/check.h"
+
+namespace bhe {
+namespace {
+
+TEST(TheIndexEqualsAMap) {
+  std::mt19937_64 random(3);
+  KeyIndex index;
+  std::map<int64_t, uint32_t> map;
+  for (uint32_t round = 1; round <= 200000; ++round) {
+    // The range of keys breathes, so that the index grows and shrinks.
+    const int64_t key = static_cast<int64_t>(random() % (1 + round % 9000)) - 5;
+    Cell* const cell = index.Find(key);
+    CHECK(cell != nullptr ? map.at(key) == cell->row : map.count(key) == 0);
+    if (cell == nullptr) {
+      index.Reserve(1);
+      map[key] = index.Insert({key, round, 0, 0, false, true})->row;
+    } else if (random() % 2) {
+      index.Erase(cell);
+      map.erase(key);
+    }
+    if (round % 9000 == 0) {
+      index.EraseIf([](const Cell& entry) { return entry.row % 50 != 0; });
+      for (auto at = map.begin(); at != map.end();)
+        at = at->second % 50 != 0 ? map.erase(at) : std::next(at);
+      CHECK(index.bytes() <= 8 * 16 * std::max<int64_t>(index.size(), 16));
+    }
+    CHECK(index.size() == static_cast<int64_t>(map.size()));
+  }
+}
+
+TEST(APoolReusesAndCompactsRows) {
+  RowPool pool(4096, 1);  // Large enough to move onto huge pages.
+  std::vector<uint32_t> rows;
+  for (int i = 0; i < 10000; ++i) {
+    rows.push_back(pool.Allocate());
+    pool.values(rows[i])[4095] = static_cast<char>(i);
+    *pool.slots(rows[i]) = pool.counters(rows[i]).speed = i;
+  }
+  for (int i = 0; i < 10000; ++i) {
+    if (i % 7 != 0) pool.Free(rows[i]);
+  }
+  pool.Free(pool.Allocate());
+  CHECK(pool.end() == 10000);
+  for (int i = 0; i < 10000; i += 7) rows[i] = pool.Lower(rows[i]);
+  pool.Trim();
+  CHECK(pool.end() == 1429);
+  for (int i = 0; i < 10000; i += 7) {
+    CHECK(pool.values(rows[i])[4095] == static_cast<char>(i));
+    CHECK(*pool.slots(rows[i]) == i && pool.counters(rows[i]).speed == i);
+  }
+}
+
+}  // namespace
+}  // namespace bhe

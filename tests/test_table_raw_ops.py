@@ -1,0 +1,90 @@
+"""The table's ops, with none of the Python checks in front."""
+
+import numpy as np
+import pytest
+import tables
+import tensorflow as tf
+
+from tensorflow_bhe._native import core, ops
+
+BATCH = {
+    "keys": np.arange(2),
+    "weights": [],
+    "row_splits": [],
+    "mask_key": [],
+    "blocknums": [np.int64(1)],
+}
+UPDATE = {
+    "receipts": np.zeros(core.RECEIPT_SIZE, "f"),
+    "settings": [0.1],
+    "setting_names": ["learning_rate"],
+    "rule": "sgd",
+    "extra_gradient": [],
+}
+GOOD = {
+    "lookup": {**BATCH, "anchor": [0.0], "width": 6},
+    "park": {**BATCH, "upstream": np.ones((2, 6), "f")},
+    "preview": UPDATE,
+    "commit": {**UPDATE, "final_values": []},
+    "upsert": {"keys": [1], "values": np.ones((1, 6), "f"), "blocknums": 1, "frequencies": []},
+    "remove": {"keys": [1]},
+    "describe": {"keys": [1]},
+    "evict": {},
+    "export": {},
+    "stats": {},
+    "save": {},
+}
+
+
+def call(name, table, **change):
+    return getattr(ops, f"bhe_table_{name}")(table, **{**GOOD[name], **change})
+
+
+@pytest.mark.parametrize("name", GOOD)
+def test_wrong_handles(name):
+    handle, other = tables.make()._table.resource_handle, tf.Variable(1.0)
+    call(name, handle)
+    for wrong in (
+        other.handle,
+        tf.stack([handle, handle]),
+        ops.bhe_snapshot_open(handle, saving=False),
+    ):
+        with pytest.raises(tf.errors.InvalidArgumentError):
+            call(name, wrong)
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("lookup", {"width": 2}, "the table's is 6"),
+        ("lookup", {"combiner": "sum", "row_splits": [np.array([0, 3])]}, "from 0 to 2"),
+        ("park", {"blocknums": []}, "pass the blocks"),
+        ("park", {"blocknums": [np.array([1, 9])]}, "= 9"),
+        ("park", {"upstream": np.ones((2, 5), "f")}, "upstream has shape"),
+        ("preview", {"receipts": [0.0]}, "receipts has shape"),
+        ("preview", {"settings": [0.1, 0.2]}, "settings has shape"),
+        ("commit", {"receipts": np.ones(core.RECEIPT_SIZE, "f")}, "no longer holds"),
+        ("commit", {"rule": "lion"}, "is unknown"),
+        ("commit", {"setting_names": ["speed"]}, "is unknown"),
+        ("commit", {"final_values": [np.ones((1, 6), "f")]}, "constraint's result has shape"),
+        ("upsert", {"frequencies": [[1.0, 2.0]]}, "frequencies has shape"),
+    ],
+)
+def test_bad_inputs(name, change, message):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=message):
+        call(name, tables.make()._table.resource_handle, **change)
+
+
+def test_a_pool_of_the_wrong_shape():
+    with pytest.raises(tf.errors.InvalidArgumentError, match="initial has shape"):
+        ops.bhe_table(0, np.ones((256, 1), "f"), [0.5, 2, 0, 0], block_dim=2, num_blocks=2)
+
+
+def test_a_dropped_stream_lets_writers_go_on():
+    variable = tables.make()
+    stream = ops.bhe_snapshot_open(variable._table.resource_handle, saving=True)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="not open for loading"):
+        ops.bhe_snapshot_write(stream, b"")
+    del stream
+    variable.upsert([1], np.ones((1, 6)))
+    assert variable.size() == 1
