@@ -22,7 +22,8 @@ IDS = np.concatenate(BATCHES[:12])
 
 def make_layer():
     policy = bhe.FrequencyPolicy(update_every=2, min_blocks=0)
-    return bhe.layers.DynamicDimensionEmbedding(2, 3, policy=policy, max_keys=40, value_dtype="float16")
+    options = {"policy": policy, "max_keys": 40, "value_dtype": "float16"}
+    return bhe.layers.DynamicDimensionEmbedding(2, 3, **options)
 
 @keras.saving.register_keras_serializable("tests")
 class Nested(keras.Model):
@@ -34,7 +35,8 @@ class Nested(keras.Model):
         return self.parts["ids"](ids)
 
 def make_model(name):
-    model = Nested() if name == "nested" else keras.Sequential([keras.Input((), dtype="int64"), make_layer()])
+    ids = keras.Input((), dtype="int64")
+    model = Nested() if name == "nested" else keras.Sequential([ids, make_layer()])
     model(IDS)
     model.compile(keras.optimizers.Adam(0.1, gradient_accumulation_steps=2), "mse")
     model.optimizer.build(model.trainable_variables)
@@ -60,7 +62,7 @@ for name in ("sequential", "nested"):
     tf.train.Checkpoint(model).write(f"{name}-checkpoint")
     signature = [tf.TensorSpec([None], tf.int64)]
     model.export(f"{name}-export", input_signature=signature, verbose=False)
-    tf.saved_model.save(model, f"{name}-saved-model", tf.function(lambda ids: model(ids), signature))
+    tf.saved_model.save(model, f"{name}-plain", tf.function(lambda ids: model(ids), signature))
     np.savez(name, saved=saved, trained_on=train(model, BATCHES[11:]), table=table(model))
 """
 
@@ -69,9 +71,10 @@ for name in ("sequential", "nested"):
     from_weights, from_checkpoint = make_model(name), make_model(name)
     from_weights.load_weights(f"{name}.weights.h5")
     tf.train.Checkpoint(from_checkpoint).read(f"{name}-checkpoint").expect_partial()
-    models = [keras.saving.load_model(f"{name}.keras"), pickle.load(open(f"{name}.pickle", "rb")), from_weights, from_checkpoint]
-    exported, plain = (tf.saved_model.load(f"{name}-{way}") for way in ("export", "saved-model"))
-    served = [exported.serve(IDS), plain.signatures["serving_default"](tf.constant(IDS))["output_0"]]
+    models = [keras.saving.load_model(f"{name}.keras"), pickle.load(open(f"{name}.pickle", "rb"))]
+    models += [from_weights, from_checkpoint]
+    exported, plain = (tf.saved_model.load(f"{name}-{way}") for way in ("export", "plain"))
+    served = [exported.serve(IDS), *plain.signatures["serving_default"](tf.constant(IDS)).values()]
     np.savez(
         f"{name}-loaded",
         saved=[model(IDS) for model in models] + served,

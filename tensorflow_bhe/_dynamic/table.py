@@ -18,9 +18,7 @@ class Table(tf.saved_model.experimental.TrackableResource):
         self, label: str, options: TableOptions, seed: int, pool: NDArray[np.float32]
     ) -> None:
         super().__init__(device="CPU")
-        self._make = lambda **naming: ops.bhe_table(
-            seed, pool, label=label, **options.op_arguments(), **naming
-        )
+        self._arguments = (seed, pool, label, options)
         self._shared_name = f"bhe_table_{uuid.uuid4().hex}"
         with tf.init_scope():
             self.resource_handle  # noqa: B018  Made now, and never inside a function.
@@ -31,7 +29,11 @@ class Table(tf.saved_model.experimental.TrackableResource):
 
     def _create_resource(self) -> tf.Tensor:
         # A graph runs this op again and again, and has to find the same table by name.
-        return self._make(shared_name="" if tf.executing_eagerly() else self._shared_name)
+        shared_name = "" if tf.executing_eagerly() else self._shared_name
+        seed, pool, label, options = self._arguments
+        return ops.bhe_table(
+            seed, pool, label=label, shared_name=shared_name, **options.op_arguments()
+        )
 
     def _destroy_resource(self) -> None:
         # Traced into a SavedModel. A table made eagerly goes with its handle.
