@@ -231,7 +231,7 @@ def test_shards_of_ordinary_variables():
         ({"max_keys": 0}, "max_keys = 0"),
         ({"policy": "stable"}, "FrequencyPolicy"),
         ({"policy": bhe.FrequencyPolicy(min_blocks=4)}, "min_blocks = 4"),
-        ({"optimizer": "adam"}, "trained by str"),
+        ({"optimizer": "adam"}, "trained by 'adam'.*object"),
         (
             {"optimizer": keras.optimizers.SGD(gradient_accumulation_steps=2)},
             "gradient_accumulation_steps = 2",

@@ -25,7 +25,7 @@ GOOD = {
     "lookup": {**BATCH, "anchor": [0.0], "width": 6},
     "park": {**BATCH, "upstream": np.ones((2, 6), "f")},
     "preview": UPDATE,
-    "commit": {**UPDATE, "final_values": []},
+    "commit": {**UPDATE, "constrained": []},
     "upsert": {"keys": [1], "values": np.ones((1, 6), "f"), "blocknums": 1, "frequencies": []},
     "remove": {"keys": [1]},
     "describe": {"keys": [1]},
@@ -66,7 +66,7 @@ def test_wrong_handles(name):
         ("commit", {"receipts": np.ones(core.RECEIPT_SIZE, "f")}, "no longer holds"),
         ("commit", {"rule": "lion"}, "is unknown"),
         ("commit", {"setting_names": ["speed"]}, "is unknown"),
-        ("commit", {"final_values": [np.ones((1, 6), "f")]}, "constraint's result has shape"),
+        ("commit", {"constrained": [np.ones((1, 6), "f")]}, "constraint's result has shape"),
         ("upsert", {"frequencies": [[1.0, 2.0]]}, "frequencies has shape"),
     ],
 )

@@ -1,5 +1,7 @@
 """Training the table, against Keras's own optimizers on a dense matrix."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import keras
 import numpy as np
 import pytest
@@ -253,11 +255,58 @@ def test_what_cannot_be_honoured_is_refused(make_optimizer, message):
         tables.make(optimizer=make_optimizer())
 
 
-def test_exclusion_from_weight_decay():
-    variable, optimizer = tables.make(initializer="ones"), optimizers.AdamW(0.1, weight_decay=0.5)
+@pytest.mark.parametrize("own", [False, True])
+def test_exclusion_from_weight_decay(own):
+    optimizer = optimizers.AdamW(0.1, weight_decay=0.5)
     optimizer.exclude_from_weight_decay(var_names=["embeddings"])
-    tables.train(variable, optimizer, [1], 1, lambda x: x * 0)
+    variable = tables.make(initializer="ones", optimizer=optimizer if own else None)
+    tables.train(variable, optimizers.SGD() if own else optimizer, [1], 1, lambda x: x * 0)
     assert list(tables.rows(variable)[1]) == [1, 1]
+
+
+def test_the_own_optimizer_is_fixed_and_separate():
+    variable = tables.make(optimizer=optimizers.SGD())
+    with pytest.raises(AttributeError):
+        variable.optimizer = optimizers.Adam()
+    with pytest.raises(ValueError, match="drop optimizer="):
+        tables.train(variable, variable.optimizer, [1], 1)
+    with pytest.raises(ValueError, match="global_clipnorm"):
+        tables.train(variable, optimizers.SGD(global_clipnorm=1.0), [1], 1)
+
+
+@pytest.mark.parametrize(("bad", "expected"), [(np.inf, -1), (np.nan, np.nan)])
+def test_one_overflow_stays_where_it_is(bad, expected):
+    variable, optimizer = tables.make(2, 1, initializer="zeros"), optimizers.SGD(1.0, clipvalue=1.0)
+    tables.train(variable, optimizer, [1, 2], 1, lambda x: x * [[bad, 1], [0.5, 0.5]])
+    np.testing.assert_array_equal(variable.export().values, [[expected, -1], [-0.5, -0.5]])
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda g: tf.clip_by_value(g, -1, 1), "give the optimizer clipvalue"),
+        (lambda g: g * np.nan, "not finite"),
+    ],
+)
+def test_an_edited_gradient_is_refused(edit, message):
+    variable = tables.make()
+    with tf.GradientTape() as tape:
+        output = 100 * bhe.embedding_lookup(variable, [1], blocknums=1)
+    gradient = edit(tape.gradient(output, variable.trainable_variables[0]))
+    with pytest.raises(tf.errors.InvalidArgumentError, match=message):
+        optimizers.SGD().apply([gradient], variable.trainable_variables)
+
+
+def test_threads_lose_no_update_under_a_constraint():
+    variable = tables.make(1, 1, initializer="zeros", constraint="non_neg")
+
+    def work(optimizer):
+        for _ in range(50):
+            tables.train(variable, optimizer, [1], 1, tf.negative)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, [optimizers.SGD(1.0) for _ in range(4)]))
+    assert tables.rows(variable)[1] == [200]
 
 
 def test_another_rule_starts_with_fresh_slots():

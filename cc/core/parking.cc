@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 namespace bhe {
 namespace {
@@ -10,21 +11,27 @@ namespace {
 // overflow, is taken to be abandoned.
 constexpr int kMaxAge = 16;
 
-// Neighbouring rounds of the bays differ by far more than kTagTolerance.
+// Neighbouring rounds of the bays differ by far more than kTagTolerance, and no
+// tag is 1, which is what clipping a receipt by value would leave.
 double Tag(uint64_t ticket) {
-  return 1 + (ticket / kBays * 389 % 1021) / 1021.0;
+  return 1.25 + (ticket / kBays * 389 % 1021) / 1021.0;
 }
 constexpr double kTagTolerance = 1e-4;
 
+bool Overflows(const Parked& parked) {
+  return !(parked.gradient->norm < std::numeric_limits<float>::max());
+}
+
 // The `a` of a fresh receipt. It is never zero, so that the keys of a zero
-// gradient are still counted.
+// gradient are still counted, and always finite, so that a factor can be read.
 double Amount(const Parked& parked) {
+  if (Overflows(parked)) return 1;
   const double tag = Tag(parked.ticket);
   return std::max(parked.gradient->norm, 1e-15) / std::sqrt(2 + 2 * tag * tag);
 }
 
 // The `a` of a pair (a, -a), whose negative half may have become zero.
-double Signed(const float* pair) { return pair[1] > 0 ? -pair[1] : pair[0]; }
+double Signed(const float* pair) { return pair[0] != 0 ? pair[0] : -pair[1]; }
 
 }  // namespace
 
@@ -38,7 +45,8 @@ void Parking::Park(SparseGradient gradient, float* receipt) {
   own[0] = static_cast<float>(Amount(bay));
   own[2] = static_cast<float>(Amount(bay) * Tag(ticket));
   own[1] = -own[0];
-  own[3] = -own[2];
+  // Loss scaling has to see an overflow.
+  own[3] = Overflows(bay) ? -INFINITY : -own[2];
 }
 
 std::vector<ScaledGradient> Parking::Claim(const float* receipts) const {
@@ -49,10 +57,16 @@ std::vector<ScaledGradient> Parking::Claim(const float* receipts) const {
     const Parked& bay = bays[index];
     const double amount = Signed(receipts + 4 * index);
     if (amount == 0) continue;
+    if (std::isnan(amount)) {
+      Refuse(
+          "the table's gradient was scaled by a number that is not finite, as "
+          "by a global norm that overflowed; the table is unchanged");
+    }
     displaced |= bay.displaced;
     const double tag = Signed(receipts + 4 * index + 2) / amount;
     if (bay.gradient == nullptr ||
-        std::abs(tag - Tag(bay.ticket)) > kTagTolerance ||
+        (std::isfinite(tag) &&
+         std::abs(tag - Tag(bay.ticket)) > kTagTolerance) ||
         (displaced && claimed.size() + 1 == kBays)) {
       Refuse(
           "the table no longer holds the gradient that is being applied. Apply "

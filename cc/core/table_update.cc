@@ -157,7 +157,7 @@ void ApplyUpdate(const Executor& executor, const Update& update,
   const UpdateRule rule(update.settings, step);
   const bool fold_follows = step % options.policy.update_every == 0;
   const bool in_place = options.value_type == ValueType::kFloat32 &&
-                        update.final_values == nullptr;
+                        update.constrained == nullptr;
   const uint64_t noise_salt = Salt(state.seed, 1, step);
   executor.ForRanges(
       gradient.size(), 4 * width + kCostPerFind,
@@ -187,12 +187,17 @@ void ApplyUpdate(const Executor& executor, const Update& update,
                        in_place ? reinterpret_cast<float*>(shard.values(cell))
                                 : values,
                        shard.slots(cell), stored);
+            for (int64_t c = 0; update.constrained != nullptr && c < stored;
+                 ++c) {
+              const float before = update.constrained[i * width + c];
+              const float after =
+                  update.constrained[(gradient.size() + i) * width + c];
+              values[c] =
+                  values[c] == before ? after : values[c] + (after - before);
+            }
             if (!in_place) {
-              EncodeValues(options.value_type,
-                           update.final_values ? update.final_values + i * width
-                                               : values,
-                           stored, shard.values(cell),
-                           Hash(cell.key, noise_salt));
+              EncodeValues(options.value_type, values, stored,
+                           shard.values(cell), Hash(cell.key, noise_salt));
             }
             Counters& counters = shard.counters(cell);
             counters.speed += gradient.counts[i];

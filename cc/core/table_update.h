@@ -15,7 +15,10 @@ struct Update {
   ScaledGradient sum;
   RuleSettings settings;
   const float* extra_gradient = nullptr;  // Added before clipping.
-  const float* final_values = nullptr;  // Stored in place of the rule's result.
+  // A preview's result, and then that under the constraint: two matrices. The
+  // change between them is made to the rule's result, which differs from the
+  // preview's only if another thread has committed since.
+  const float* constrained = nullptr;
 };
 
 // Writes each key's blocks, stored or read, before and after the rule, padded

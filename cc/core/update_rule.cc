@@ -1,5 +1,7 @@
 #include "cc/core/update_rule.h"
 
+#include <utility>
+
 #include "cc/core/errors.h"
 
 namespace bhe {
@@ -14,11 +16,30 @@ RuleKind ParseRuleKind(std::string_view name) {
 }
 
 void RuleSettings::Set(std::string_view name, double value) {
-#define BHE_SET(field) \
-  if (name == #field) return void(field = value);
-  BHE_SET(learning_rate)
-  BHE_RULE_SETTINGS(BHE_SET)
-#undef BHE_SET
+  const std::pair<std::string_view, double*> fields[] = {
+      {"learning_rate", &learning_rate},
+      {"weight_decay", &weight_decay},
+      {"clipnorm", &clipnorm},
+      {"clipvalue", &clipvalue},
+      {"epsilon", &epsilon},
+      {"momentum", &momentum},
+      {"nesterov", &nesterov},
+      {"beta_1", &beta_1},
+      {"beta_2", &beta_2},
+      {"amsgrad", &amsgrad},
+      {"rho", &rho},
+      {"centered", &centered},
+      {"initial_accumulator_value", &initial_accumulator_value},
+      {"learning_rate_power", &learning_rate_power},
+      {"l1_regularization_strength", &l1_regularization_strength},
+      {"l2_regularization_strength", &l2_regularization_strength},
+      {"l2_shrinkage_regularization_strength",
+       &l2_shrinkage_regularization_strength},
+      {"beta", &beta},
+  };
+  for (const auto& [field_name, field] : fields) {
+    if (field_name == name) return void(*field = value);
+  }
   Refuse("the optimizer setting \"", name, "\" is unknown");
 }
 

@@ -27,21 +27,26 @@ RuleKind ParseRuleKind(std::string_view name);
 
 // The optimizer's attributes, by Keras's names. A rule reads only its own; a
 // clip of 0 is none.
-#define BHE_RULE_SETTINGS(X)                                          \
-  X(weight_decay)                                                     \
-  X(clipnorm)                                                         \
-  X(clipvalue) X(epsilon) X(momentum) X(nesterov) X(beta_1) X(beta_2) \
-      X(amsgrad) X(rho) X(centered) X(initial_accumulator_value)      \
-          X(learning_rate_power) X(l1_regularization_strength)        \
-              X(l2_regularization_strength)                           \
-                  X(l2_shrinkage_regularization_strength) X(beta)
-
 struct RuleSettings {
   RuleKind kind = RuleKind::kNone;
   double learning_rate = 0;
-#define BHE_DECLARE(name) double name = 0;
-  BHE_RULE_SETTINGS(BHE_DECLARE)
-#undef BHE_DECLARE
+  double weight_decay = 0;
+  double clipnorm = 0;
+  double clipvalue = 0;
+  double epsilon = 0;
+  double momentum = 0;
+  double nesterov = 0;
+  double beta_1 = 0;
+  double beta_2 = 0;
+  double amsgrad = 0;
+  double rho = 0;
+  double centered = 0;
+  double initial_accumulator_value = 0;
+  double learning_rate_power = 0;
+  double l1_regularization_strength = 0;
+  double l2_regularization_strength = 0;
+  double l2_shrinkage_regularization_strength = 0;
+  double beta = 0;
 
   // Throws if there is no such setting.
   void Set(std::string_view name, double value);

@@ -107,8 +107,7 @@ class UpdateKernel : public TableKernel {
                                                              "setting_names");
                      OptionalInputs<OpKernelConstruction> inputs{context, 3};
                      extra_gradient_ = inputs.Next("has_extra_gradient");
-                     if (kCommit)
-                       final_values_ = inputs.Next("has_final_values");
+                     if (kCommit) constrained_ = inputs.Next("has_constrained");
                      return absl::OkStatus();
                    }));
   }
@@ -132,14 +131,15 @@ class UpdateKernel : public TableKernel {
       update.sum = SumGradients(executor, table.options().block_dim, terms);
     const TensorShape shape{terms.empty() ? 0 : update.sum.gradient->size(),
                             table.options().width()};
-    const auto matrix = [&](const char* name, int position) {
-      return position == kAbsent
-                 ? nullptr
-                 : DataOfShape<float>(name, context->input(position), shape);
-    };
-    update.extra_gradient =
-        matrix("the regularizer's gradient", extra_gradient_);
-    update.final_values = matrix("the constraint's result", final_values_);
+    if (const Tensor* extra = OptionalInput(context, extra_gradient_)) {
+      update.extra_gradient =
+          DataOfShape<float>("the regularizer's gradient", *extra, shape);
+    }
+    if (const Tensor* pair = OptionalInput(context, constrained_)) {
+      update.constrained =
+          DataOfShape<float>("the constraint's result", *pair,
+                             {2, shape.dim_size(0), shape.dim_size(1)});
+    }
 
     // No terms is no step: the optimizer is only accumulating.
     if (kCommit) {
@@ -160,7 +160,7 @@ class UpdateKernel : public TableKernel {
   RuleKind kind_ = RuleKind::kNone;
   std::vector<std::string> names_;
   int extra_gradient_ = kAbsent;
-  int final_values_ = kAbsent;
+  int constrained_ = kAbsent;
 };
 
 BHE_REGISTER_CPU("BheTableLookup", LookupKernel);

@@ -104,8 +104,8 @@ BHE_REGISTER_TABLE_UPDATE_OP("BheTablePreview")
     .SetShapeFn(Ranks<2, 2>);
 
 BHE_REGISTER_TABLE_UPDATE_OP("BheTableCommit")
-    .Input("final_values: has_final_values * float")
-    .Attr("has_final_values: int >= 0")
+    .Input("constrained: has_constrained * float")
+    .Attr("has_constrained: int >= 0")
     .SetShapeFn(NoOutputs);
 
 REGISTER_OP("BheTableUpsert")

@@ -41,7 +41,10 @@ def calling_optimizer() -> keras.Optimizer | None:
 
 
 def decays(optimizer: keras.Optimizer, variable: keras.Variable) -> bool:
-    """Whether a built optimizer's weight decay covers `variable`."""
+    """Whether the optimizer's weight decay covers `variable`."""
+    # Where Keras has this, _use_weight_decay knows only the variables that it was built with.
+    if hasattr(optimizer, "_is_excluded_from_weight_decay"):
+        return not optimizer._is_excluded_from_weight_decay(variable)
     return bool(_private(optimizer, "_use_weight_decay")(variable))
 
 

@@ -35,8 +35,9 @@ def _rule_of(optimizer: Any) -> str:
         cls = getattr(keras.optimizers, name)
         if isinstance(optimizer, cls) and type(optimizer).update_step is cls.update_step:
             return name
+    given = repr(optimizer) if isinstance(optimizer, str) else type(optimizer).__name__
     raise ValueError(
-        f"a dynamic table cannot be trained by {type(optimizer).__name__}; use a Keras "
+        f"a dynamic table cannot be trained by {given}; use a Keras "
         f"{', '.join(_RULES)} object, for the model or as the variable's own optimizer="
     )
 
@@ -48,8 +49,8 @@ def _refuse(optimizer: keras.Optimizer, setting: str, fix: str) -> None:
         )
 
 
-def _check_rule(optimizer: Any) -> None:
-    _rule_of(optimizer)
+def _check_settings(optimizer: keras.Optimizer) -> None:
+    """These concern all variables at once, whichever optimizer the table follows."""
     fix = "use clipnorm, or tf.clip_by_global_norm on the gradients in a loop of your own"
     _refuse(optimizer, "global_clipnorm", fix)
     _refuse(optimizer, "use_ema", "turn it off")
@@ -64,7 +65,8 @@ class Updater:
 
     def __post_init__(self) -> None:
         if self.own_optimizer is not None:
-            _check_rule(self.own_optimizer)
+            _rule_of(self.own_optimizer)
+            _check_settings(self.own_optimizer)
             for setting in ("gradient_accumulation_steps", "loss_scale_factor"):
                 _refuse(self.own_optimizer, setting, "set it on the optimizer that is applied")
 
@@ -79,19 +81,20 @@ class Updater:
                 "use one replica"
             )
         handle = self.table.resource_handle
-        # Keras's averaging fails on the anchor, whichever optimizer the table follows.
-        _refuse(applied, "use_ema", "turn it off")
+        _check_settings(applied)
+        if applied is self.own_optimizer:
+            # Keras would save it once, with the table, and load the model's one empty.
+            raise ValueError("the table's own optimizer= is also the one applied; drop optimizer=")
         if self.own_optimizer is None:
-            _check_rule(applied)
             optimizer, rate = applied, applied.learning_rate
-            decays = applied.weight_decay and keras_internals.decays(applied, anchor)
         else:
-            optimizer, decays = self.own_optimizer, True
+            optimizer = self.own_optimizer
             rate = keras_internals.learning_rate_at(
                 optimizer, lambda: ops.bhe_table_stats(handle).step
             )
 
         rule = _rule_of(optimizer)
+        decays = optimizer.weight_decay and keras_internals.decays(optimizer, anchor)
         names = [*_RULES[rule], "clipnorm", "clipvalue", *(["weight_decay"] if decays else [])]
         settings = {name: getattr(optimizer, name) for name in names} | {"learning_rate": rate}
         settings = {name: value for name, value in settings.items() if value is not None}
@@ -114,7 +117,8 @@ class Updater:
                 tape.watch(rows)
                 penalty = tf.convert_to_tensor(self.regularizer(rows))
             update["extra_gradient"] = [tape.gradient(penalty, rows, unconnected_gradients="zero")]
-        final_values = []
+        constrained = []
         if self.constraint is not None:
-            final_values = [self.constraint(ops.bhe_table_preview(**update).after)]
-        ops.bhe_table_commit(**update, final_values=final_values)
+            rows = ops.bhe_table_preview(**update).after
+            constrained = [tf.stack([rows, self.constraint(rows)])]
+        ops.bhe_table_commit(**update, constrained=constrained)

@@ -87,7 +87,7 @@ class DynamicDimensionVariable(TableReader):
         self._initializer = as_saveable(initializer, pool)
 
         self._table = Table(self.name, options, self._seed, pool)
-        self.optimizer = optimizer
+        self._optimizer = optimizer  # An attribute, so that Keras saves its learning rate.
         self._updater = Updater(
             self._table,
             optimizer,
@@ -103,6 +103,10 @@ class DynamicDimensionVariable(TableReader):
     @property
     def policy(self) -> FrequencyPolicy | None:
         return self._options.policy
+
+    @property
+    def optimizer(self) -> keras.Optimizer | None:
+        return self._optimizer
 
     def _variable(self) -> "DynamicDimensionVariable":
         return self

@@ -54,13 +54,22 @@ class SnapshotWeight(keras.Variable):
         self._table.save_chunks(chunks.append)
         return np.array(b"".join(chunks), dtype=object)
 
+    def __array__(self, dtype: Any = None, *, copy: bool | None = None) -> NDArray[np.void]:
+        """Opaque, since the legacy .h5 format comes this way and cannot store objects."""
+        return np.array(np.void(self.numpy().item()))
+
     def assign(self, value: Any) -> Any:
-        if not isinstance(value, np.ndarray | np.generic):
-            return super().assign(value)
-        if not isinstance(value.item(), bytes):
+        if isinstance(value, SnapshotWeight):
+            self._table._restore_from_tensors(value._table._serialize_to_tensors())
+        elif isinstance(value, np.ndarray | np.generic) and isinstance(value.item(), bytes):
+            self._table.load_chunks([value.item()])
+        elif value is not self.value:
             raise ValueError(
-                f"{self.path} was given {value!r}; pass the snapshot that get_weights() returned, "
-                "or set rows with upsert()"
+                f"{self.path} stands for a table, which a {type(value).__name__} of numbers cannot "
+                "set; pass what get_weights() returned or another table's weight, or use upsert()"
             )
-        self._table.load_chunks([value.item()])
         return value
+
+    def _restore_from_tensors(self, tensors: dict[str, tf.Tensor]) -> Any:
+        # A checkpoint has the table by itself, and here only the placeholder.
+        return self.value.assign(tensors["VARIABLE_VALUE"])
