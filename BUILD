@@ -79,7 +79,7 @@ cc_test(
 
 py_test(
     name = "python_test",
-    size = "large",
+    size = "enormous",
     srcs = glob(["tests/*.py"]),
     data = glob([
         "README.md",

@@ -1,5 +1,6 @@
 import json
 import pickle
+import struct
 import threading
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import h5py
 import keras
 import numpy as np
 import pytest
+import reference
 import tables
 import tensorflow as tf
 
@@ -253,6 +255,30 @@ def test_saving_while_another_thread_trains_and_evicts():
         stop.set()
         worker.join()
     assert len(steps) == 20
+
+
+def test_the_format_is_as_documented():
+    variable = tables.make(2, 3, seed=5)
+    tables.train(variable, keras.optimizers.Adagrad(), [9, -4, 9], [2, 1, 1])
+    rest, checksum, payloads = tables.snapshot(variable), 0, []
+    while rest:
+        magic, version, length = struct.unpack_from("<4sIQ", rest)
+        body, rest = rest[: 16 + length], rest[16 + length :]
+        for (word,) in struct.iter_unpack("<Q", body + bytes(8 - len(body) % 8)):
+            checksum = reference.fmix64(word + checksum)
+        assert (magic, version, rest[:8]) == (b"BHET", 1, struct.pack("<Q", checksum))
+        payloads.append(body[16:])
+        rest = rest[8:]
+
+    header = struct.unpack("<qqBBQ1536fBBfqqq3dQQQ", payloads[0])
+    assert header[:5] == (2, 3, 0, 0, 5)
+    assert header[1541:] == (2, 0, np.float32(0.1), 1, 0, 0, *[np.inf] * 3, 1, 2, 0)
+    entries = struct.unpack("<qBBBffI4fqBBBffI8f", payloads[1])
+    assert entries[:9] == (-4, 1, 0, 0, 0, 1, 1, *tables.rows(variable)[-4])
+    np.testing.assert_allclose(entries[-4:], [4.1, 4.1, 1.1, 1.1])
+    rows = reference.fmix64(reference.hash_id(77, seed=5)).to_bytes(8, "little")
+    initial = [header[5 + 6 * rows[column] + column] for column in range(6)]
+    np.testing.assert_array_equal(bhe.embedding_lookup(variable, 77, blocknums=3), initial)
 
 
 def test_a_released_table_still_answers_and_trains_as_it_did():
