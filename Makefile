@@ -8,17 +8,22 @@ PIP := $(BIN)/python -m pip install --quiet
 export TF_CPP_MIN_LOG_LEVEL ?= 2
 
 CC_FILES := $(wildcard cc/*/*.cc cc/*/*.h)
-CC_TEST_FILES := $(wildcard tests/*/*.cc tests/*/*.h)
+CC_TEST_FILES := $(wildcard tests/*/*.cc tests/*/*.h benchmarks/*.cc)
 
-.PHONY: demo test test-core test-python lint format bench native clean
+.PHONY: demo test test-core test-cuda test-python test-gpu-ops gpu-check gpu-programs lint format bench native clean
 
 demo: native $(VENV)/demo.stamp
 	$(BIN)/python examples/demo.py $(ARGS)
 
-test: test-core test-python
+test: test-core test-cuda test-python test-gpu-ops
 
 test-python: native $(VENV)/demo.stamp $(VENV)/dev.stamp
 	$(BIN)/python -m pytest $(ARGS)
+
+# The Python tests that reach the GPU's kernels: on a GPU if TensorFlow sees one, else simulated.
+test-gpu-ops: native $(VENV)/demo.stamp $(VENV)/dev.stamp
+	$(BIN)/python -m build_support.libraries build/libbhe_simulated_gpu.so
+	$(BIN)/python -m pytest --gpu $(ARGS)
 
 lint: $(VENV)/demo.stamp $(VENV)/dev.stamp
 	$(BIN)/ruff check
@@ -52,22 +57,51 @@ $(VENV)/%.stamp: $(VENV)/base.stamp
 
 # The libraries, built in place. setup.py recompiles only the files that changed.
 native: tensorflow_bhe/tensorflow_version.txt
-tensorflow_bhe/tensorflow_version.txt: $(VENV)/base.stamp $(CC_FILES) setup.py $(wildcard build_support/*.py)
+tensorflow_bhe/tensorflow_version.txt: $(VENV)/base.stamp $(CC_FILES) setup.py $(wildcard build_support/*.py) build_support/nvcc.options
 	$(BIN)/python setup.py --quiet build_ext --inplace
 
-# The core's own tests, which need no TensorFlow. To cross-compile, set CXX, EMULATOR and CORE_OUT.
+# The C++ tests, which need no TensorFlow. To cross-compile, set CXX, EMULATOR and CORE_OUT.
 CORE_OUT ?= build/core
 CORE_FLAGS = $(shell $(PYTHON) -c 'from build_support.probe import *; print(*COMPILE_FLAGS)') $(CXXFLAGS)
-CORE_OBJECTS := $(patsubst %.cc,$(CORE_OUT)/%.o,$(wildcard cc/core/*.cc tests/cc/*.cc))
+CORE := $(wildcard cc/core/*.cc)
+CUDA := $(CORE) $(wildcard cc/cuda/*.cc) tests/cuda/device.cu.cc
+CUDA_TEST := $(CUDA) tests/cc/main.cc $(wildcard tests/cuda/*_test.cc)
+CUDA_BENCH := $(CUDA) benchmarks/gpu_kernels.cc
 
-test-core: $(CORE_OUT)/core_test
+test-core test-cuda: test-%: $(CORE_OUT)/%_test
 	$(EMULATOR) $<
 
-$(CORE_OUT)/core_test: $(CORE_OBJECTS)
+$(CORE_OUT)/core_test: $(patsubst %.cc,$(CORE_OUT)/%.o,$(CORE) $(wildcard tests/cc/*.cc))
+# With no nvcc the kernels run on the simulated grid.
+$(CORE_OUT)/cuda_test: $(CUDA_TEST:%.cc=$(CORE_OUT)/%.o)
+$(CORE_OUT)/cuda_bench: $(CUDA_BENCH:%.cc=$(CORE_OUT)/%.o)
+$(addprefix $(CORE_OUT)/,core_test cuda_test cuda_bench):
 	$(CXX) $(CXXFLAGS) $^ -pthread $(LDFLAGS) -o $@
 
 $(CORE_OUT)/%.o: %.cc
 	@mkdir -p $(@D)
 	$(CXX) $(CORE_FLAGS) -Werror -I. -MMD -MP -c $< -o $@
 
--include $(CORE_OBJECTS:.o=.d)
+# The same kernels on a GPU, with nvcc alone. SANITIZER=compute-sanitizer watches the tests.
+NVCC ?= nvcc
+GPU_ARCH ?= native
+GPU_OUT := build/gpu/$(GPU_ARCH)
+
+gpu-check: gpu-programs
+	$(SANITIZER) $(GPU_OUT)/cuda_test
+	$(GPU_OUT)/cuda_bench $(GPU_OUT) $(ARGS)
+	@if $(PYTHON) -c 'import torch' 2> /dev/null; then $(PYTHON) benchmarks/gpu_torch.py $(GPU_OUT); \
+	else echo "$(PYTHON) has no PyTorch, so it is left out."; fi
+
+gpu-programs: $(GPU_OUT)/cuda_test $(GPU_OUT)/cuda_bench
+$(GPU_OUT)/cuda_test: $(CUDA_TEST:%.cc=$(GPU_OUT)/%.o)
+$(GPU_OUT)/cuda_bench: $(CUDA_BENCH:%.cc=$(GPU_OUT)/%.o)
+$(GPU_OUT)/cuda_test $(GPU_OUT)/cuda_bench:
+	$(NVCC) -arch=$(GPU_ARCH) $^ -o $@
+
+$(GPU_OUT)/%.o: %.cc build_support/nvcc.options
+	@mkdir -p $(@D)
+	$(NVCC) --options-file build_support/nvcc.options -arch=$(GPU_ARCH) -lineinfo \
+	  $(if $(filter %.cu.cc,$<),-x cu) -I. -MMD -MP -c $< -o $@
+
+-include $(wildcard $(foreach out,$(CORE_OUT) $(GPU_OUT),$(out)/*/*.d $(out)/*/*/*.d))

@@ -1,29 +1,18 @@
-"""The native half of the pip build. BUILD finds the same sources, by the same folders."""
+"""The native half of the pip build."""
 
-import shutil
 import sys
-import sysconfig
 from pathlib import Path
 
-import pybind11
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 sys.path.insert(0, str(Path(__file__).parent))
 
-from build_support import compiler, probe, target
+from build_support import compiler, libraries, target
 
 CORE_MODULE = "tensorflow_bhe._core"
 OP_LIBRARY = "tensorflow_bhe.libbhe_ops"
 TENSORFLOW = target.find_tensorflow()
-
-
-def sources(folder: str, *flags: str) -> dict[Path, list[str]]:
-    return {path: [*probe.COMPILE_FLAGS, *flags] for path in sorted(Path(folder).glob("*.cc"))}
-
-
-def system_includes(*folders: str) -> list[str]:
-    return [f"-isystem{folder}" for folder in folders]
 
 
 class BuildNative(build_ext):
@@ -39,22 +28,10 @@ class BuildNative(build_ext):
                 "TensorFlow is not installed, and this build cannot fetch it. Run "
                 f"pip install '{target.DEFAULT_REQUIREMENT}' first."
             )
-        if ext.name == CORE_MODULE:
-            flags = system_includes(pybind11.get_include(), sysconfig.get_path("include"))
-            files, link_flags = sources("cc/python", *flags), []
-        else:
-            flags = system_includes(*TENSORFLOW["include_dirs"])
-            flags += [f"-D{define}" for define in TENSORFLOW["defines"]]
-            # An upgrade in place changes the headers but not their paths; this rebuilds then.
-            flags.append(f"-DBHE_BUILT_AGAINST={TENSORFLOW['version']}")
-            files = sources("cc/kernels", *flags) | sources("cc/ops", *flags)
-            link_flags = [TENSORFLOW["library"]]
-        library = compiler.build_library(files | sources("cc/core"), link_flags)
-        destination = Path(self.get_ext_fullpath(ext.name))
-        destination.parent.mkdir(parents=True, exist_ok=True)
-        # Writing into a library that a process has loaded would crash that process.
-        destination.unlink(missing_ok=True)
-        shutil.copy(library, destination)
+        library = (
+            libraries.core_module() if ext.name == CORE_MODULE else libraries.op_library(TENSORFLOW)
+        )
+        compiler.install(library, Path(self.get_ext_fullpath(ext.name)))
 
     def run(self) -> None:
         super().run()

@@ -1,11 +1,14 @@
 """Dense, ragged and sparse IDs in the one form that the ops take, and the way back."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import tensorflow as tf
 
 from tensorflow_bhe._keys import AnyTensor
+from tensorflow_bhe._placement import in_xla
+from tensorflow_bhe._pooling import row_of_each
 
 
 @dataclass(frozen=True)
@@ -54,10 +57,16 @@ def make_batch(
     if isinstance(ids, tf.RaggedTensor):
         return _ragged_batch(ids, extras, pooled, num_features)
     if isinstance(ids, tf.SparseTensor):
+        if in_xla():
+            raise TypeError(
+                "XLA takes no sparse IDs; pass jit_compile=False, or dense or ragged IDs"
+            )
         return _sparse_batch(ids, extras, pooled, num_features)
     features = None
     if num_features is not None:
-        if ids.shape[1] is None:
+        if in_xla():
+            ids = tf.ensure_shape(ids, [None, num_features, *ids.shape[2:]], name="num_features")
+        elif ids.shape[1] is None:
             ids = _after(_check_features(tf.shape(ids)[1], num_features), ids)
         features = _spread(tf.range(num_features), ids, first_axis=1)
     return Batch(ids, None, features, lambda vectors: vectors, **extras)
@@ -101,26 +110,44 @@ def _ragged_batch(
     ids: tf.RaggedTensor, extras: dict[str, tf.RaggedTensor], pooled: bool, num_features: int | None
 ) -> Batch:
     values = ids.flat_values
-    for name, extra in extras.items():
-        for ours, theirs in zip(ids.nested_row_splits, extra.nested_row_splits, strict=True):
-            values = _after(_check_same(name, ours, theirs), values)
+    pairs = [
+        (name, ours, theirs)
+        for name, extra in extras.items()
+        for ours, theirs in zip(ids.nested_row_splits, extra.nested_row_splits, strict=True)
+    ]
+    # XLA cannot raise an error about values, so it spoils the output instead.
+    agreements = []
+    if in_xla():
+        agreements = [ours == tf.cast(theirs, ours.dtype) for _, ours, theirs in pairs]
+        agreements += [] if num_features is None else [ids.row_lengths() == num_features]
+    else:
+        for pair in pairs:
+            values = _after(_check_same(*pair), values)
+        if num_features is not None:
+            values = _after(_check_features(ids.row_lengths(), num_features), values)
     flat = {name: extra.flat_values for name, extra in extras.items()}
 
     features = None
     if num_features is not None:
-        values = _after(_check_features(ids.row_lengths(), num_features), values)
-        features = tf.range(tf.cast(ids.row_splits[-1], tf.int32)) % num_features
-        for lengths in ids.nested_row_lengths()[1:]:
-            features = tf.repeat(features, lengths)
+        inner_splits = ids.nested_row_splits[1:]
+        counts = [*(tf.size(splits) - 1 for splits in inner_splits), tf.shape(values)[0]]
+        features = tf.range(counts[0]) % num_features
+        for splits, count in zip(inner_splits, counts[1:], strict=True):
+            features = tf.gather(features, row_of_each(splits, count))
         features = _spread(features, values, first_axis=0)
         ids = tf.RaggedTensor.from_uniform_row_length(
             ids.values, num_features, ids.nrows(), validate=False
         )
 
-    if not pooled or values.shape.rank > 1:
-        return Batch(values, None, features, ids.with_flat_values, **flat)
-    row_splits = tf.cast(ids.nested_row_splits[-1], tf.int64)
-    return Batch(values, row_splits, features, lambda bags: _with_bags(ids, bags), **flat)
+    by_splits = pooled and values.shape.rank == 1
+
+    def restore(vectors: tf.Tensor) -> tf.Tensor | tf.RaggedTensor:
+        for agreement in agreements:
+            vectors = tf.where(tf.reduce_all(agreement), vectors, tf.cast(math.nan, vectors.dtype))
+        return _with_bags(ids, vectors) if by_splits else ids.with_flat_values(vectors)
+
+    row_splits = tf.cast(ids.nested_row_splits[-1], tf.int64) if by_splits else None
+    return Batch(values, row_splits, features, restore, **flat)
 
 
 def _with_bags(ids: tf.RaggedTensor, bags: tf.Tensor) -> tf.Tensor | tf.RaggedTensor:

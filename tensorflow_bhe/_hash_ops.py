@@ -4,9 +4,11 @@ from typing import Any
 
 import tensorflow as tf
 
+from tensorflow_bhe import _stock_ops
 from tensorflow_bhe._arguments import as_64_bits, code_options
 from tensorflow_bhe._keys import AnyTensor, as_tensor, to_keys
 from tensorflow_bhe._native import core, ops
+from tensorflow_bhe._placement import in_xla
 
 
 def hash_ids(ids: Any, seed: int = 0) -> AnyTensor:
@@ -26,7 +28,7 @@ def hash_ids(ids: Any, seed: int = 0) -> AnyTensor:
     ids = as_tensor(ids)
     if isinstance(ids, tf.RaggedTensor | tf.SparseTensor):
         return ids.with_values(hash_ids(ids.values, seed))
-    return ops.bhe_hash_ids(to_keys(ids), seed=seed)
+    return (_stock_ops.hash_keys if in_xla() else ops.bhe_hash_ids)(to_keys(ids), seed=seed)
 
 
 def binary_code_hash(
@@ -46,7 +48,7 @@ def binary_code_hash(
         array([[6, 1]])
     """
     length, t, strategy = code_options(length, t, strategy)
-    core.BinaryCode(length, t, strategy)  # The same ValueError in a graph and outside one.
+    code = core.BinaryCode(length, t, strategy)  # The same ValueError in a graph and outside one.
     hashes = as_tensor(hash_ids)
     if isinstance(hashes, tf.SparseTensor):
         raise TypeError("a SparseTensor has no room for an axis of blocks; pass its .values")
@@ -57,4 +59,6 @@ def binary_code_hash(
         )
     if isinstance(hashes, tf.RaggedTensor):
         return hashes.with_values(binary_code_hash(hashes.values, length, t, strategy))
+    if in_xla():
+        return _stock_ops.code_indices(to_keys(hashes), code)
     return ops.bhe_binary_code_hash(to_keys(hashes), length=length, t=t, strategy=strategy)

@@ -9,6 +9,7 @@ from tensorflow_bhe._arguments import as_64_bits, as_count, one_of
 from tensorflow_bhe._batch import Batch, make_batch
 from tensorflow_bhe._id_mask import IdMask, mask_key
 from tensorflow_bhe._keys import AnyTensor, cast_or_fail, is_id_dtype, to_keys, wrong_dtype_message
+from tensorflow_bhe._placement import in_xla
 
 Shape = tuple[int | None, ...]
 
@@ -27,7 +28,6 @@ class IdEmbedding(keras.layers.Layer):
     ) -> None:
         # Under mixed precision Keras would round the weights of the IDs to 16 bits.
         super().__init__(**{"autocast": False, **kwargs})
-        self.supports_jit = False
         if not tf.as_dtype(self.variable_dtype).is_floating:
             raise ValueError(
                 f"dtype = {self.variable_dtype!r}, but a layer's dtype is that of its vectors; "
@@ -75,7 +75,7 @@ class IdEmbedding(keras.layers.Layer):
             )
 
     def _to_keys(self, ids: tf.Tensor) -> tf.Tensor:
-        if ids.dtype.is_floating and not tf.executing_eagerly():
+        if ids.dtype.is_floating and not tf.executing_eagerly() and not in_xla():
             return cast_or_fail(ids, wrong_dtype_message(ids.dtype))
         self._check_id_dtype(ids.dtype)
         return to_keys(ids)

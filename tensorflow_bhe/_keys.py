@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from tensorflow_bhe._native import ops
+from tensorflow_bhe._placement import in_xla
 
 AnyTensor: TypeAlias = tf.Tensor | tf.RaggedTensor | tf.SparseTensor
 
@@ -51,6 +52,11 @@ def to_keys(ids: tf.Tensor) -> tf.Tensor:
     if not is_id_dtype(ids.dtype):
         raise TypeError(wrong_dtype_message(ids.dtype))
     if ids.dtype == tf.string:
+        if in_xla():
+            raise TypeError(
+                "XLA takes no strings; pass jit_compile=False, or make integers of the IDs "
+                "beforehand, as with bhe.hash_ids in tf.data"
+            )
         return ops.bhe_string_keys(ids)
     if ids.dtype == tf.uint64:
         return tf.bitcast(ids, tf.int64)

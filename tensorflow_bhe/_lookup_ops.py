@@ -5,8 +5,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from tensorflow_bhe import _stock_ops
 from tensorflow_bhe._native import core, ops
 from tensorflow_bhe._op_inputs import as_lists, optional_inputs, text_attr, wants_gradient
+from tensorflow_bhe._placement import in_xla
 from tensorflow_bhe._pooling import weights_gradient
 
 _OPTIONAL_INPUTS = ("weights", "row_splits", "features", "mask_key")
@@ -40,6 +42,8 @@ def lookup(
     combiner: str | None = None,
     **optional: tf.Tensor | None,
 ) -> tf.Tensor:
+    if in_xla():
+        return _stock_ops.lookup(table, keys, scheme, fusion, combiner, **optional)
     attrs = {"fusion": fusion, "combiner": combiner or "none", **vars(scheme)}
     return ops.bhe_lookup(table, keys, **as_lists(_OPTIONAL_INPUTS, optional), **attrs)
 

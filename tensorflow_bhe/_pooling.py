@@ -1,12 +1,20 @@
-"""Pooling in stock ops, for the LSTM fusion and for the gradient of the weights."""
+"""Pooling in stock ops, for XLA, the LSTM fusion and the gradient of the weights."""
 
 from collections.abc import Mapping
 
 import tensorflow as tf
 
+from tensorflow_bhe._placement import in_xla
+
 
 def unmasked(keys: tf.Tensor, mask_key: tf.Tensor | None) -> tf.Tensor:
     return tf.ones_like(keys, tf.bool) if mask_key is None else tf.not_equal(keys, mask_key)
+
+
+def row_of_each(row_splits: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+    """The row of each of `count` values. No shape here depends on the splits, which suits XLA."""
+    ends = tf.math.unsorted_segment_sum(tf.ones_like(row_splits[1:]), row_splits[1:], count + 1)
+    return tf.cumsum(ends[:-1])
 
 
 def pool(
@@ -21,12 +29,14 @@ def pool(
     def bag_sums(values: tf.Tensor) -> tf.Tensor:
         if row_splits is None:
             return tf.reduce_sum(values, axis=-2)
-        bags = tf.ragged.row_splits_to_segment_ids(row_splits)
+        bags = row_of_each(row_splits, tf.shape(values)[0])
         return tf.math.unsorted_segment_sum(values, bags, tf.size(row_splits) - 1)
 
     zero, one = tf.zeros([], vectors.dtype), tf.ones([], vectors.dtype)
-    if weights is not None:
-        # Broadcasting would accept weights that the fused op refuses.
+    # Broadcasting would accept weights that the fused op refuses.
+    if weights is not None and in_xla():
+        weights = tf.stack([weights, tf.cast(counted, weights.dtype)], name="weights_like_ids")[0]
+    elif weights is not None:
         message = "The weights must have the shape of the IDs."
         same = tf.debugging.assert_equal(tf.shape(weights), tf.shape(counted), message)
         with tf.control_dependencies([same]):

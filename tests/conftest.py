@@ -2,12 +2,32 @@ import os
 import subprocess
 import sys
 
+import gpu
 import hypothesis
 import keras
 import pytest
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="use a GPU, or else simulate one")
+
+
+def pytest_configure(config):
+    gpu.set_up(config.getoption("gpu"))
+
+
+def pytest_report_header():
+    return f"GPU: {gpu.kind}"
+
+
+def pytest_runtest_setup(item):
+    if gpu.kind and (mark := item.get_closest_marker("cpu_only")):
+        pytest.skip(*mark.args)
+    if gpu.kind == "simulated" and "python" in item.fixturenames:
+        pytest.skip("a new process has no simulated GPU")
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,6 @@
 import json
 
+import gpu
 import numpy as np
 import pytest
 import reference
@@ -75,6 +76,8 @@ def test_only_the_rows_of_unmasked_ids_get_a_gradient(num_bins):
     gradient = tape.gradient(output, layer.embeddings)
     rows = [row for id_ in "aaab" for row in reference.rows(layer.get_config(), id_)]
     actual = zip(gradient.indices.numpy(), gradient.values.numpy()[:, 0], strict=True)
+    if gpu.kind:  # It gives all rows of a small table.
+        actual = [(row, value) for row, value in actual if value]
     assert sorted(actual) == list(zip(*np.unique(rows, return_counts=True), strict=True))
 
 
@@ -118,6 +121,7 @@ print(json.dumps([bhe._native.core.active_isa(), digest.hexdigest()]))
 """
 
 
+@pytest.mark.cpu_only("a GPU adds in any order")
 def test_the_same_bits_on_any_instruction_set_and_number_of_threads(python):
     isas = core.supported_isas()
     digests = set()

@@ -133,13 +133,6 @@ def test_in_a_dataset():
     np.testing.assert_array_equal(np.concatenate(list(dataset)), expected)
 
 
-def test_a_model_that_asks_for_xla_falls_back():
-    model = sequential(BinaryCodeHashEmbedding(4))
-    with pytest.warns(UserWarning, match="jit_compile"):
-        model.compile("sgd", "mse", jit_compile=True)
-    assert not model.jit_compile
-
-
 def test_concurrent_calls_equal_serial_ones():
     layer = BinaryCodeHashEmbedding(16, combiner="mean")
     batches = [np.arange(3 * size).reshape(-1, 3) for size in range(1, 40_000, 2_500)]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tensorflow_bhe._dynamic import keras_internals
+from tensorflow_bhe import _keras_internals as keras_internals
 
 
 class Spy(keras.Variable):

@@ -128,7 +128,7 @@ def test_scalars_and_empty_batches(fusion, shape, combiner, expected):
     gradient = tape.gradient(output, layer.embeddings)
     assert output.shape == expected
     assert np.any(output) == (math.prod(shape) > 0)
-    assert len(gradient.indices) == 4 * math.prod(shape)
+    assert np.any(gradient.values, axis=1).sum() == 4 * math.prod(shape)
 
 
 @pytest.mark.parametrize("fusion", ["sum", "lstm"])

@@ -1,5 +1,6 @@
 """The ops themselves, with none of the Python checks in front."""
 
+import gpu
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -52,6 +53,8 @@ def splits(*values):
     ],
 )
 def test_bad_inputs(change, message, backward):
+    if gpu.kind and backward and message in ("ID 16", "from 0 to 4", "never decrease"):
+        pytest.skip("on a GPU the forward pass alone looks at the values")
     op = ops.bhe_lookup_grad if backward else ops.bhe_lookup
     upstream = {"upstream": np.ones((4, 3), np.float32)} if backward else {}
     with pytest.raises(tf.errors.InvalidArgumentError, match=message):

@@ -11,12 +11,16 @@
 #include <cstdint>
 #include <string_view>
 
+#include "cc/core/host_device.h"
+
 namespace bhe {
 
 inline constexpr int kMaxBlocks = 64;
 
 // The low `bits` bits set, for 1 <= bits <= 64.
-constexpr uint64_t LowBits(int bits) { return ~uint64_t{0} >> (64 - bits); }
+BHE_HOST_DEVICE constexpr uint64_t LowBits(int bits) {
+  return ~uint64_t{0} >> (64 - bits);
+}
 
 class BinaryCode {
  public:
@@ -31,10 +35,12 @@ class BinaryCode {
   BinaryCode(int64_t length, int64_t t, std::string_view strategy);
 
   int length() const { return length_; }
-  bool skips() const { return skips_; }
-  int num_blocks() const { return skips_ ? t_ + 1 : (length_ + t_ - 1) / t_; }
+  BHE_HOST_DEVICE bool skips() const { return skips_; }
+  BHE_HOST_DEVICE int num_blocks() const {
+    return skips_ ? t_ + 1 : (length_ + t_ - 1) / t_;
+  }
 
-  Block block(int m) const {
+  BHE_HOST_DEVICE Block block(int m) const {
     if (skips_) {
       const int highest_bit = length_ - 1 - m;
       return {highest_bit % (t_ + 1), highest_bit / (t_ + 1) + 1};
@@ -47,7 +53,7 @@ class BinaryCode {
   // kSkips must equal skips(). As a template argument it leaves the body free
   // of branches, so that a loop over hashes vectorizes.
   template <bool kSkips>
-  uint64_t Index(uint64_t hash, Block block) const {
+  BHE_HOST_DEVICE uint64_t Index(uint64_t hash, Block block) const {
     uint64_t x = hash >> block.lowest_bit;
     if constexpr (kSkips) {
       for (int step = 0; step < kPackSteps; ++step) {

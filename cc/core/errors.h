@@ -10,9 +10,9 @@
 
 namespace bhe {
 
-// Throws with the parts, which are text or numbers, as the message.
+// Joins text and numbers.
 template <typename... Parts>
-[[noreturn]] void Refuse(const Parts&... parts) {
+std::string Concat(const Parts&... parts) {
   const auto text = [](const auto& part) {
     if constexpr (std::is_integral_v<std::decay_t<decltype(part)>>) {
       return std::to_string(part);
@@ -25,7 +25,12 @@ template <typename... Parts>
       return std::string(part);
     }
   };
-  throw std::invalid_argument((text(parts) + ...));
+  return (text(parts) + ...);
+}
+
+template <typename... Parts>
+[[noreturn]] void Refuse(const Parts&... parts) {
+  throw std::invalid_argument(Concat(parts...));
 }
 
 }  // namespace bhe

@@ -8,22 +8,25 @@
 
 #include <cstdint>
 
+#include "cc/core/host_device.h"
+
 namespace bhe {
 
 // MurmurHash3's 64-bit finalizer.
-constexpr uint64_t Fmix64(uint64_t x) {
+BHE_HOST_DEVICE constexpr uint64_t Fmix64(uint64_t x) {
   x = (x ^ (x >> 33)) * 0xFF51AFD7ED558CCDull;
   x = (x ^ (x >> 33)) * 0xC4CEB9FE1A85EC53ull;
   return x ^ (x >> 33);
 }
 
 // `function` numbers the hash functions of a multi-hash embedding.
-constexpr uint64_t Salt(uint64_t seed, uint64_t feature, uint64_t function) {
+BHE_HOST_DEVICE constexpr uint64_t Salt(uint64_t seed, uint64_t feature,
+                                        uint64_t function) {
   const uint64_t mixed_seed = Fmix64(seed + 0x9E3779B97F4A7C15ull);
   return Fmix64(Fmix64(mixed_seed + feature) + function);
 }
 
-constexpr uint64_t Hash(uint64_t key, uint64_t salt) {
+BHE_HOST_DEVICE constexpr uint64_t Hash(uint64_t key, uint64_t salt) {
   return Fmix64(key + salt);
 }
 

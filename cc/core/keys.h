@@ -24,9 +24,6 @@ struct Keys {
   std::optional<int64_t> mask;
 };
 
-// The row of a masked key, in every block.
-inline constexpr int64_t kMaskedRow = -1;
-
 // The most keys that ComputeRows takes at once.
 inline constexpr int64_t kMaxChunk = 256;
 

@@ -141,19 +141,25 @@ Fusion ParseFusion(std::string_view name) {
          "\" is unknown; use \"sum\", \"mean\", \"product\" or \"concat\"");
 }
 
-template <typename T>
-void CheckLookup(const LookupPlan& plan, const LookupInputs<T>& inputs) {
-  if (inputs.table_rows != plan.scheme.num_rows() || inputs.width < 1) {
-    Refuse("the table has shape [", inputs.table_rows, ", ", inputs.width,
-           "], but this row scheme needs ", plan.scheme.num_rows(),
+void CheckLookupSizes(const RowScheme& scheme, int64_t table_rows,
+                      int64_t width, int64_t num_keys) {
+  if (table_rows != scheme.num_rows() || width < 1) {
+    Refuse("the table has shape [", table_rows, ", ", width,
+           "], but this row scheme needs ", scheme.num_rows(),
            " rows and at least one column");
   }
-  const int64_t max_keys = kMaxRowReads / plan.scheme.num_blocks();
-  if (inputs.keys.count > max_keys) {
-    Refuse("the batch has ", inputs.keys.count, " IDs, but with ",
-           plan.scheme.num_blocks(), " blocks at most ", max_keys,
+  const int64_t max_keys = kMaxRowReads / scheme.num_blocks();
+  if (num_keys > max_keys) {
+    Refuse("the batch has ", num_keys, " IDs, but with ", scheme.num_blocks(),
+           " blocks at most ", max_keys,
            " fit in one call; use smaller batches");
   }
+}
+
+template <typename T>
+void CheckLookup(const LookupPlan& plan, const LookupInputs<T>& inputs) {
+  CheckLookupSizes(plan.scheme, inputs.table_rows, inputs.width,
+                   inputs.keys.count);
   CheckBags(inputs.bags, inputs.keys.count);
   CheckKeyRange(plan.scheme, inputs.keys);
 }

@@ -36,18 +36,22 @@ struct LookupPlan {
 };
 
 // Views of one batch's arrays, which the caller owns. T is float or double.
-template <typename T>
+template <typename T, typename KeyView = Keys>
 struct LookupInputs {
   const T* table = nullptr;  // [table_rows, width]
   int64_t table_rows = 0;
   int64_t width = 0;
-  Keys keys;
+  KeyView keys;
   Bags bags;                   // Without a combiner, one for each key.
   const T* weights = nullptr;  // One for each key; needs a combiner.
 };
 
 // The most keys times blocks in one batch: the gradient numbers rows in int32.
 inline constexpr int64_t kMaxRowReads = (int64_t{1} << 31) - 1;
+
+// The part of CheckLookup that reads no array.
+void CheckLookupSizes(const RowScheme& scheme, int64_t table_rows,
+                      int64_t width, int64_t num_keys);
 
 // Throws unless Lookup and LookupGradient stay in bounds on these inputs.
 template <typename T>

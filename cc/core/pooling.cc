@@ -1,7 +1,5 @@
 #include "cc/core/pooling.h"
 
-#include <cmath>
-
 #include "cc/core/errors.h"
 
 namespace bhe {
@@ -37,18 +35,16 @@ void ComputeShares(Combiner combiner, const Keys& keys, const Bags& bags,
   for (int64_t bag = first_bag; bag < end_bag; ++bag) {
     const int64_t begin = bags.first_key(bag);
     const int64_t end = bags.first_key(bag + 1);
-    // In double, where the squares of float weights cannot overflow.
-    double total = 0;
+    BagScale bag_scale(combiner);
     for (int64_t i = begin; i < end; ++i) {
       const T weight = keys.values[i] == keys.mask ? 0
                        : weights != nullptr        ? weights[i]
                                                    : 1;
-      total += combiner == Combiner::kSqrtn ? double{weight} * weight : weight;
+      bag_scale.Add(weight);
       shares[i] = {bag, weight};
     }
     if (combiner == Combiner::kSum) continue;
-    if (combiner == Combiner::kSqrtn) total = std::sqrt(total);
-    const double scale = total == 0 ? 0 : 1 / total;
+    const double scale = bag_scale.value();
     for (int64_t i = begin; i < end; ++i) {
       shares[i].factor = static_cast<T>(shares[i].factor * scale);
     }

@@ -3,6 +3,7 @@
 #ifndef BHE_CORE_POOLING_H_
 #define BHE_CORE_POOLING_H_
 
+#include <cmath>
 #include <cstdint>
 #include <string_view>
 
@@ -23,13 +24,31 @@ struct Bags {
   const int64_t* splits = nullptr;
   int64_t size = 1;
 
-  int64_t first_key(int64_t bag) const {
+  BHE_HOST_DEVICE int64_t first_key(int64_t bag) const {
     return splits != nullptr ? splits[bag] : bag * size;
   }
 };
 
 // Throws unless the bags hold each of `num_keys` keys once.
 void CheckBags(const Bags& bags, int64_t num_keys);
+
+// What a combiner other than the sum multiplies a bag's weights by. It is found
+// in double, where the squares of float weights cannot overflow.
+class BagScale {
+ public:
+  BHE_HOST_DEVICE explicit BagScale(Combiner combiner)
+      : root_(combiner == Combiner::kSqrtn) {}
+  BHE_HOST_DEVICE void Add(double weight) {
+    total_ += root_ ? weight * weight : weight;
+  }
+  BHE_HOST_DEVICE double value() const {
+    return total_ == 0 ? 0 : 1 / (root_ ? std::sqrt(total_) : total_);
+  }
+
+ private:
+  bool root_;
+  double total_ = 0;
+};
 
 // What one key adds to the output.
 template <typename T>

@@ -47,6 +47,20 @@ RowScheme::RowScheme(const SchemeOptions& options) : seed_(options.seed) {
   }
 }
 
+RowScheme RowScheme::OfSpans(int64_t num_blocks, int64_t num_rows) {
+  if (num_blocks < 1 || num_blocks > kMaxSpanBlocks) {
+    Refuse("num_blocks = ", num_blocks, " is impossible; use 1 to ",
+           kMaxSpanBlocks);
+  }
+  RowScheme scheme;
+  scheme.kind_ = Kind::kSpan;
+  scheme.hashing_ = false;
+  scheme.shared_table_ = true;
+  scheme.num_blocks_ = static_cast<int>(num_blocks);
+  scheme.first_row_[num_blocks] = num_rows;
+  return scheme;
+}
+
 void RowScheme::AppendTable(uint64_t last_index) {
   const __uint128_t end = __uint128_t{last_index} + 1 + num_rows();
   first_row_[++num_blocks_] = static_cast<int64_t>(

@@ -18,6 +18,17 @@
 
 namespace bhe {
 
+// The row of a masked key, in every block.
+inline constexpr int64_t kMaskedRow = -1;
+
+// A span is a key that names a run of rows: its first blocks read them, and the
+// rest read nothing. Spans undo the packing of a dynamic table's blocks.
+inline constexpr int kSpanSizeBits = 8;
+inline constexpr int kMaxSpanBlocks = 128;
+constexpr int64_t Span(int64_t first_row, int64_t rows) {
+  return first_row << kSpanSizeBits | rows;
+}
+
 // The ops' attributes, by the same names. A scheme reads only its own.
 struct SchemeOptions {
   // "succession", "skip", "modulo" or "quotient_remainder".
@@ -43,13 +54,15 @@ class Divisor {
   explicit Divisor(uint64_t value = 1)
       : value_(value), reciprocal_(~uint64_t{0} / value) {}
 
-  uint64_t Quotient(uint64_t x) const {
+  BHE_HOST_DEVICE uint64_t Quotient(uint64_t x) const {
     // The estimate is the quotient, or one less.
     const auto estimate =
         static_cast<uint64_t>((__uint128_t{x} * reciprocal_) >> 64);
     return estimate + (x - estimate * value_ >= value_);
   }
-  uint64_t Remainder(uint64_t x) const { return x - Quotient(x) * value_; }
+  BHE_HOST_DEVICE uint64_t Remainder(uint64_t x) const {
+    return x - Quotient(x) * value_;
+  }
 
  private:
   uint64_t value_;
@@ -61,31 +74,35 @@ class RowScheme {
   RowScheme() = default;
   // Throws on impossible options.
   explicit RowScheme(const SchemeOptions& options);
+  // Its keys are spans of one shared table. Rows past the end read nothing.
+  static RowScheme OfSpans(int64_t num_blocks, int64_t num_rows);
 
-  int num_blocks() const { return num_blocks_; }
+  BHE_HOST_DEVICE int num_blocks() const { return num_blocks_; }
   bool shared_table() const { return shared_table_; }
-  int64_t first_row(int block) const { return first_row_[block]; }
+  BHE_HOST_DEVICE int64_t first_row(int block) const {
+    return first_row_[block];
+  }
   // The rows of the table that `block` reads.
   int64_t table_rows(int block) const {
     return shared_table_ ? num_rows()
                          : first_row_[block + 1] - first_row_[block];
   }
   // Saturates at the largest int64, which no table in memory matches.
-  int64_t num_rows() const { return first_row_[num_blocks_]; }
+  BHE_HOST_DEVICE int64_t num_rows() const { return first_row_[num_blocks_]; }
   // The same, rounded and not saturated, to report an impossible size.
   double approximate_rows() const { return approximate_rows_; }
 
   // Keys above this, as unsigned numbers, have no row.
-  uint64_t max_key() const { return max_key_; }
+  BHE_HOST_DEVICE uint64_t max_key() const { return max_key_; }
   // Tells the user which keys are allowed, and why.
   std::string DescribeKeyRange() const;
 
   bool hashing() const { return hashing_; }
   // Whether `block` reads another hash than the block before it.
-  bool has_own_hash(int block) const {
+  BHE_HOST_DEVICE bool has_own_hash(int block) const {
     return block == 0 || kind_ == Kind::kModulo;
   }
-  uint64_t salt(uint64_t feature, int block) const {
+  BHE_HOST_DEVICE uint64_t salt(uint64_t feature, int block) const {
     return Salt(seed_, feature, kind_ == Kind::kModulo ? block : 0);
   }
 
@@ -93,7 +110,7 @@ class RowScheme {
   // key) to its index in the table of `block`. The choice of scheme is thereby
   // made once, outside the caller's loop.
   template <typename Use>
-  void WithIndexer(int block, Use use) const {
+  BHE_HOST_DEVICE void WithIndexer(int block, Use use) const {
     const Divisor divisor = divisor_;
     if (kind_ == Kind::kBinaryCode) {
       const BinaryCode code = code_;
@@ -103,6 +120,13 @@ class RowScheme {
       } else {
         use([=](uint64_t hash) { return code.Index<false>(hash, bits); });
       }
+    } else if (kind_ == Kind::kSpan) {
+      const uint64_t offset = block, end = num_rows();
+      use([=](uint64_t span) {
+        const uint64_t row = (span >> kSpanSizeBits) + offset;
+        const bool read = offset < (span & LowBits(kSpanSizeBits)) && row < end;
+        return read ? row : static_cast<uint64_t>(kMaskedRow);
+      });
     } else if (kind_ == Kind::kQuotientRemainder && block == 0) {
       use([=](uint64_t key) { return divisor.Quotient(key); });
     } else {
@@ -110,8 +134,23 @@ class RowScheme {
     }
   }
 
+  // Calls `use(block, row)` for each block of a key no larger than max_key().
+  // ComputeRows does the same for many keys, in loops that vectorize.
+  template <typename Use>
+  BHE_HOST_DEVICE void ForEachRow(uint64_t key, int32_t feature,
+                                  Use use) const {
+    uint64_t hash = key;
+    for (int block = 0; block < num_blocks_; ++block) {
+      if (hashing_ && has_own_hash(block))
+        hash = Hash(key, salt(feature, block));
+      uint64_t row = first_row(block);
+      WithIndexer(block, [&](auto index_of) { row += index_of(hash); });
+      use(block, static_cast<int64_t>(row));
+    }
+  }
+
  private:
-  enum class Kind { kBinaryCode, kModulo, kQuotientRemainder };
+  enum class Kind { kBinaryCode, kModulo, kQuotientRemainder, kSpan };
 
   void AppendTable(uint64_t last_index);
 
@@ -124,7 +163,7 @@ class RowScheme {
   BinaryCode code_;
   Divisor divisor_;
   double approximate_rows_ = 0;
-  int64_t first_row_[kMaxBlocks + 1] = {};
+  int64_t first_row_[kMaxSpanBlocks + 1] = {};
 };
 
 }  // namespace bhe

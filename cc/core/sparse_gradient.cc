@@ -5,6 +5,7 @@
 #include <limits>
 #include <numeric>
 
+#include "cc/core/distinct_keys.h"
 #include "cc/core/huge_pages.h"
 #include "cc/core/tile.h"
 
@@ -28,31 +29,6 @@ struct Term {
   int32_t blocks;
   int32_t place;  // Of the key among its part's distinct keys.
 };
-
-struct Distinct {
-  int64_t key;
-  float count;
-  int32_t blocks;
-};
-
-// Sets the place of each term, and returns the number of distinct keys.
-// `cells` has room for 2 * count entries.
-int32_t Number(Term* terms, int64_t count, int32_t* cells, Distinct* distinct) {
-  const uint64_t num_cells = 2 * count;
-  std::fill_n(cells, num_cells, -1);
-  int32_t size = 0;
-  for (Term* term = terms; term != terms + count; ++term) {
-    uint64_t cell = (Fmix64(term->key) >> 32) * num_cells >> 32;
-    while (cells[cell] >= 0 && distinct[cells[cell]].key != term->key) {
-      if (++cell == num_cells) cell = 0;
-    }
-    if (cells[cell] < 0) distinct[cells[cell] = size++] = {term->key, 0, 0};
-    Distinct& entry = distinct[term->place = cells[cell]];
-    entry.count += term->count;
-    entry.blocks = std::max(entry.blocks, term->blocks);
-  }
-  return size;
-}
 
 // In double, where the squares of a scaled loss's gradient cannot overflow.
 BHE_INLINE inline double SumOfSquares(const float* values, int64_t count) {
@@ -93,8 +69,8 @@ SparseGradient SumByKey(const Executor& executor, int64_t block_dim,
   std::vector<int64_t> first_key(parts + 1);
   executor.Run(parts, threads, [&](int64_t p) {
     first_key[p + 1] =
-        Number(terms.get() + first[p], first[p + 1] - first[p],
-               cells.get() + 2 * first[p], distinct.get() + first[p]);
+        NumberKeys(terms.get() + first[p], first[p + 1] - first[p],
+                   cells.get() + 2 * first[p], distinct.get() + first[p]);
   });
   std::partial_sum(first_key.begin(), first_key.end(), first_key.begin());
 
@@ -171,6 +147,20 @@ SparseGradient GradientOfLookup(const Executor& executor,
                  blocks, 0});
         }
       });
+}
+
+SparseGradient GradientOfGather(const Executor& executor, int64_t block_dim,
+                                const TableBatch& distinct, const float* counts,
+                                const float* upstream) {
+  const Keys keys = distinct.keys;
+  return SumByKey(executor, block_dim, keys.count, [&](const auto& visit) {
+    const float* values = upstream;
+    for (int64_t i = 0; i < keys.count; ++i) {
+      const auto blocks = static_cast<int32_t>(distinct.blocknums[i]);
+      visit({keys.values[i], values, 1, counts[i], blocks, 0});
+      values += blocks * block_dim;
+    }
+  });
 }
 
 ScaledGradient SumGradients(const Executor& executor, int64_t block_dim,

@@ -39,6 +39,12 @@ SparseGradient GradientOfLookup(const Executor& executor,
                                 const TableOptions& options,
                                 const TableBatch& batch, const float* upstream);
 
+// The same from the gradient of a gather's packed blocks, with the keys, blocks
+// and counts that it gave.
+SparseGradient GradientOfGather(const Executor& executor, int64_t block_dim,
+                                const TableBatch& distinct, const float* counts,
+                                const float* upstream);
+
 // The sum of one term or more.
 ScaledGradient SumGradients(const Executor& executor, int64_t block_dim,
                             const std::vector<ScaledGradient>& terms);

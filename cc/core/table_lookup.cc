@@ -26,9 +26,7 @@ int BlocksToRead(const Job& job, int64_t i, const Cell* cell) {
   if (batch.keys.values[i] == batch.keys.mask) return 0;
   if (batch.blocknums != nullptr)
     return batch.blocknums[i * batch.blocknums_stride];
-  if (cell == nullptr) return job.state.options.policy.min_blocks;
-  return job.state.policy.Width(*cell,
-                                job.state.ShardOf(cell->key).counters(*cell));
+  return PolicyWidth(job.state, cell);
 }
 
 template <typename Tiling>

@@ -33,6 +33,12 @@ void LookupInTable(const Executor& executor, const TableState& state,
                    const TableBatch& batch, float* output,
                    int64_t* blocks_read);
 
+// The blocks that the policy gives a key, whose cell may be null.
+inline int PolicyWidth(const TableState& state, const Cell* cell) {
+  if (cell == nullptr) return state.options.policy.min_blocks;
+  return state.policy.Width(*cell, state.ShardOf(cell->key).counters(*cell));
+}
+
 // Sets cells[i] to the cell of keys[i], or null. All the index's cache lines
 // are asked for before any is used, so `count` should be some dozens.
 inline void FindCells(const TableState& state, const int64_t* keys,

@@ -3,6 +3,8 @@
 #ifndef BHE_KERNELS_BATCH_INPUTS_H_
 #define BHE_KERNELS_BATCH_INPUTS_H_
 
+#include <type_traits>
+
 #include "cc/core/errors.h"
 #include "cc/core/pooling.h"
 #include "cc/ops/attrs.h"
@@ -31,6 +33,16 @@ const T* DataOfShape(const char* name, const Tensor& tensor,
   return tensor.flat<T>().data();
 }
 
+// Allocates an output, and points `data` at its values.
+template <typename T>
+absl::Status AllocateOutput(OpKernelContext* context, int index,
+                            const TensorShape& shape, T** data) {
+  Tensor* tensor;
+  TF_RETURN_IF_ERROR(context->allocate_output(index, shape, &tensor));
+  *data = tensor->flat<T>().data();
+  return absl::OkStatus();
+}
+
 inline const Tensor* OptionalInput(OpKernelContext* context, int position) {
   return position == kAbsent ? nullptr : &context->input(position);
 }
@@ -50,7 +62,13 @@ TensorShape ReadBatch(OpKernelContext* context, const BatchAttrs& attrs,
   }
   if (const Tensor* mask_key = OptionalInput(context, attrs.mask_key)) {
     CheckShape(mask_key->dims() == 0, "mask_key", *mask_key, "be a scalar");
-    batch.keys.mask = mask_key->scalar<int64_t>()();
+    // The host must not read a GPU's tensor.
+    const int64_t* const mask = mask_key->scalar<int64_t>().data();
+    if constexpr (std::is_pointer_v<decltype(batch.keys.mask)>) {
+      batch.keys.mask = mask;
+    } else {
+      batch.keys.mask = *mask;
+    }
   }
 
   TensorShape shape = keys.shape();

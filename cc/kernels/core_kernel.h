@@ -1,4 +1,4 @@
-// The base of every kernel: lends TensorFlow's thread pool to the core, and
+// The base of every CPU kernel: lends TensorFlow's thread pool to the core, and
 // turns what the core throws into a status.
 #ifndef BHE_KERNELS_CORE_KERNEL_H_
 #define BHE_KERNELS_CORE_KERNEL_H_
@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "cc/core/executor.h"
+#include "cc/core/keys.h"
 #include "cc/ops/status.h"
 #include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/util/work_sharder.h"
@@ -16,6 +17,8 @@ namespace bhe {
 
 class CoreKernel : public tensorflow::OpKernel {
  public:
+  using Place = Executor;
+  using KeyView = Keys;
   using OpKernel::OpKernel;
 
   void Compute(tensorflow::OpKernelContext* context) final {
@@ -35,6 +38,10 @@ class CoreKernel : public tensorflow::OpKernel {
   virtual absl::Status Run(tensorflow::OpKernelContext* context,
                            const Executor& executor) = 0;
 };
+
+#define BHE_REGISTER_CPU(name, ...)                                  \
+  REGISTER_KERNEL_BUILDER(Name(name).Device(tensorflow::DEVICE_CPU), \
+                          __VA_ARGS__)
 
 }  // namespace bhe
 

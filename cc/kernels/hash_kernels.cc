@@ -1,16 +1,11 @@
-#include "cc/core/hash.h"
+#include "cc/kernels/hash_kernels.h"
+
 #include "cc/core/keys.h"
 #include "cc/kernels/core_kernel.h"
-#include "cc/ops/attrs.h"
 #include "tensorflow/core/platform/fingerprint.h"
 
 namespace bhe {
 namespace {
-
-using tensorflow::DEVICE_CPU;
-using tensorflow::OpKernelConstruction;
-using tensorflow::OpKernelContext;
-using tensorflow::Tensor;
 
 class StringKeysKernel : public CoreKernel {
  public:
@@ -41,54 +36,9 @@ class StringKeysKernel : public CoreKernel {
   }
 };
 
-class HashIdsKernel : public CoreKernel {
- public:
-  explicit HashIdsKernel(OpKernelConstruction* context) : CoreKernel(context) {
-    OP_REQUIRES_OK(context, context->GetAttr("seed", &seed_));
-  }
-
- private:
-  absl::Status Run(OpKernelContext* context,
-                   const Executor& executor) override {
-    const Tensor& keys = context->input(0);
-    Tensor* hashes;
-    TF_RETURN_IF_ERROR(context->allocate_output(0, keys.shape(), &hashes));
-    HashKeys(executor, keys.flat<int64_t>().data(), keys.NumElements(),
-             Salt(seed_, 0, 0), hashes->flat<int64_t>().data());
-    return absl::OkStatus();
-  }
-
-  int64_t seed_ = 0;
-};
-
-class BinaryCodeHashKernel : public CoreKernel {
- public:
-  explicit BinaryCodeHashKernel(OpKernelConstruction* context)
-      : CoreKernel(context) {
-    OP_REQUIRES_OK(context, ReadBinaryCode(context, &code_));
-  }
-
- private:
-  absl::Status Run(OpKernelContext* context,
-                   const Executor& executor) override {
-    const Tensor& hashes = context->input(0);
-    tensorflow::TensorShape shape = hashes.shape();
-    TF_RETURN_IF_ERROR(shape.AddDimWithStatus(code_.num_blocks()));
-    Tensor* indices;
-    TF_RETURN_IF_ERROR(context->allocate_output(0, shape, &indices));
-    ComputeCodes(executor, code_, hashes.flat<int64_t>().data(),
-                 hashes.NumElements(), indices->flat<int64_t>().data());
-    return absl::OkStatus();
-  }
-
-  BinaryCode code_;
-};
-
-REGISTER_KERNEL_BUILDER(Name("BheStringKeys").Device(DEVICE_CPU),
-                        StringKeysKernel);
-REGISTER_KERNEL_BUILDER(Name("BheHashIds").Device(DEVICE_CPU), HashIdsKernel);
-REGISTER_KERNEL_BUILDER(Name("BheBinaryCodeHash").Device(DEVICE_CPU),
-                        BinaryCodeHashKernel);
+BHE_REGISTER_CPU("BheStringKeys", StringKeysKernel);
+BHE_REGISTER_CPU("BheHashIds", HashIdsKernel<CoreKernel>);
+BHE_REGISTER_CPU("BheBinaryCodeHash", BinaryCodeHashKernel<CoreKernel>);
 
 }  // namespace
 }  // namespace bhe

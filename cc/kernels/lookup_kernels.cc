@@ -1,111 +1,77 @@
 #include <algorithm>
+#include <memory>
 
 #include "cc/core/distinct_rows.h"
 #include "cc/core/lookup.h"
 #include "cc/core/lookup_gradient.h"
-#include "cc/kernels/batch_inputs.h"
 #include "cc/kernels/core_kernel.h"
-#include "cc/ops/attrs.h"
+#include "cc/kernels/lookup_inputs.h"
 
 namespace bhe {
 namespace {
 
-using tensorflow::TensorShapeUtils;
-
-// Checks the inputs that the lookup and its gradient share.
 template <typename T>
-class LookupKernelBase : public CoreKernel {
- public:
-  explicit LookupKernelBase(OpKernelConstruction* context)
-      : CoreKernel(context) {
-    OP_REQUIRES_OK(context, ReadLookupAttrs(context, &attrs_));
-  }
-
- protected:
-  const LookupPlan& plan() const { return attrs_.plan; }
-
- private:
-  virtual absl::Status RunChecked(OpKernelContext* context,
-                                  const Executor& executor,
-                                  const LookupInputs<T>& inputs,
-                                  const TensorShape& output_shape) = 0;
-
-  absl::Status Run(OpKernelContext* context, const Executor& executor) final {
-    LookupInputs<T> inputs;
-    const Tensor& table = context->input(0);
-    CheckShape(table.dims() == 2, "table", table, "be a matrix");
-    inputs.table = table.flat<T>().data();
-    inputs.table_rows = table.dim_size(0);
-    inputs.width = table.dim_size(1);
-
-    const Tensor& keys = context->input(1);
-    TensorShape shape = ReadBatch<T>(context, attrs_, inputs);
-    if (const Tensor* features = OptionalInput(context, attrs_.features)) {
-      CheckShape(TensorShapeUtils::EndsWith(keys.shape(), features->shape()),
-                 "features", *features, "match the last axes of the IDs, ",
-                 &keys.shape());
-      inputs.keys.features = features->flat<int32_t>().data();
-      inputs.keys.feature_period = features->NumElements();
-    }
-
-    CheckLookup(plan(), inputs);
-    TF_RETURN_IF_ERROR(
-        shape.AddDimWithStatus(plan().segments() * inputs.width));
-    return RunChecked(context, executor, inputs, shape);
-  }
-
-  LookupAttrs attrs_;
-};
+absl::Status Forward(OpKernelContext* context, const Executor& executor,
+                     const LookupCall<T>& call) {
+  CheckLookup(call.plan, call.inputs);
+  T* output;
+  TF_RETURN_IF_ERROR(AllocateOutput(context, 0, call.output_shape, &output));
+  Lookup(executor, call.plan, call.inputs, output);
+  return absl::OkStatus();
+}
 
 template <typename T>
-class LookupKernel : public LookupKernelBase<T> {
- public:
-  using LookupKernelBase<T>::LookupKernelBase;
+absl::Status Backward(OpKernelContext* context, const Executor& executor,
+                      const LookupCall<T>& call) {
+  CheckLookup(call.plan, call.inputs);
+  const T* const upstream = call.Upstream(context);
+  const DistinctRows distinct(executor, call.plan.scheme, call.inputs.keys);
+  int64_t* rows;
+  T* values;
+  TF_RETURN_IF_ERROR(AllocateOutput(context, 0, {distinct.size()}, &rows));
+  TF_RETURN_IF_ERROR(AllocateOutput(
+      context, 1, {distinct.size(), call.inputs.width}, &values));
+  std::copy_n(distinct.rows(), distinct.size(), rows);
+  LookupGradient(executor, call.plan, call.inputs, distinct, upstream, values);
+  return absl::OkStatus();
+}
 
- private:
-  absl::Status RunChecked(OpKernelContext* context, const Executor& executor,
-                          const LookupInputs<T>& inputs,
-                          const TensorShape& output_shape) override {
-    Tensor* output;
-    TF_RETURN_IF_ERROR(context->allocate_output(0, output_shape, &output));
-    Lookup(executor, this->plan(), inputs, output->flat<T>().data());
-    return absl::OkStatus();
+// The gradient in the shape of the table.
+absl::Status DenseBackward(OpKernelContext* context, const Executor& executor,
+                           const LookupCall<float>& call) {
+  CheckLookup(call.plan, call.inputs);
+  const float* const upstream = call.Upstream(context);
+  const int64_t width = call.inputs.width;
+  float* gradient;
+  TF_RETURN_IF_ERROR(
+      AllocateOutput(context, 0, context->input(0).shape(), &gradient));
+  const DistinctRows distinct(executor, call.plan.scheme, call.inputs.keys);
+  const std::unique_ptr<float[]> sums(new float[distinct.size() * width]);
+  LookupGradient(executor, call.plan, call.inputs, distinct, upstream,
+                 sums.get());
+  std::fill_n(gradient, call.inputs.table_rows * width, 0.f);
+  for (int64_t i = 0; i < distinct.size(); ++i) {
+    std::copy_n(sums.get() + i * width, width,
+                gradient + distinct.rows()[i] * width);
   }
-};
+  return absl::OkStatus();
+}
 
-template <typename T>
-class LookupGradKernel : public LookupKernelBase<T> {
- public:
-  using LookupKernelBase<T>::LookupKernelBase;
+#define BHE_REGISTER_TYPED(name, T, body)                   \
+  REGISTER_KERNEL_BUILDER(                                  \
+      Name(name).Device(DEVICE_CPU).TypeConstraint<T>("T"), \
+      LookupKernelOn<CoreKernel, T, kLookupAttrs, body<T>>)
 
- private:
-  absl::Status RunChecked(OpKernelContext* context, const Executor& executor,
-                          const LookupInputs<T>& inputs,
-                          const TensorShape& output_shape) override {
-    const Tensor& upstream = context->input(context->num_inputs() - 1);
-    CheckShape(upstream.shape() == output_shape, "upstream", upstream,
-               "have the shape of the output, ", &output_shape);
-    const DistinctRows distinct(executor, this->plan().scheme, inputs.keys);
-    Tensor* rows;
-    Tensor* values;
-    TF_RETURN_IF_ERROR(context->allocate_output(0, {distinct.size()}, &rows));
-    TF_RETURN_IF_ERROR(
-        context->allocate_output(1, {distinct.size(), inputs.width}, &values));
-    std::copy_n(distinct.rows(), distinct.size(), rows->flat<int64_t>().data());
-    LookupGradient(executor, this->plan(), inputs, distinct,
-                   upstream.flat<T>().data(), values->flat<T>().data());
-    return absl::OkStatus();
-  }
-};
-
-#define BHE_REGISTER_KERNEL(name, Kernel, T) \
-  REGISTER_KERNEL_BUILDER(                   \
-      Name(name).Device(DEVICE_CPU).TypeConstraint<T>("T"), Kernel<T>)
-
-BHE_REGISTER_KERNEL("BheLookup", LookupKernel, float);
-BHE_REGISTER_KERNEL("BheLookup", LookupKernel, double);
-BHE_REGISTER_KERNEL("BheLookupGrad", LookupGradKernel, float);
-BHE_REGISTER_KERNEL("BheLookupGrad", LookupGradKernel, double);
+BHE_REGISTER_TYPED("BheLookup", float, Forward);
+BHE_REGISTER_TYPED("BheLookup", double, Forward);
+BHE_REGISTER_TYPED("BheLookupGrad", float, Backward);
+BHE_REGISTER_TYPED("BheLookupGrad", double, Backward);
+BHE_REGISTER_CPU(
+    "BheExpand",
+    LookupKernelOn<CoreKernel, float, kExpandAttrs, Forward<float>>);
+BHE_REGISTER_CPU(
+    "BheExpandGrad",
+    LookupKernelOn<CoreKernel, float, kExpandAttrs, DenseBackward>);
 
 }  // namespace
 }  // namespace bhe

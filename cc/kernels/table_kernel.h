@@ -58,19 +58,6 @@ class FunctionKernel : public ResourceKernel<Resource> {
   }
 };
 
-#define BHE_REGISTER_CPU(name, ...) \
-  REGISTER_KERNEL_BUILDER(Name(name).Device(DEVICE_CPU), __VA_ARGS__)
-
-// Allocates an output, and points `data` at its values.
-template <typename T>
-absl::Status AllocateOutput(OpKernelContext* context, int index,
-                            const TensorShape& shape, T** data) {
-  Tensor* tensor;
-  TF_RETURN_IF_ERROR(context->allocate_output(index, shape, &tensor));
-  *data = tensor->flat<T>().data();
-  return absl::OkStatus();
-}
-
 // Makes output 0 the only owner of a new resource.
 template <typename Resource>
 absl::Status OutputOwningHandle(OpKernelContext* context, Resource* resource) {

@@ -1,12 +1,49 @@
 // A step of training: look up, park the gradient, commit.
 #include <algorithm>
+#include <numeric>
 #include <vector>
 
+#include "cc/core/table_gather.h"
 #include "cc/kernels/table_kernel.h"
 #include "cc/ops/table_attrs.h"
 
 namespace bhe {
 namespace {
+
+// Returns the shape of the output, less its last axis.
+TensorShape ReadTableBatch(const Table& table, OpKernelContext* context,
+                           const TableLookupAttrs& attrs, TableBatch& batch) {
+  batch.combiner = attrs.combiner;
+  const TensorShape shape = ReadBatch<float>(context, attrs, batch);
+  if (const Tensor* blocknums = OptionalInput(context, attrs.blocknums)) {
+    ReadBlocknums(*blocknums, context->input(1), batch);
+  }
+  CheckBatch(batch, table.options().num_blocks, table.name());
+  return shape;
+}
+
+// The anchor is the last input.
+void CheckAnchor(const Table& table, OpKernelContext* context) {
+  const auto anchor = context->input(context->num_inputs() - 1).flat<float>();
+  if (std::count(anchor.data(), anchor.data() + anchor.size(), 0.f) !=
+      anchor.size()) {
+    Refuse("\"", table.name(),
+           "\" is not being trained, as its anchor was changed like an "
+           "ordinary variable. Apply a Keras 3 "
+           "optimizer to its trainable_variables, not to "
+           "tape.watched_variables(), and use no "
+           "tf.compat.v1 or tf_keras optimizer on it");
+  }
+}
+
+absl::Status OutputReceipt(Table& table, SparseGradient gradient,
+                           OpKernelContext* context) {
+  float* receipt;
+  TF_RETURN_IF_ERROR(AllocateOutput(context, 0, {kReceiptSize}, &receipt));
+  table.WithParking(
+      [&](Parking& parking) { parking.Park(std::move(gradient), receipt); });
+  return absl::OkStatus();
+}
 
 // Checks the inputs that the lookup and its gradient share.
 class BatchKernel : public TableKernel {
@@ -18,12 +55,7 @@ class BatchKernel : public TableKernel {
  protected:
   absl::Status Read(const Table& table, OpKernelContext* context,
                     TableBatch& batch, TensorShape& output_shape) const {
-    batch.combiner = attrs_.combiner;
-    output_shape = ReadBatch<float>(context, attrs_, batch);
-    if (const Tensor* blocknums = OptionalInput(context, attrs_.blocknums)) {
-      ReadBlocknums(*blocknums, context->input(1), batch);
-    }
-    CheckBatch(batch, table.options().num_blocks, table.name());
+    output_shape = ReadTableBatch(table, context, attrs_, batch);
     return output_shape.AddDimWithStatus(table.options().width());
   }
 
@@ -45,16 +77,7 @@ class LookupKernel : public BatchKernel {
       Refuse("width = ", width_, ", but the table's is ",
              table.options().width());
     }
-    const auto anchor = context->input(context->num_inputs() - 1).flat<float>();
-    if (std::count(anchor.data(), anchor.data() + anchor.size(), 0.f) !=
-        anchor.size()) {
-      Refuse("\"", table.name(),
-             "\" is not being trained, as its anchor was changed like an "
-             "ordinary variable. Apply a Keras 3 "
-             "optimizer to its trainable_variables, not to "
-             "tape.watched_variables(), and use no "
-             "tf.compat.v1 or tf_keras optimizer on it");
-    }
+    CheckAnchor(table, context);
     TableBatch batch;
     TensorShape shape;
     TF_RETURN_IF_ERROR(Read(table, context, batch, shape));
@@ -87,13 +110,77 @@ class ParkKernel : public BatchKernel {
       Refuse("pass the blocks that the lookup read as blocknums");
     const auto* upstream = DataOfShape<float>(
         "upstream", context->input(context->num_inputs() - 1), shape);
-    float* receipt;
-    TF_RETURN_IF_ERROR(AllocateOutput(context, 0, {kReceiptSize}, &receipt));
-    SparseGradient gradient =
-        GradientOfLookup(executor, table.options(), batch, upstream);
-    table.WithParking(
-        [&](Parking& parking) { parking.Park(std::move(gradient), receipt); });
+    return OutputReceipt(
+        table, GradientOfLookup(executor, table.options(), batch, upstream),
+        context);
+  }
+};
+
+class GatherKernel : public TableKernel {
+ public:
+  explicit GatherKernel(OpKernelConstruction* context) : TableKernel(context) {
+    OP_REQUIRES_OK(context, ReadGatherAttrs(context, &attrs_));
+    OP_REQUIRES_OK(context, context->GetAttr("block_dim", &block_dim_));
+  }
+
+ private:
+  absl::Status RunOn(TableResource& resource, OpKernelContext* context,
+                     const Executor& executor) override {
+    const Table& table = resource.table;
+    if (block_dim_ != table.options().block_dim) {
+      Refuse("block_dim = ", block_dim_, ", but the table's is ",
+             table.options().block_dim);
+    }
+    CheckAnchor(table, context);
+    TableBatch batch;
+    const TensorShape shape = ReadTableBatch(table, context, attrs_, batch);
+    Gather gather(batch);
+    int64_t *spans, *distinct, *blocks;
+    float* counts;
+    TF_RETURN_IF_ERROR(AllocateOutput(context, 1, shape, &spans));
+    TF_RETURN_IF_ERROR(AllocateOutput(context, 2, {gather.size()}, &distinct));
+    TF_RETURN_IF_ERROR(AllocateOutput(context, 3, {gather.size()}, &blocks));
+    TF_RETURN_IF_ERROR(AllocateOutput(context, 4, {gather.size()}, &counts));
+    TF_RETURN_IF_ERROR(table.Read([&](const TableState& state) {
+      const int64_t rows = gather.Find(executor, state);
+      float* packed;
+      TF_RETURN_IF_ERROR(
+          AllocateOutput(context, 0, {rows, block_dim_}, &packed));
+      gather.Pack(executor, state, packed);
+      return absl::OkStatus();
+    }));
+    gather.Describe(spans, distinct, blocks, counts);
     return absl::OkStatus();
+  }
+
+  TableLookupAttrs attrs_;
+  int64_t block_dim_ = 0;
+};
+
+class ParkPackedKernel : public TableKernel {
+ public:
+  using TableKernel::TableKernel;
+
+ private:
+  absl::Status RunOn(TableResource& resource, OpKernelContext* context,
+                     const Executor& executor) override {
+    Table& table = resource.table;
+    const int64_t block_dim = table.options().block_dim;
+    TableBatch distinct;
+    const TensorShape shape = ReadBatch<float>(context, {}, distinct);
+    distinct.blocknums =
+        DataOfShape<int64_t>("blocks", context->input(2), shape);
+    CheckBatch(distinct, table.options().num_blocks, table.name());
+    const auto* counts = DataOfShape<float>("counts", context->input(3), shape);
+    const int64_t rows =
+        std::accumulate(distinct.blocknums,
+                        distinct.blocknums + distinct.keys.count, int64_t{0});
+    const auto* upstream =
+        DataOfShape<float>("upstream", context->input(4), {rows, block_dim});
+    return OutputReceipt(
+        table,
+        GradientOfGather(executor, block_dim, distinct, counts, upstream),
+        context);
   }
 };
 
@@ -165,6 +252,8 @@ class UpdateKernel : public TableKernel {
 
 BHE_REGISTER_CPU("BheTableLookup", LookupKernel);
 BHE_REGISTER_CPU("BheTablePark", ParkKernel);
+BHE_REGISTER_CPU("BheTableGather", GatherKernel);
+BHE_REGISTER_CPU("BheTableParkPacked", ParkPackedKernel);
 BHE_REGISTER_CPU("BheTablePreview", UpdateKernel<false>);
 BHE_REGISTER_CPU("BheTableCommit", UpdateKernel<true>);
 

@@ -57,9 +57,24 @@ struct BatchAttrs {
   int mask_key = kAbsent;
 };
 
+// Returns where the inputs go on after the weights and the splits.
+template <typename Context>
+OptionalInputs<Context> ReadPooling(Context* c, Combiner* combiner,
+                                    BatchAttrs* attrs) {
+  *combiner = ParseCombiner(Attr<std::string>(c, "combiner"));
+  attrs->pooled = *combiner != Combiner::kNone;
+  OptionalInputs<Context> inputs{c, 2};  // After the table and the keys.
+  attrs->weights = inputs.Next("has_weights", attrs->pooled, "a combiner");
+  attrs->row_splits =
+      inputs.Next("has_row_splits", attrs->pooled, "a combiner");
+  return inputs;
+}
+
 struct LookupAttrs : BatchAttrs {
   LookupPlan plan;
   int features = kAbsent;
+  // If the keys are spans, the table has as many rows as it likes.
+  bool spans = false;
 };
 
 template <typename Context>
@@ -76,18 +91,26 @@ absl::Status ReadLookupAttrs(Context* c, LookupAttrs* attrs) {
     options.num_hashes = Attr<int64_t>(c, "num_hashes");
     options.input_dim = Attr<int64_t>(c, "input_dim");
     options.num_remainders = Attr<int64_t>(c, "num_remainders");
-    attrs->plan = {RowScheme(options),
-                   ParseFusion(Attr<std::string>(c, "fusion")),
-                   ParseCombiner(Attr<std::string>(c, "combiner"))};
+    attrs->plan.scheme = RowScheme(options);
+    attrs->plan.fusion = ParseFusion(Attr<std::string>(c, "fusion"));
 
-    attrs->pooled = attrs->plan.pooled();
-    OptionalInputs<Context> inputs{c, 2};  // After the table and the keys.
-    attrs->weights = inputs.Next("has_weights", attrs->pooled, "a combiner");
-    attrs->row_splits =
-        inputs.Next("has_row_splits", attrs->pooled, "a combiner");
+    auto inputs = ReadPooling(c, &attrs->plan.combiner, attrs);
     attrs->features = inputs.Next("has_features", attrs->plan.scheme.hashing(),
                                   "a scheme that hashes");
     attrs->mask_key = inputs.Next("has_mask_key");
+    return absl::OkStatus();
+  });
+}
+
+// Expanding is a lookup of spans, with its rows side by side.
+template <typename Context>
+absl::Status ReadExpandAttrs(Context* c, LookupAttrs* attrs) {
+  return Guarded([&] {
+    attrs->spans = true;
+    attrs->plan.scheme = RowScheme::OfSpans(Attr<int64_t>(c, "num_blocks"), 0);
+    attrs->plan.fusion = Fusion::kConcat;
+    attrs->mask_key =
+        ReadPooling(c, &attrs->plan.combiner, attrs).Next("has_mask_key");
     return absl::OkStatus();
   });
 }

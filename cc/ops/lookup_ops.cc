@@ -1,6 +1,7 @@
 // Exported models hold these ops: a change must keep old graphs valid.
 //
-// Both take the same inputs. Each optional one is a list of one tensor or none.
+// A gradient takes the inputs of its op. Each optional one is a list of one
+// tensor or none.
 //
 //   table       [rows, width]: the blocks' tables, stacked.
 //   keys        Any shape. A combiner pools the last axis.
@@ -11,6 +12,7 @@
 //   mask_key    Optional scalar: the key that reads as zeros.
 #include "cc/ops/attrs.h"
 #include "cc/ops/batch_shape.h"
+#include "tensorflow/core/framework/common_shape_fns.h"
 #include "tensorflow/core/framework/op.h"
 #include "tensorflow/core/framework/shape_inference.h"
 
@@ -47,9 +49,10 @@ using tensorflow::shape_inference::DimensionHandle;
 using tensorflow::shape_inference::InferenceContext;
 using tensorflow::shape_inference::ShapeHandle;
 
+template <absl::Status (*kReadAttrs)(InferenceContext*, LookupAttrs*)>
 absl::Status LookupShape(InferenceContext* c) {
   LookupAttrs attrs;
-  TF_RETURN_IF_ERROR(ReadLookupAttrs(c, &attrs));
+  TF_RETURN_IF_ERROR(kReadAttrs(c, &attrs));
   ShapeHandle table;
   TF_RETURN_IF_ERROR(c->WithRank(c->input(0), 2, &table));
   DimensionHandle output_dim;
@@ -59,7 +62,7 @@ absl::Status LookupShape(InferenceContext* c) {
 }
 
 absl::Status LookupGradShape(InferenceContext* c) {
-  TF_RETURN_IF_ERROR(LookupShape(c));
+  TF_RETURN_IF_ERROR(LookupShape<ReadLookupAttrs>(c));
   ShapeHandle upstream = c->input(c->num_inputs() - 1);
   TF_RETURN_IF_ERROR(c->Merge(upstream, c->output(0), &upstream));
   const DimensionHandle distinct = c->UnknownDim();
@@ -68,14 +71,41 @@ absl::Status LookupGradShape(InferenceContext* c) {
   return absl::OkStatus();
 }
 
-BHE_REGISTER_LOOKUP_OP("BheLookup").Output("output: T").SetShapeFn(LookupShape);
+BHE_REGISTER_LOOKUP_OP("BheLookup")
+    .Output("output: T")
+    .SetShapeFn(LookupShape<ReadLookupAttrs>);
 
-// The gradient of the table: each row that was read, once, with its sum.
+// The gradient of the table: each row that was read, once, with its sum. A GPU
+// adds the other rows of a small table, as zeros.
 BHE_REGISTER_LOOKUP_OP("BheLookupGrad")
     .Input("upstream: T")
     .Output("rows: int64")
     .Output("values: T")
     .SetShapeFn(LookupGradShape);
+
+// From the `packed` blocks and the `spans` of BheTableGather to what
+// BheTableLookup gives: each ID's blocks, padded to `num_blocks`, and pooled.
+#define BHE_REGISTER_EXPAND_OP(name)               \
+  REGISTER_OP(name)                                \
+      .Input("packed: float")                      \
+      .Input("spans: int64")                       \
+      .Input("weights: has_weights * float")       \
+      .Input("row_splits: has_row_splits * int64") \
+      .Input("mask_key: has_mask_key * int64")     \
+      .Attr("has_weights: int >= 0")               \
+      .Attr("has_row_splits: int >= 0")            \
+      .Attr("has_mask_key: int >= 0")              \
+      .Attr("num_blocks: int")                     \
+      .Attr("combiner: string = 'none'")
+
+BHE_REGISTER_EXPAND_OP("BheExpand")
+    .Output("output: float")
+    .SetShapeFn(LookupShape<ReadExpandAttrs>);
+
+BHE_REGISTER_EXPAND_OP("BheExpandGrad")
+    .Input("upstream: float")
+    .Output("gradient: float")
+    .SetShapeFn(tensorflow::shape_inference::UnchangedShape);
 
 }  // namespace
 }  // namespace bhe

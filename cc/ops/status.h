@@ -20,6 +20,8 @@ absl::Status Guarded(const Body& body) {
   } catch (const std::bad_alloc&) {
     return absl::ResourceExhaustedError(
         "out of memory for this batch of IDs; use smaller batches");
+  } catch (const std::runtime_error& error) {
+    return absl::InternalError(error.what());
   }
 }
 

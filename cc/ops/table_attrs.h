@@ -39,12 +39,18 @@ struct TableLookupAttrs : BatchAttrs {
 template <typename Context>
 absl::Status ReadTableLookupAttrs(Context* c, TableLookupAttrs* attrs) {
   return Guarded([&] {
-    attrs->combiner = ParseCombiner(Attr<std::string>(c, "combiner"));
-    attrs->pooled = attrs->combiner != Combiner::kNone;
-    OptionalInputs<Context> inputs{c, 2};  // After the table and the keys.
-    attrs->weights = inputs.Next("has_weights", attrs->pooled, "a combiner");
-    attrs->row_splits =
-        inputs.Next("has_row_splits", attrs->pooled, "a combiner");
+    auto inputs = ReadPooling(c, &attrs->combiner, attrs);
+    attrs->mask_key = inputs.Next("has_mask_key");
+    attrs->blocknums = inputs.Next("has_blocknums");
+    return absl::OkStatus();
+  });
+}
+
+// A gather does not pool.
+template <typename Context>
+absl::Status ReadGatherAttrs(Context* c, TableLookupAttrs* attrs) {
+  return Guarded([&] {
+    OptionalInputs<Context> inputs{c, 2};
     attrs->mask_key = inputs.Next("has_mask_key");
     attrs->blocknums = inputs.Next("has_blocknums");
     return absl::OkStatus();

@@ -21,6 +21,11 @@ absl::Status Ranks(InferenceContext* c) {
   return absl::OkStatus();
 }
 
+absl::Status ReceiptShape(InferenceContext* c) {
+  c->set_output(0, c->Vector(kReceiptSize));
+  return absl::OkStatus();
+}
+
 // Without a shared_name each run makes a table, which lives as long as its
 // handle. With one, the first run makes it and the device keeps it.
 // `initial` is [256, width], and cc/ops/table_attrs.h lists the `rates`.
@@ -81,10 +86,42 @@ BHE_REGISTER_TABLE_LOOKUP_OP("BheTableLookup")
 BHE_REGISTER_TABLE_LOOKUP_OP("BheTablePark")
     .Input("upstream: float")
     .Output("receipt: float")
+    .SetShapeFn(ReceiptShape);
+
+// The host's half of a lookup that BheExpand finishes on another device;
+// cc/core/table_gather.h explains the outputs.
+REGISTER_OP("BheTableGather")
+    .Input("table: resource")
+    .Input("keys: int64")
+    .Input("mask_key: has_mask_key * int64")
+    .Input("blocknums: has_blocknums * int64")
+    .Input("anchor: float")
+    .Output("packed: float")
+    .Output("spans: int64")
+    .Output("distinct: int64")
+    .Output("blocks: int64")
+    .Output("counts: float")
+    .Attr("has_mask_key: int >= 0")
+    .Attr("has_blocknums: int >= 0")
+    .Attr("block_dim: int >= 1")
     .SetShapeFn([](InferenceContext* c) {
-      c->set_output(0, c->Vector(kReceiptSize));
+      int64_t block_dim;
+      TF_RETURN_IF_ERROR(c->GetAttr("block_dim", &block_dim));
+      TF_RETURN_IF_ERROR((Ranks<2, 0, 1, 1, 1>(c)));
+      c->set_output(0, c->Matrix(c->UnknownDim(), block_dim));
+      c->set_output(1, c->input(1));
       return absl::OkStatus();
     });
+
+// Its backward pass. `upstream` is the gradient of the packed blocks.
+REGISTER_OP("BheTableParkPacked")
+    .Input("table: resource")
+    .Input("distinct: int64")
+    .Input("blocks: int64")
+    .Input("counts: float")
+    .Input("upstream: float")
+    .Output("receipt: float")
+    .SetShapeFn(ReceiptShape);
 
 // `settings` has a value for each of `setting_names`. cc/core/table_update.h
 // explains the optional matrices.

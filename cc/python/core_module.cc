@@ -9,6 +9,7 @@
 #include "cc/core/hash.h"
 #include "cc/core/keys.h"
 #include "cc/core/parking.h"
+#include "cc/core/table_gather.h"
 #include "cc/core/table_options.h"
 
 namespace bhe {
@@ -42,6 +43,27 @@ Int64Array CodeArray(const BinaryCode& code, const Int64Array& hashes) {
                  indices.mutable_data());
   }
   return indices;
+}
+
+// For each block, which bit of the hash each bit of its index is, lowest first.
+std::vector<std::vector<int>> BitPositions(const BinaryCode& code) {
+  std::vector<std::vector<int>> blocks(code.num_blocks());
+  for (int bit = 0; bit < code.length(); ++bit) {
+    const uint64_t hash = uint64_t{1} << bit;
+    for (int b = 0; b < code.num_blocks(); ++b) {
+      if (code.skips() ? code.Index<true>(hash, code.block(b))
+                       : code.Index<false>(hash, code.block(b))) {
+        blocks[b].push_back(bit);
+      }
+    }
+  }
+  return blocks;
+}
+
+std::vector<int64_t> FirstRows(const RowScheme& scheme) {
+  std::vector<int64_t> rows(scheme.num_blocks());
+  for (int b = 0; b < scheme.num_blocks(); ++b) rows[b] = scheme.first_row(b);
+  return rows;
 }
 
 RowScheme MakeScheme(std::string scheme, int64_t seed, int64_t length,
@@ -89,12 +111,14 @@ PYBIND11_MODULE(_core, module) {
   module.def("check_table", CheckTable, "block_dim"_a, "num_blocks"_a,
              "value_dtype"_a, "num_shards"_a, "min_blocks"_a);
   module.attr("INITIAL_ROWS") = kInitialRows;
+  module.attr("MASKED_SPAN") = kMaskedSpan;
   module.attr("RECEIPT_SIZE") = kReceiptSize;
 
   py::class_<BinaryCode>(module, "BinaryCode")
       .def(py::init<int64_t, int64_t, std::string_view>(), "length"_a, "t"_a,
            "strategy"_a)
-      .def("indices", CodeArray, "hashes"_a);
+      .def("indices", CodeArray, "hashes"_a)
+      .def("bit_positions", BitPositions);
 
   py::class_<RowScheme>(module, "RowScheme")
       .def(py::init(&MakeScheme), "scheme"_a, "seed"_a = 0, "length"_a = 0,
@@ -102,6 +126,8 @@ PYBIND11_MODULE(_core, module) {
            "num_bins"_a = 0, "num_hashes"_a = 0, "input_dim"_a = 0,
            "num_remainders"_a = 0)
       .def_property_readonly("num_blocks", &RowScheme::num_blocks)
+      .def_property_readonly("first_rows", FirstRows)
+      .def_property_readonly("max_key", &RowScheme::max_key)
       .def_property_readonly("num_rows", &RowScheme::num_rows)
       .def_property_readonly("approximate_rows", &RowScheme::approximate_rows)
       .def_property_readonly("second_table_start", [](const RowScheme& scheme) {

@@ -8,6 +8,7 @@ import tensorflow as tf
 from tensorflow_bhe._batch import Batch
 from tensorflow_bhe._id_embedding import IdEmbedding
 from tensorflow_bhe._keys import AnyTensor, as_tensor, cast_or_fail
+from tensorflow_bhe._placement import in_xla
 
 if TYPE_CHECKING:
     from tensorflow_bhe._dynamic.variable import DynamicDimensionVariable
@@ -16,7 +17,8 @@ if TYPE_CHECKING:
 def as_blocknums(blocknums: Any) -> AnyTensor:
     blocknums = as_tensor(blocknums)
     if blocknums.dtype.is_integer:
-        return tf.cast(blocknums, tf.int64)
+        with tf.device("CPU"):
+            return tf.cast(blocknums, tf.int64)
     message = f"blocknums must be integers, but these are {blocknums.dtype.name}; cast them"
     if tf.executing_eagerly() or not blocknums.dtype.is_floating:
         raise TypeError(message)
@@ -24,6 +26,10 @@ def as_blocknums(blocknums: Any) -> AnyTensor:
 
 
 class TableReader(IdEmbedding):
+    def __init__(self, output_dim: int, **kwargs: Any) -> None:
+        super().__init__(output_dim, **kwargs)
+        self.supports_jit = False
+
     def _variable(self) -> "DynamicDimensionVariable":
         raise NotImplementedError
 
@@ -43,6 +49,16 @@ class TableReader(IdEmbedding):
     def _check_id_dtype(self, dtype: tf.DType) -> None:
         super()._check_id_dtype(dtype)
         self._variable()._check_key_dtype(dtype)
+
+    def _to_keys(self, ids: tf.Tensor) -> tf.Tensor:
+        if in_xla():
+            raise ValueError(
+                f'XLA cannot compile the dynamic table "{self._variable().name}"; pass '
+                "jit_compile=False, or look it up outside the compiled function"
+            )
+        # The table is on the host, so keys made on a GPU would only have to come back.
+        with tf.device("CPU"):
+            return self._variable()._in_key_range(super()._to_keys(ids))
 
     def call(
         self, ids: AnyTensor, blocknums: Any = None, weights: AnyTensor | None = None

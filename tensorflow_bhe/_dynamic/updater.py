@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tensorflow_bhe._dynamic import keras_internals
+from tensorflow_bhe import _keras_internals as keras_internals
 from tensorflow_bhe._dynamic.table import Table
 from tensorflow_bhe._native import ops
 

@@ -94,7 +94,7 @@ class DynamicDimensionVariable(TableReader):
             keras.regularizers.get(regularizer),
             keras.constraints.get(constraint),
         )
-        with tf.init_scope(), keras.name_scope(self.name):
+        with tf.init_scope(), tf.device("CPU"), keras.name_scope(self.name):
             self._anchor = Anchor(f"{self.name}_embeddings", self._updater)
             self._snapshot = SnapshotWeight(self._table)
         self._anchor.trainable = self.trainable
@@ -132,8 +132,9 @@ class DynamicDimensionVariable(TableReader):
         return lookup(
             self._table.resource_handle,
             tf.convert_to_tensor(self._anchor.value) if self._anchor.trainable else None,
-            self._in_key_range(keys),
-            self.output_dim,
+            keys,
+            self._options.embedding_block_dimension,
+            self._options.embedding_block_num,
             combiner,
             weights=None if batch.weights is None else tf.cast(batch.weights, tf.float32),
             row_splits=batch.row_splits,

@@ -7,9 +7,9 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from tensorflow_bhe._dynamic.keras_internals import calling_optimizer
 from tensorflow_bhe._dynamic.table import Table
 from tensorflow_bhe._dynamic.updater import Updater
+from tensorflow_bhe._keras_internals import calling_optimizer
 from tensorflow_bhe._native import core
 
 

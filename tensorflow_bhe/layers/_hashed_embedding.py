@@ -8,6 +8,7 @@ import tensorflow as tf
 from tensorflow_bhe._arguments import one_of
 from tensorflow_bhe._batch import Batch
 from tensorflow_bhe._id_embedding import IdEmbedding, Shape
+from tensorflow_bhe._keras_internals import choosing_jit_by_itself
 from tensorflow_bhe._keys import AnyTensor
 from tensorflow_bhe._lookup_ops import Scheme, lookup
 from tensorflow_bhe._pooling import pool, unmasked
@@ -18,6 +19,8 @@ class HashedEmbedding(IdEmbedding):
     """A subclass turns its arguments into a `Scheme`, and says in `_SMALLER` how to shrink it."""
 
     _SMALLER: str
+    # The kinds of IDs that the layer has been called on, from which Keras learns if XLA will do.
+    _kinds_seen: frozenset[str] = frozenset()
 
     def __init__(
         self,
@@ -53,6 +56,24 @@ class HashedEmbedding(IdEmbedding):
             raise TypeError(f"mask_value = {self.mask_value!r}, but the IDs are integers; use one")
         check_table_fits(layout.approximate_rows, self._width, self.variable_dtype, self._SMALLER)
 
+    @property
+    def supports_jit(self) -> bool:
+        if not self._jit_allowed or self._kinds_seen & {"string", "sparse"}:
+            return False
+        # Unasked, XLA is for dense integers alone: a layer not yet called may get strings, and
+        # ragged IDs are compiled anew for each total number.
+        return self._kinds_seen == {"dense"} or not choosing_jit_by_itself()
+
+    @supports_jit.setter
+    def supports_jit(self, allowed: bool) -> None:
+        self._jit_allowed = allowed
+
+    def _see(self, dtype: tf.DType, sparse: bool, ragged: bool) -> None:
+        # Keras also traces models on floats that they will never be fed.
+        if not dtype.is_floating:
+            layout = "sparse" if sparse else "ragged" if ragged else "dense"
+            self._kinds_seen |= {"string" if dtype == tf.string else layout}
+
     def build(self, input_shape: Shape | None = None) -> None:
         if self.built:
             return
@@ -72,7 +93,10 @@ class HashedEmbedding(IdEmbedding):
         if self.fusion == "lstm":
             # Its orthogonal initializer cannot make bfloat16 weights.
             policy = "mixed_bfloat16" if self.variable_dtype == "bfloat16" else self.dtype_policy
-            self._lstm = keras.layers.LSTM(self.output_dim, dtype=policy, name="lstm")
+            # With cuDNN it would turn XLA off on a GPU.
+            self._lstm = keras.layers.LSTM(
+                self.output_dim, dtype=policy, use_cudnn=False, name="lstm"
+            )
             self._lstm.build((None, self._blocks, self.output_dim))
 
     def _check_id_dtype(self, dtype: tf.DType) -> None:
@@ -84,11 +108,13 @@ class HashedEmbedding(IdEmbedding):
         super()._check_id_dtype(dtype)
 
     def call(self, ids: AnyTensor, weights: AnyTensor | None = None) -> AnyTensor:
+        self._see(ids.dtype, isinstance(ids, tf.SparseTensor), isinstance(ids, tf.RaggedTensor))
         return self._look_up(ids, weights, None, self.mask_value)
 
     def compute_output_spec(
         self, ids: keras.KerasTensor, weights: keras.KerasTensor | None = None
     ) -> keras.KerasTensor:
+        self._see(tf.as_dtype(ids.dtype), ids.sparse, getattr(ids, "ragged", False))
         return self._output_spec(ids, weights)
 
     def _embed(self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch) -> tf.Tensor:

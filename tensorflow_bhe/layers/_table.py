@@ -6,6 +6,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tensorflow_bhe._placement import in_xla
+
 # Keras's initializers hold this many arrays of the table's size at once.
 _COPIES_TO_INITIALIZE = 3
 
@@ -47,6 +49,6 @@ def read_table(embeddings: keras.Variable) -> tf.Tensor:
     table = embeddings.value
     # After a sparse update, such as plain SGD's, an ordinary read copies the whole variable.
     # Distributed variables, and the tensors of a stateless call, offer no other.
-    if hasattr(type(table), "read_value_no_copy"):
+    if hasattr(type(table), "read_value_no_copy") and not in_xla():
         table = table.read_value_no_copy()
     return table if table.dtype in (tf.float32, tf.float64) else tf.cast(table, tf.float32)

@@ -5,6 +5,7 @@ to `assign`, and accumulates it by its maximum.
 """
 
 import sys
+import traceback
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -38,6 +39,12 @@ def calling_optimizer() -> keras.Optimizer | None:
                 return owner
         frame = frame.f_back
     return None
+
+
+def choosing_jit_by_itself() -> bool:
+    """Whether Keras is settling `jit_compile="auto"`; it asks a layer the same as for True."""
+    frames = traceback.walk_stack(sys._getframe())
+    return any(frame.f_code.co_name == "_resolve_auto_jit_compile" for frame, _ in frames)
 
 
 def decays(optimizer: keras.Optimizer, variable: keras.Variable) -> bool:

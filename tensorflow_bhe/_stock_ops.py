@@ -1,0 +1,107 @@
+"""The hash, the codes and the lookup in TensorFlow's own ops, which XLA compiles and fuses."""
+
+import functools
+import math
+import operator
+from typing import TYPE_CHECKING
+
+import tensorflow as tf
+
+from tensorflow_bhe._native import core
+from tensorflow_bhe._pooling import pool, unmasked
+
+if TYPE_CHECKING:
+    from tensorflow_bhe._lookup_ops import Scheme
+
+
+def _unsigned(value: int) -> tf.Tensor:
+    return tf.constant(value % 2**64, tf.uint64)
+
+
+def _bits(x: tf.Tensor, lowest: int, count: int) -> tf.Tensor:
+    return tf.bitwise.right_shift(x, _unsigned(lowest)) & _unsigned(2**count - 1)
+
+
+def _fmix64(x: tf.Tensor) -> tf.Tensor:
+    for factor in (0xFF51AFD7ED558CCD, 0xC4CEB9FE1A85EC53):
+        x = (x ^ _bits(x, 33, 31)) * _unsigned(factor)
+    return x ^ _bits(x, 33, 31)
+
+
+def _hash(keys: tf.Tensor, seed: int, features: tf.Tensor | None, function: int) -> tf.Tensor:
+    """As cc/core/hash.h, in uint64."""
+    salt = _fmix64(_unsigned(seed + 0x9E3779B97F4A7C15))
+    salt = _fmix64(salt if features is None else salt + tf.cast(features, tf.uint64))
+    return _fmix64(keys + _fmix64(salt + _unsigned(function)))
+
+
+def _indices(hashes: tf.Tensor, code: core.BinaryCode) -> list[tf.Tensor]:
+    def index(positions: list[int]) -> tf.Tensor:
+        if positions[-1] - positions[0] < len(positions):
+            return _bits(hashes, positions[0], len(positions))
+        bits = (_bits(hashes, at, 1) * _unsigned(2**k) for k, at in enumerate(positions))
+        return functools.reduce(operator.or_, bits)
+
+    return [index(positions) for positions in code.bit_positions()]
+
+
+def _rows(keys: tf.Tensor, scheme: "Scheme", features: tf.Tensor | None) -> list[tf.Tensor]:
+    """Each block's row for each of the uint64 keys."""
+    if scheme.scheme == "modulo":
+        hashes = (_hash(keys, scheme.seed, features, j) for j in range(scheme.num_hashes))
+        indices = [x % _unsigned(scheme.num_bins) for x in hashes]
+    elif scheme.scheme == "quotient_remainder":
+        indices = [
+            keys // _unsigned(scheme.num_remainders),
+            keys % _unsigned(scheme.num_remainders),
+        ]
+    else:
+        code = core.BinaryCode(scheme.length, scheme.t, scheme.scheme)
+        indices = _indices(_hash(keys, scheme.seed, features, 0) if scheme.hashing else keys, code)
+    layout = scheme.layout()
+    dtype = tf.int32 if layout.num_rows < 2**31 else tf.int64
+    return [tf.cast(x, dtype) + first for x, first in zip(indices, layout.first_rows, strict=True)]
+
+
+def hash_keys(keys: tf.Tensor, seed: int) -> tf.Tensor:
+    return tf.bitcast(_hash(tf.bitcast(keys, tf.uint64), seed, None, 0), tf.int64)
+
+
+def code_indices(hashes: tf.Tensor, code: core.BinaryCode) -> tf.Tensor:
+    return tf.bitcast(tf.stack(_indices(tf.bitcast(hashes, tf.uint64), code), -1), tf.int64)
+
+
+def lookup(
+    table: tf.Tensor,
+    keys: tf.Tensor,
+    scheme: "Scheme",
+    fusion: str,
+    combiner: str | None = None,
+    *,
+    weights: tf.Tensor | None = None,
+    row_splits: tf.Tensor | None = None,
+    features: tf.Tensor | None = None,
+    mask_key: tf.Tensor | None = None,
+) -> tf.Tensor:
+    """As the op BheLookup, except that a key out of range reads NaN and the gradient is dense."""
+    # The gradient of a reshape sums duplicate rows, which Keras's optimizers would not.
+    table = tf.reshape(table, tf.shape(table, tf.int64))
+    counted, unsigned = unmasked(keys, mask_key), tf.bitcast(keys, tf.uint64)
+    max_key = scheme.layout().max_key
+    in_range = None if max_key == 2**64 - 1 else unsigned <= _unsigned(max_key)
+    if in_range is not None:
+        unsigned = tf.where(in_range, unsigned, _unsigned(0))
+
+    blocks = [tf.gather(table, rows) for rows in _rows(unsigned, scheme, features)]
+    if fusion == "concat":
+        vectors = tf.concat(blocks, -1)
+    else:
+        vectors = functools.reduce(operator.mul if fusion == "product" else operator.add, blocks)
+    if fusion == "mean":
+        vectors *= 1 / len(blocks)
+
+    if in_range is not None:
+        vectors = tf.where(in_range[..., tf.newaxis], vectors, tf.constant(math.nan, table.dtype))
+    if mask_key is not None:
+        vectors = tf.where(counted[..., tf.newaxis], vectors, tf.zeros([], table.dtype))
+    return vectors if combiner is None else pool(vectors, combiner, counted, weights, row_splits)
