@@ -1,4 +1,5 @@
 # Sources are found by folder, as in setup.py, so neither build lists files.
+load("@bhe_cuda//:defs.bzl", "NVCC")
 load("@bhe_python//:defs.bzl", "COPTS")
 
 cc_library(
@@ -9,18 +10,47 @@ cc_library(
     linkstatic = True,
 )
 
+CUDA_SOURCES = glob(["cc/cuda/*.cc"]) if NVCC else []
+
+[genrule(
+    name = source + "_object",
+    srcs = [source] + glob([
+        "cc/core/*.h",
+        "cc/cuda/*.h",
+    ]),
+    outs = [source + ".pic.o"],
+    cmd = "%s -I./%s -c $(location %s) -o $@" % (
+        NVCC,
+        Label(":core").workspace_root,
+        source,
+    ),
+) for source in CUDA_SOURCES]
+
+# Empty without --config=cuda.
+cc_library(
+    name = "cuda",
+    srcs = [source + ".pic.o" for source in CUDA_SOURCES],
+    hdrs = glob(["cc/cuda/*.h"]),
+    linkstatic = True,
+    deps = [
+        ":core",
+        "@bhe_cuda//:runtime",
+    ],
+)
+
 # The ops and their kernels, to link into a C++ program such as a server.
 cc_library(
     name = "ops",
     srcs = glob([
         "cc/kernels/*",
         "cc/ops/*",
-    ]),
+    ] + (["cc/gpu_kernels/*"] if NVCC else [])),
     copts = COPTS,
     linkstatic = True,
     visibility = ["//visibility:public"],
     deps = [
         ":core",
+        ":cuda",  # Before TensorFlow; build_support/libraries.py says why.
         "@bhe_python//:tensorflow",
     ],
     alwayslink = True,
@@ -77,6 +107,19 @@ cc_test(
     deps = [":core"],
 )
 
+# The CUDA kernels on the simulated grid.
+cc_test(
+    name = "cuda_test",
+    srcs = glob([
+        "cc/cuda/*",
+        "tests/cc/*.h",
+        "tests/cc/main.cc",
+        "tests/cuda/*",
+    ]),
+    copts = COPTS,
+    deps = [":core"],
+)
+
 py_test(
     name = "python_test",
     size = "enormous",
@@ -88,7 +131,8 @@ py_test(
         "benchmarks/*.py",
         "pyproject.toml",
         "tests/saved/**",
-    ]),
+    ]) + ["//build_support:nvcc"],
+    env = {"BHE_CUDA": "1" if NVCC else "0"},
     legacy_create_init = False,
     main = "tests/bazel_main.py",
     deps = [":tensorflow_bhe"],

@@ -80,7 +80,8 @@ $(addprefix $(CORE_OUT)/,core_test cuda_test cuda_bench):
 
 $(CORE_OUT)/%.o: %.cc
 	@mkdir -p $(@D)
-	$(CXX) $(CORE_FLAGS) -Werror -I. -MMD -MP -c $< -o $@
+	@echo compiling $<
+	@$(CXX) $(CORE_FLAGS) -Werror -I. -MMD -MP -c $< -o $@
 
 # The same kernels on a GPU, with nvcc alone. SANITIZER=compute-sanitizer watches the tests.
 NVCC ?= nvcc

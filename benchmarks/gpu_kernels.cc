@@ -120,7 +120,7 @@ void ReportHashAndCode(const std::vector<int64_t>& keys) {
   Report("hash", 16 * count, [&](const cuda::Stream& stream) {
     cuda::HashKeys(stream, on_device, count, 0, result);
   });
-  for (const BinaryCode code :
+  for (const BinaryCode& code :
        {BinaryCode(48, 12, "succession"), BinaryCode(48, 3, "skip")}) {
     Report(code.skips() ? "code, skip" : "code, succession",
            8 * (1 + kBlocks) * count, [&](const cuda::Stream& stream) {

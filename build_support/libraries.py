@@ -54,13 +54,7 @@ def op_library(tensorflow: dict[str, Any]) -> Path:
             raise SystemExit(f"{error} To build for the CPU alone, set BHE_CUDA=0.") from None
         files |= gpu | _sources("cc/gpu_kernels", command)
         # First and hidden, or CUDA calls bind to TensorFlow's copies, which tensorflow-cpu lacks.
-        link_flags[:0] = [
-            cuda["runtime"],
-            "-Wl,--exclude-libs,libcudart_static.a",
-            "-ldl",
-            "-lrt",
-            "-pthread",
-        ]
+        link_flags[:0] = [cuda["runtime"], *cuda["link"]]
     return compiler.build_library(files, link_flags)
 
 

@@ -15,12 +15,14 @@ OLDEST_CUDA = 12
 USUAL_ARCHS = (60, 70, 75, 80, 90, 100, 120)
 # The driver compiles PTX for GPUs newer than that. The kernels use nothing that came after 90.
 PTX_ARCH = 90
+LINK_FLAGS = ["-Wl,--exclude-libs,libcudart_static.a", "-ldl", "-lrt", "-pthread"]
 
 
 class Cuda(TypedDict):
     release: str
     compile: list[str]  # The command, less its files and include folders.
     runtime: str  # libcudart_static.a
+    link: list[str]  # The flags that go with it.
 
 
 def _ask(*command: str) -> str:
@@ -68,7 +70,7 @@ def find_cuda() -> Cuda | None:
         options = Path(__file__).with_name("nvcc.options").read_text().split()
         host = [f"-ccbin={word}" for word in shlex.split(os.environ.get("CXX", ""))[-1:]]
         command = [nvcc, "-x", "cu", *options, *host, *_architectures(nvcc)]
-        return {"release": release, "compile": command, "runtime": str(runtime)}
+        return {"release": release, "compile": command, "runtime": str(runtime), "link": LINK_FLAGS}
 
     message = f"The CUDA kernels need the toolkit of CUDA {OLDEST_CUDA} or later, but {lack}."
     if wanted or named:

@@ -1,4 +1,4 @@
-"""Makes @bhe_python: the headers, TensorFlow and interpreter of one Python environment."""
+"""Makes @bhe_python, from one Python environment, and @bhe_cuda, from the CUDA toolkit."""
 
 _BUILD = """
 load("@bazel_tools//tools/python:toolchain.bzl", "py_runtime_pair")
@@ -39,8 +39,21 @@ toolchain(
 )
 """
 
+_CUDA_BUILD = """
+cc_library(
+    name = "runtime",
+    srcs = {libraries},
+    linkopts = {flags},
+    linkstatic = True,
+    visibility = ["//visibility:public"],
+)
+"""
+
+def _python(ctx):
+    return ctx.os.environ.get("PYTHON_BIN_PATH") or ctx.which("python3")
+
 def _python_environment(ctx):
-    python = ctx.os.environ.get("PYTHON_BIN_PATH") or ctx.which("python3")
+    python = _python(ctx)
     result = ctx.execute([python, ctx.path(Label("//build_support:probe.py"))])
     if result.return_code != 0:
         fail("%s did not run; set PYTHON_BIN_PATH to a Python.\n%s" % (python, result.stderr))
@@ -68,10 +81,33 @@ _python_repository = repository_rule(
     environ = ["PATH", "PYTHON_BIN_PATH"],
 )
 
+def _cuda_toolkit(ctx):
+    cuda = {"compile": [], "link": []}
+    if ctx.os.environ.get("BHE_CUDA", "") not in ("", "0"):
+        ctx.watch(Label("//build_support:nvcc.options"))
+        result = ctx.execute([_python(ctx), ctx.path(Label("//build_support:nvcc.py"))])
+        if result.return_code != 0:
+            fail(result.stderr)
+        cuda = json.decode(result.stdout)
+        ctx.symlink(cuda["runtime"], "libcudart_static.a")
+    command = " ".join(["'%s'" % word.replace("'", "'\\''") for word in cuda["compile"]])
+    ctx.file("defs.bzl", "NVCC = %r\n" % command.replace("$", "$$"), executable = False)
+    ctx.file("BUILD", executable = False, content = _CUDA_BUILD.format(
+        libraries = repr(["libcudart_static.a"] if command else []),
+        flags = repr(cuda["link"]),
+    ))
+
+_cuda_repository = repository_rule(
+    _cuda_toolkit,
+    environ = ["BHE_CUDA", "BHE_CUDA_ARCHS", "CXX", "NVCC", "PATH", "PYTHON_BIN_PATH"],
+)
+
 def tensorflow_bhe_dependencies():
     """Finds the Python named by PYTHON_BIN_PATH, else the python3 on PATH.
 
     Python targets run in it, unless the workspace has registered a toolchain before this call.
+    With BHE_CUDA=1 it also finds nvcc.
     """
+    _cuda_repository(name = "bhe_cuda")
     _python_repository(name = "bhe_python")
     native.register_toolchains("@bhe_python//:toolchain")

@@ -36,6 +36,6 @@ def set_up(wanted):
         kind = "real"
     else:
         tf.load_op_library(str(SIMULATOR))
-        mock.patch.object(_placement, "on_gpu", lambda: True).start()
+        mock.patch.object(_placement, "on_gpu", return_value=True).start()
         seen_by_keras(1).start()
         kind = "simulated"

@@ -1,5 +1,6 @@
-"""Canaries: what the dynamic table assumes of Keras. If one fails, Keras has changed."""
+"""Canaries: what the package assumes of Keras. If one fails, Keras has changed."""
 
+import gpu
 import keras
 import numpy as np
 import pytest
@@ -47,3 +48,21 @@ def test_private_attributes():
     np.testing.assert_allclose(keras_internals.learning_rate_at(optimizer, lambda: 3), 0.25)
     with pytest.raises(RuntimeError, match=r"has no object\._use_weight_decay.*use Keras 3"):
         keras_internals.decays(object(), spy)
+
+
+def test_a_layer_can_tell_whether_xla_was_asked_for():
+    answers = []
+
+    class Listener(keras.layers.Identity):
+        supports_jit = property(
+            lambda _: answers.append(keras_internals.choosing_jit_by_itself()) or True,
+            lambda *_: None,
+        )
+
+    model = keras.Sequential([Listener()])
+    with gpu.seen_by_keras(1):
+        model.compile(jit_compile=True)
+        assert not answers[0]
+        answers.clear()
+        model.compile()
+        assert answers[0]

@@ -24,6 +24,8 @@ UPDATE = {
 GOOD = {
     "lookup": {**BATCH, "anchor": [0.0], "width": 6},
     "park": {**BATCH, "upstream": np.ones((2, 6), "f")},
+    "gather": {"keys": [1], "mask_key": [], "blocknums": [1], "anchor": [0.0], "block_dim": 2},
+    "park_packed": {"distinct": [1], "blocks": [2], "counts": [1], "upstream": np.ones((2, 2))},
     "preview": UPDATE,
     "commit": {**UPDATE, "constrained": []},
     "upsert": {"keys": [1], "values": np.ones((1, 6), "f"), "blocknums": 1, "frequencies": []},
@@ -61,6 +63,12 @@ def test_wrong_handles(name):
         ("park", {"blocknums": []}, "pass the blocks"),
         ("park", {"blocknums": [np.array([1, 9])]}, "= 9"),
         ("park", {"upstream": np.ones((2, 5), "f")}, "upstream has shape"),
+        ("gather", {"block_dim": 3}, "the table's is 2"),
+        ("gather", {"blocknums": [4]}, "= 4"),
+        ("park_packed", {"blocks": [4]}, "= 4"),
+        ("park_packed", {"blocks": [1, 1]}, "blocks has shape"),
+        ("park_packed", {"counts": []}, "counts has shape"),
+        ("park_packed", {"upstream": np.ones((3, 2))}, "upstream has shape"),
         ("preview", {"receipts": [0.0]}, "receipts has shape"),
         ("preview", {"settings": [0.1, 0.2]}, "settings has shape"),
         ("commit", {"receipts": np.ones(core.RECEIPT_SIZE, "f")}, "no longer holds"),
@@ -73,6 +81,29 @@ def test_wrong_handles(name):
 def test_bad_inputs(name, change, message):
     with pytest.raises(tf.errors.InvalidArgumentError, match=message):
         call(name, tables.make()._table.resource_handle, **change)
+
+
+def test_only_the_blocks_that_distinct_keys_read_are_packed():
+    variable = tables.make()
+    variable.upsert([7, 9], np.arange(12).reshape(2, 6))
+    inputs = {"keys": [7, 9, 7, 0], "mask_key": [0], "blocknums": [[1, 1, 2, 3]]}
+    packed, spans, *distinct = call("gather", variable._table.resource_handle, **inputs)
+    assert sorted(packed.numpy().tolist()) == [[0, 1], [2, 3], [6, 7]]
+    assert sorted(np.transpose(distinct).tolist()) == [[7, 2, 2], [9, 1, 1]]
+    output = ops.bhe_expand(packed, spans, [], [], [core.MASKED_SPAN], num_blocks=2)
+    assert output.numpy().tolist() == [[0, 1, 0, 0], [6, 7, 0, 0], [0, 1, 2, 3], [0, 0, 0, 0]]
+
+
+def test_spans_past_the_end_read_nothing():
+    inputs = (np.ones((2, 1), "f"), [1 << 8 | 3, 2 << 8 | 1, -(2**63), 2**63 - 1], [], [], [])
+    output = ops.bhe_expand(*inputs, num_blocks=2)
+    assert output.numpy().tolist() == [[1, 0], [0, 0], [0, 0], [0, 0]]
+    assert ops.bhe_expand_grad(*inputs, np.ones((4, 2)), num_blocks=2).numpy().tolist() == [
+        [0],
+        [1],
+    ]
+    with pytest.raises(tf.errors.InvalidArgumentError, match="num_blocks = 129"):
+        ops.bhe_expand(*inputs, num_blocks=129)
 
 
 def test_a_pool_of_the_wrong_shape():

@@ -39,10 +39,10 @@ def test_values_and_gradients_equal_the_kernels(fusion, layout, data, seed):
     layer.build()
     rng = np.random.default_rng(seed)
     shape = (3, layer.num_features or 2, 4)
-    inputs = [tf.constant(rng.choice(pool, shape)), tf.constant(rng.uniform(0.1, 2, shape), "f")]
+    inputs = [tf.constant(rng.choice(pool, shape)), tf.constant(0.1 + rng.random(shape, "f"))]
     if layout == "ragged":
-        lengths = ([shape[1]] * 3, rng.integers(0, 5, 3 * shape[1]))
-        inputs = [tf.RaggedTensor.from_tensor(x, lengths) for x in inputs]
+        kept = rng.random(shape) < 0.4
+        inputs = [tf.ragged.boolean_mask(x, kept) for x in inputs]
 
     def step(ids, weights):
         with tf.GradientTape() as tape:
@@ -131,7 +131,8 @@ def test_a_compiled_model_is_saved_and_exported(tmp_path):
     model.export(str(tmp_path / "export"), verbose=False)
     loaded = keras.models.load_model(tmp_path / "model.keras")
     assert loaded.jit_compile
-    for output in loaded.predict(HARD_IDS), tf.saved_model.load(tmp_path / "export").serve(HARD_IDS):
+    exported = tf.saved_model.load(tmp_path / "export")
+    for output in loaded.predict(HARD_IDS, verbose=0), exported.serve(HARD_IDS):
         np.testing.assert_allclose(output, model(HARD_IDS), atol=1e-7)
 
 
