@@ -19,11 +19,7 @@ CUDA_SOURCES = glob(["cc/cuda/*.cc"]) if NVCC else []
         "cc/cuda/*.h",
     ]),
     outs = [source + ".pic.o"],
-    cmd = "%s -I./%s -c $(location %s) -o $@" % (
-        NVCC,
-        Label(":core").workspace_root,
-        source,
-    ),
+    cmd = "{0} -I$$(dirname $(location {1}))/../.. -c $(location {1}) -o $@".format(NVCC, source),
 ) for source in CUDA_SOURCES]
 
 # Empty without --config=cuda.
