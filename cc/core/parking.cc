@@ -8,8 +8,15 @@ namespace bhe {
 namespace {
 
 // A gradient that this many commits did not want, such as one skipped for
-// overflow, is taken to be abandoned.
+// overflow, may be taken to be abandoned.
 constexpr int kMaxAge = 16;
+
+// A small one waits longer, since a thread may stall while others commit.
+bool Abandoned(const Parked& bay) {
+  const SparseGradient& gradient = *bay.gradient;
+  const int64_t numbers = gradient.offsets.back() + 5 * gradient.size();
+  return bay.age > std::clamp<int64_t>((16 << 20) / (numbers + 1), kMaxAge, 200);
+}
 
 // Neighbouring rounds of the bays differ by far more than kTagTolerance, and no
 // tag is 1, which is what clipping a receipt by value would leave.
@@ -90,7 +97,8 @@ void Parking::Release(const std::vector<ScaledGradient>& claimed) {
     const auto is_here = [&](const ScaledGradient& term) {
       return term.gradient == bay.gradient;
     };
-    if (++bay.age > kMaxAge ||
+    ++bay.age;
+    if (Abandoned(bay) ||
         std::any_of(claimed.begin(), claimed.end(), is_here))
       bay = {};
   }
