@@ -8,7 +8,15 @@ import tensorflow as tf
 from tensorflow_bhe._arguments import as_64_bits, as_count, one_of
 from tensorflow_bhe._batch import Batch, make_batch
 from tensorflow_bhe._id_mask import IdMask, mask_key
-from tensorflow_bhe._keys import AnyTensor, cast_or_fail, is_id_dtype, to_keys, wrong_dtype_message
+from tensorflow_bhe._keys import (
+    AnyTensor,
+    cast_or_fail,
+    is_id_dtype,
+    stock_string_keys,
+    to_keys,
+    wrong_dtype_message,
+)
+from tensorflow_bhe._native import ops
 from tensorflow_bhe._placement import in_xla
 
 Shape = tuple[int | None, ...]
@@ -16,6 +24,8 @@ Shape = tuple[int | None, ...]
 
 class IdEmbedding(keras.layers.Layer):
     """Handles layouts, ID types, masks and shapes. A subclass supplies `call` and `_embed`."""
+
+    _stock_ops_only = False
 
     def __init__(
         self,
@@ -78,7 +88,10 @@ class IdEmbedding(keras.layers.Layer):
         if ids.dtype.is_floating and not tf.executing_eagerly() and not in_xla():
             return cast_or_fail(ids, wrong_dtype_message(ids.dtype))
         self._check_id_dtype(ids.dtype)
-        return to_keys(ids)
+        return to_keys(ids, self._string_keys)
+
+    def _string_keys(self, ids: tf.Tensor) -> tf.Tensor:
+        return stock_string_keys(ids) if self._stock_ops_only else ops.bhe_string_keys(ids)
 
     def _look_up(
         self,

@@ -6,14 +6,14 @@ import keras
 import tensorflow as tf
 
 from tensorflow_bhe._arguments import as_64_bits
-from tensorflow_bhe._keys import AnyTensor, to_keys
+from tensorflow_bhe._keys import AnyTensor, stock_string_keys, to_keys
 
 
 def mask_key(mask_value: int | str | None) -> tf.Tensor | None:
     if mask_value is None:
         return None
     if isinstance(mask_value, str):
-        return to_keys(tf.constant(mask_value))
+        return to_keys(tf.constant(mask_value), stock_string_keys)
     return tf.constant(as_64_bits("mask_value", mask_value), tf.int64)
 
 
@@ -37,6 +37,8 @@ class IdMask(keras.Operation):
                 ids.with_values(self.call(ids.values)), validate_indices=False
             )
             return tf.ensure_shape(mask, ids.shape)
+        if ids.dtype == tf.string:
+            return tf.not_equal(ids, self.mask_value)
         # Floats get here only in a graph that the layer has made sure will fail.
         keys = tf.cast(ids, tf.int64) if ids.dtype.is_floating else to_keys(ids)
         return tf.not_equal(keys, mask_key(self.mask_value))

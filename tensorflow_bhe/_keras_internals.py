@@ -4,6 +4,8 @@ The anchor also rests on how an optimizer treats `overwrite_with_gradient`: it h
 to `assign`, and accumulates it by its maximum.
 """
 
+import copy
+import re
 import sys
 import traceback
 from collections.abc import Callable
@@ -12,6 +14,7 @@ from typing import Any
 
 import keras
 import tensorflow as tf
+from keras.src.models.functional import Functional
 
 TESTED_VERSIONS = "3.12 to 3.16"
 
@@ -19,8 +22,8 @@ TESTED_VERSIONS = "3.12 to 3.16"
 def _private(owner: Any, name: str) -> Any:
     if not hasattr(owner, name):
         raise RuntimeError(
-            f"Keras {keras.__version__} has no {type(owner).__name__}.{name}, which dynamic "
-            f"tables need in order to train; use Keras {TESTED_VERSIONS}"
+            f"Keras {keras.__version__} has no {type(owner).__name__}.{name}, which "
+            f"tensorflow_bhe needs; use Keras {TESTED_VERSIONS}"
         )
     return getattr(owner, name)
 
@@ -41,10 +44,12 @@ def calling_optimizer() -> keras.Optimizer | None:
     return None
 
 
-def choosing_jit_by_itself() -> bool:
-    """Whether Keras is settling `jit_compile="auto"`; it asks a layer the same as for True."""
-    frames = traceback.walk_stack(sys._getframe())
-    return any(frame.f_code.co_name == "_resolve_auto_jit_compile" for frame, _ in frames)
+def model_choosing_jit() -> keras.Model | None:
+    """The model that is settling `jit_compile="auto"`; it asks a layer the same as for True."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_code.co_name == "_resolve_auto_jit_compile":
+            return frame.f_locals["self"]
+    return None
 
 
 def decays(optimizer: keras.Optimizer, variable: keras.Variable) -> bool:
@@ -61,3 +66,65 @@ def learning_rate_at(optimizer: keras.Optimizer, step: Callable[[], tf.Tensor]) 
     if isinstance(rate, keras.optimizers.schedules.LearningRateSchedule):
         return rate(step())
     return optimizer.learning_rate
+
+
+# The lists in which a layer keeps what it owns, in order.
+_OWNED = ("_layers", "_trainable_variables", "_non_trainable_variables", "_seed_generators")
+# What ties a layer to its tracker, its graphs, its last call and its training.
+_NOT_COPIED = re.compile(
+    r"build|_tracker|_tracked|_self_.*|_(in|out)bound_nodes|_metrics|_losses.*|_loss_(ids|tracker)"
+)
+_NOT_COPIED_OF_MODELS = re.compile(
+    r"optimizer|loss|history|_?compiled?(_.*)?|_jit_compile|(train|test|predict)_function"
+    r"|steps_per_execution|_distribute_strategy|_eval_epoch_iterator"
+)
+
+
+def copy_variable(variable: keras.Variable) -> keras.Variable:
+    made = keras.Variable(
+        tf.convert_to_tensor(variable.value),
+        dtype=variable.dtype,
+        trainable=variable.trainable,
+        autocast=_private(variable, "_autocast"),
+        name=variable.name,
+    )
+    made._path = variable.path
+    return made
+
+
+def empty_like(container: Any) -> Any:
+    """Of the plain type, if Keras has wrapped it."""
+    kind = type(container)
+    made = kind.__base__() if hasattr(container, "tracker") else copy.copy(container)
+    made.clear()
+    return made
+
+
+def fill_copy(made: keras.Layer, layer: keras.Layer, copy_of: Callable[[Any], Any]) -> None:
+    """Gives `made`, which is uninitialized, the `copy_of` all that `layer` has, but uncompiled."""
+    is_model = isinstance(layer, keras.Model)
+    if is_graph := isinstance(layer, Functional):
+        inputs = keras.tree.map_structure(
+            lambda x: copy_of(x._keras_history.operation).output, layer.input
+        )
+        outputs = _private(layer, "_run_through_graph")(inputs, operation_fn=copy_of)
+        Functional.__init__(made, inputs, outputs, name=layer.name)
+    else:
+        (keras.Model if is_model else keras.Layer).__init__(made, name=layer.name)
+    for name in _OWNED:
+        for item in _private(layer, name):
+            _private(made, "_tracker").track(copy_of(item))
+
+    for name, value in list(vars(layer).items()):
+        if (
+            (is_graph and name in vars(made))
+            # A Sequential model has a list of layers of its own.
+            or (name in _OWNED and not hasattr(value, "tracker"))
+            or _NOT_COPIED.fullmatch(name)
+            or (is_model and _NOT_COPIED_OF_MODELS.fullmatch(name))
+        ):
+            continue
+        if hasattr(value, "tracker") or isinstance(value, tf.__internal__.tracking.Trackable):
+            setattr(made, name, copy_of(value))
+        else:
+            vars(made)[name] = copy_of(value)

@@ -1,5 +1,6 @@
 """From IDs of any type to the int64 keys that the ops take."""
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -48,7 +49,15 @@ def cast_or_fail(floats: AnyTensor, message: str) -> AnyTensor:
         return tf.cast(floats, tf.int64)
 
 
-def to_keys(ids: tf.Tensor) -> tf.Tensor:
+def stock_string_keys(ids: tf.Tensor) -> tf.Tensor:
+    """As the op BheStringKeys."""
+    keys = tf.bitcast(tf.fingerprint(tf.reshape(ids, [-1])), tf.int64)
+    return tf.ensure_shape(tf.reshape(keys, tf.shape(ids)), ids.shape)
+
+
+def to_keys(
+    ids: tf.Tensor, string_keys: Callable[[tf.Tensor], tf.Tensor] = ops.bhe_string_keys
+) -> tf.Tensor:
     if not is_id_dtype(ids.dtype):
         raise TypeError(wrong_dtype_message(ids.dtype))
     if ids.dtype == tf.string:
@@ -57,7 +66,7 @@ def to_keys(ids: tf.Tensor) -> tf.Tensor:
                 "XLA takes no strings; pass jit_compile=False, or make integers of the IDs "
                 "beforehand, as with bhe.hash_ids in tf.data"
             )
-        return ops.bhe_string_keys(ids)
+        return string_keys(ids)
     if ids.dtype == tf.uint64:
         return tf.bitcast(ids, tf.int64)
     return ids if ids.dtype == tf.int64 else tf.cast(ids, tf.int64)

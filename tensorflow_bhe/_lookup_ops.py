@@ -1,5 +1,6 @@
 """The fused lookup and its gradient. cc/ops/lookup_ops.cc describes the inputs."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -57,13 +58,18 @@ def _lookup_gradient(op: tf.Operation, upstream: tf.Tensor) -> list[Any]:
     upstream = tf.convert_to_tensor(upstream)
 
     attrs = {"fusion": fusion, "combiner": combiner, **vars(scheme)}
-    rows, values = ops.bhe_lookup_grad(
-        table, keys, **as_lists(_OPTIONAL_INPUTS, optional), upstream=upstream, **attrs
-    )
+    # A tape would put it on the default device, and copy the table there.
+    with tf.device(device) if (device := op.outputs[0].device) else nullcontext():
+        rows, values = ops.bhe_lookup_grad(
+            table, keys, **as_lists(_OPTIONAL_INPUTS, optional), upstream=upstream, **attrs
+        )
     gradients: list[Any] = [None] * len(op.inputs)
     # tf.cond pairs this with zeros whose shape is int32.
     shape_type = tf.int32 if scheme.layout().num_rows < 2**31 else tf.int64
     gradients[0] = tf.IndexedSlices(values, rows, tf.shape(table, shape_type))
+    if tf.distribute.get_strategy().num_replicas_in_sync > 1:
+        # The replicas' slices would be joined, and Keras's optimizers do not sum duplicate rows.
+        gradients[0] = tf.convert_to_tensor(gradients[0])
 
     if "weights" in optional and wants_gradient(op, 2):
         vectors = lookup(

@@ -1,6 +1,8 @@
 """Where the ops that are being made will run."""
 
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
+from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.eager import context
@@ -24,3 +26,10 @@ def on_gpu() -> bool:
         return False
     scope = context.context().device_name if tf.executing_eagerly() else tf.constant(0).device
     return bool(tf.DeviceSpec.from_string(scope).device_type != "CPU")
+
+
+def beside(variable: Any) -> AbstractContextManager[Any]:
+    """Keeps ops on the host if `variable` is there, or all of it would be copied to the GPU."""
+    if tf.distribute.has_strategy() or in_xla() or not on_gpu():
+        return nullcontext()
+    return tf.device(variable.device) if "CPU" in variable.device else nullcontext()

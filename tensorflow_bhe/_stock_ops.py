@@ -1,13 +1,15 @@
-"""The hash, the codes and the lookup in TensorFlow's own ops, which XLA compiles and fuses."""
+"""The hash, the codes and the lookup in TensorFlow's own ops, for XLA and frozen layers."""
 
 import functools
 import math
 import operator
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
 
 from tensorflow_bhe._native import core
+from tensorflow_bhe._placement import in_xla
 from tensorflow_bhe._pooling import pool, unmasked
 
 if TYPE_CHECKING:
@@ -28,9 +30,12 @@ def _fmix64(x: tf.Tensor) -> tf.Tensor:
     return x ^ _bits(x, 33, 31)
 
 
-def _hash(keys: tf.Tensor, seed: int, features: tf.Tensor | None, function: int) -> tf.Tensor:
+def _hash(
+    keys: tf.Tensor, seed: int | tf.Tensor, features: tf.Tensor | None, function: int
+) -> tf.Tensor:
     """As cc/core/hash.h, in uint64."""
-    salt = _fmix64(_unsigned(seed + 0x9E3779B97F4A7C15))
+    start = tf.bitcast(seed, tf.uint64) if tf.is_tensor(seed) else _unsigned(seed)
+    salt = _fmix64(start + _unsigned(0x9E3779B97F4A7C15))
     salt = _fmix64(salt if features is None else salt + tf.cast(features, tf.uint64))
     return _fmix64(keys + _fmix64(salt + _unsigned(function)))
 
@@ -71,8 +76,23 @@ def code_indices(hashes: tf.Tensor, code: core.BinaryCode) -> tf.Tensor:
     return tf.bitcast(tf.stack(_indices(tf.bitcast(hashes, tf.uint64), code), -1), tf.int64)
 
 
-def lookup(
-    table: tf.Tensor,
+def initial_rows(keys: tf.Tensor, seed: tf.Tensor, columns: int) -> tf.Tensor:
+    """As TableState::Read: the row of initial values for each column of each key of a vector."""
+    words = -(-columns // 8)
+    salts = _hash(tf.bitcast(keys, tf.uint64), seed, None, 0)[:, tf.newaxis]
+    rows = tf.bitcast(_fmix64(salts + tf.constant(list(range(words)), tf.uint64)), tf.uint8)
+    return tf.cast(tf.reshape(rows, [-1, words * 8])[:, :columns], tf.int32)
+
+
+def lookup(table: tf.Tensor, *arguments: Any, **optional: tf.Tensor | None) -> tf.Tensor:
+    """As the op BheLookup, except that the gradient is dense."""
+    # The gradient of a reshape sums duplicate rows, which Keras's optimizers would not.
+    table = tf.reshape(table, tf.shape(table, tf.int64))
+    return fuse(functools.partial(tf.gather, table), *arguments, **optional)
+
+
+def fuse(
+    read_rows: Callable[[tf.Tensor], tf.Tensor],
     keys: tf.Tensor,
     scheme: "Scheme",
     fusion: str,
@@ -83,16 +103,20 @@ def lookup(
     features: tf.Tensor | None = None,
     mask_key: tf.Tensor | None = None,
 ) -> tf.Tensor:
-    """As the op BheLookup, except that a key out of range reads NaN and the gradient is dense."""
-    # The gradient of a reshape sums duplicate rows, which Keras's optimizers would not.
-    table = tf.reshape(table, tf.shape(table, tf.int64))
+    """A key out of range is an error or, under XLA, reads NaN."""
     counted, unsigned = unmasked(keys, mask_key), tf.bitcast(keys, tf.uint64)
     max_key = scheme.layout().max_key
     in_range = None if max_key == 2**64 - 1 else unsigned <= _unsigned(max_key)
     if in_range is not None:
-        unsigned = tf.where(in_range, unsigned, _unsigned(0))
+        checks = []
+        if not in_xla():
+            wrong = tf.boolean_mask(tf.reshape(keys, [-1]), tf.reshape(counted & ~in_range, [-1]))
+            message = ["IDs", wrong, f"are out of range; use 0 to {max_key}"]
+            checks.append(tf.debugging.Assert(tf.size(wrong) == 0, message))
+        with tf.control_dependencies(checks):
+            unsigned = tf.where(in_range, unsigned, _unsigned(0))
 
-    blocks = [tf.gather(table, rows) for rows in _rows(unsigned, scheme, features)]
+    blocks = [read_rows(rows) for rows in _rows(unsigned, scheme, features)]
     if fusion == "concat":
         vectors = tf.concat(blocks, -1)
     else:
@@ -100,8 +124,8 @@ def lookup(
     if fusion == "mean":
         vectors *= 1 / len(blocks)
 
-    if in_range is not None:
-        vectors = tf.where(in_range[..., tf.newaxis], vectors, tf.constant(math.nan, table.dtype))
+    if in_range is not None and in_xla():
+        vectors = tf.where(in_range[..., tf.newaxis], vectors, tf.constant(math.nan, vectors.dtype))
     if mask_key is not None:
-        vectors = tf.where(counted[..., tf.newaxis], vectors, tf.zeros([], table.dtype))
+        vectors = tf.where(counted[..., tf.newaxis], vectors, tf.zeros([], vectors.dtype))
     return vectors if combiner is None else pool(vectors, combiner, counted, weights, row_splits)

@@ -55,14 +55,14 @@ def test_a_layer_can_tell_whether_xla_was_asked_for():
 
     class Listener(keras.layers.Identity):
         supports_jit = property(
-            lambda _: answers.append(keras_internals.choosing_jit_by_itself()) or True,
+            lambda _: answers.append(keras_internals.model_choosing_jit()) or True,
             lambda *_: None,
         )
 
     model = keras.Sequential([Listener()])
     with gpu.seen_by_keras(1):
         model.compile(jit_compile=True)
-        assert not answers[0]
+        assert answers[0] is None
         answers.clear()
         model.compile()
-        assert answers[0]
+        assert answers[0] is model

@@ -20,6 +20,30 @@ def test_the_lookup_runs_on_the_device_under_test():
     assert len(tape.gradient(output, layer.embeddings).indices) == (100 if gpu.kind else 1)
 
 
+HOST_TABLE = """
+from unittest import mock
+import tensorflow as tf, tensorflow_bhe as bhe
+cpu = tf.config.list_physical_devices("CPU")[0]
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+mock.patch.object(bhe._placement, "on_gpu", return_value=True).start()
+layer = bhe.layers.HashEmbedding(2, num_bins=100)
+with tf.device("CPU:1"):
+    layer.build()
+
+def step():
+    with tf.GradientTape() as tape:
+        output = layer(tf.constant([1]))
+    return tape.gradient(output, layer.embeddings).values
+
+graph = tf.function(step).get_concrete_function().graph
+print(step().device, *(op.device for op in graph.get_operations() if op.type.startswith("Bhe")))
+"""
+
+
+def test_a_table_on_the_host_is_read_there(python):
+    assert [device[-5:] for device in python(HOST_TABLE).split()] == ["CPU:1"] * 3
+
+
 def test_a_gpu_gets_packed_blocks():
     variable = tables.make()
     lookup = tf.function(lambda: bhe.embedding_lookup(variable, [1], blocknums=1))

@@ -115,6 +115,16 @@ def test_where_keras_turns_it_on(options, unasked, asked, tmp_path):
             assert each.jit_compile == asked
 
 
+def test_it_stays_off_where_it_would_hide_an_error_or_meet_strings():
+    limited = functional(QREmbedding(4, input_dim=10, num_remainders=3))
+    text = keras.Input((), dtype="string")
+    hashes = keras.layers.Lambda(bhe.hash_ids, output_shape=(), dtype="int64")(text)
+    for model in limited, keras.Model(text, BinaryCodeHashEmbedding(4)(hashes)):
+        with gpu.seen_by_keras(1):
+            model.compile("sgd", "mse")
+        assert not model.jit_compile
+
+
 def test_a_model_not_yet_called_may_get_strings():
     model = Subclassed(BinaryCodeHashEmbedding(4))
     with gpu.seen_by_keras(1):

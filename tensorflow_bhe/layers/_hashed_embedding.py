@@ -8,9 +8,10 @@ import tensorflow as tf
 from tensorflow_bhe._arguments import one_of
 from tensorflow_bhe._batch import Batch
 from tensorflow_bhe._id_embedding import IdEmbedding, Shape
-from tensorflow_bhe._keras_internals import choosing_jit_by_itself
+from tensorflow_bhe._keras_internals import model_choosing_jit
 from tensorflow_bhe._keys import AnyTensor
 from tensorflow_bhe._lookup_ops import Scheme, lookup
+from tensorflow_bhe._placement import beside
 from tensorflow_bhe._pooling import pool, unmasked
 from tensorflow_bhe.layers._table import DefaultInitializer, check_table_fits, read_table
 
@@ -60,9 +61,16 @@ class HashedEmbedding(IdEmbedding):
     def supports_jit(self) -> bool:
         if not self._jit_allowed or self._kinds_seen & {"string", "sparse"}:
             return False
+        if (model := model_choosing_jit()) is None:
+            return True
         # Unasked, XLA is for dense integers alone: a layer not yet called may get strings, and
-        # ragged IDs are compiled anew for each total number.
-        return self._kinds_seen == {"dense"} or not choosing_jit_by_itself()
+        # ragged IDs are compiled anew for each total number. Nor may it turn the error for an ID
+        # out of range into NaN.
+        return (
+            self._kinds_seen == {"dense"}
+            and self._scheme.layout().max_key == 2**64 - 1
+            and all(x.dtype != "string" for x in getattr(model, "inputs", None) or ())
+        )
 
     @supports_jit.setter
     def supports_jit(self, allowed: bool) -> None:
@@ -90,6 +98,9 @@ class HashedEmbedding(IdEmbedding):
             constraint=self.embeddings_constraint,
             autocast=False,
         )
+        self._build_fusion()
+
+    def _build_fusion(self) -> None:
         if self.fusion == "lstm":
             # Its orthogonal initializer cannot make bfloat16 weights.
             policy = "mixed_bfloat16" if self.variable_dtype == "bfloat16" else self.dtype_policy
@@ -117,22 +128,29 @@ class HashedEmbedding(IdEmbedding):
         self._see(tf.as_dtype(ids.dtype), ids.sparse, getattr(ids, "ragged", False))
         return self._output_spec(ids, weights)
 
+    def _fuse(
+        self, keys: tf.Tensor, fusion: str, combiner: str | None, **inputs: tf.Tensor | None
+    ) -> tf.Tensor:
+        with beside(self.embeddings.value):
+            table = read_table(self.embeddings)
+            return lookup(table, keys, self._scheme, fusion, combiner, **inputs)
+
     def _embed(self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch) -> tf.Tensor:
-        table = read_table(self.embeddings)
-        weights = None if batch.weights is None else tf.cast(batch.weights, table.dtype)
+        dtype = tf.float64 if self.variable_dtype == "float64" else tf.float32
+        weights = None if batch.weights is None else tf.cast(batch.weights, dtype)
         inputs = {"features": batch.features, "mask_key": mask_key}
         if self.fusion != "lstm":
             inputs |= {"weights": weights, "row_splits": batch.row_splits}
-            return lookup(table, keys, self._scheme, self.fusion, self.combiner, **inputs)
+            return self._fuse(keys, self.fusion, self.combiner, **inputs)
 
-        blocks = lookup(table, keys, self._scheme, "concat", **inputs)
+        blocks = self._fuse(keys, "concat", None, **inputs)
         states = self._lstm(tf.reshape(blocks, [-1, self._blocks, self.output_dim]))
         vectors = tf.reshape(states, tf.concat([tf.shape(keys), [self.output_dim]], 0))
-        vectors = tf.cast(tf.ensure_shape(vectors, [*keys.shape, self.output_dim]), table.dtype)
+        vectors = tf.cast(tf.ensure_shape(vectors, [*keys.shape, self.output_dim]), dtype)
         counted = unmasked(keys, mask_key)
         if self.combiner is not None:
             return pool(vectors, self.combiner, counted, weights, batch.row_splits)
-        return tf.where(counted[..., tf.newaxis], vectors, tf.zeros([], table.dtype))
+        return tf.where(counted[..., tf.newaxis], vectors, tf.zeros([], dtype))
 
     def get_config(self) -> dict[str, Any]:
         serialize = keras.saving.serialize_keras_object
