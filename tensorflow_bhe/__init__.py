@@ -5,6 +5,7 @@ from tensorflow_bhe._dynamic.embedding_lookup import embedding_lookup, embedding
 from tensorflow_bhe._dynamic.get_variable import get_dynamic_dimension_embedding_variable
 from tensorflow_bhe._dynamic.policy import FrequencyPolicy
 from tensorflow_bhe._dynamic.variable import DynamicDimensionVariable
+from tensorflow_bhe._frozen.freeze import freeze
 from tensorflow_bhe._hash_ops import binary_code_hash, hash_ids
 from tensorflow_bhe.layers._dynamic_dimension_column import (
     sparse_column_with_dynamic_dimension_embedding,
@@ -20,6 +21,7 @@ __all__ = [
     "binary_code_hash",
     "embedding_lookup",
     "embedding_lookup_sparse",
+    "freeze",
     "get_dynamic_dimension_embedding_variable",
     "hash_ids",
     "layers",

@@ -2,6 +2,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 INITIAL_ROWS: int
+ANY_STEP: int
+SPAN_SIZE_BITS: int
 MASKED_SPAN: int
 RECEIPT_SIZE: int
 

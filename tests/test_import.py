@@ -34,6 +34,7 @@ def test_public_names():
         "binary_code_hash",
         "embedding_lookup",
         "embedding_lookup_sparse",
+        "freeze",
         "get_dynamic_dimension_embedding_variable",
         "hash_ids",
         "layers",

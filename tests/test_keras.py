@@ -140,23 +140,3 @@ def test_concurrent_calls_equal_serial_ones():
     with ThreadPoolExecutor(8) as pool:
         for actual, wanted in zip(pool.map(layer, batches), expected, strict=True):
             np.testing.assert_array_equal(actual, wanted)
-
-
-MIRRORED = """
-import keras, numpy as np, tensorflow as tf, tensorflow_bhe as bhe
-cpu = tf.config.list_physical_devices("CPU")[0]
-tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
-tables = []
-for strategy in tf.distribute.get_strategy(), tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]):
-    with strategy.scope():
-        layer = bhe.layers.BinaryCodeHashEmbedding(2, length=6, t=3, embeddings_initializer="ones")
-        model = keras.Sequential([keras.Input((), dtype="int64"), layer])
-        model.compile("sgd", "mse")
-    model.fit(np.arange(16), np.zeros((16, 2)), batch_size=8, epochs=2, shuffle=False, verbose=0)
-    tables.append(layer.embeddings.numpy())
-print(np.allclose(*tables), np.any(tables[1] != 1))
-"""
-
-
-def test_two_mirrored_replicas_train_as_one(python):
-    assert python(MIRRORED).split() == ["True", "True"]

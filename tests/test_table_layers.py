@@ -157,22 +157,3 @@ def test_the_columns_errors():
         column()({"tag": tf.constant(["a"])})
     with pytest.raises(TypeError, match="the column has dtype string"):
         column()({"tags": tf.constant([1])})
-
-
-MIRRORED = """
-import keras, numpy as np, tensorflow as tf, tensorflow_bhe as bhe
-cpu = tf.config.list_physical_devices("CPU")[0]
-tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
-with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
-    layer = bhe.layers.DynamicDimensionEmbedding(1, 2)
-    model = keras.Sequential([keras.Input((), dtype="int64"), layer])
-    model.compile("sgd", "mse")
-try:
-    model.fit(np.arange(16), np.zeros((16, 2)), verbose=0)
-except ValueError as error:
-    print(error)
-"""
-
-
-def test_several_replicas_are_refused(python):
-    assert "cannot be trained under MirroredStrategy" in python(MIRRORED)

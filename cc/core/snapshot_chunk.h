@@ -6,6 +6,8 @@
 #include <cstring>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "cc/core/errors.h"
 #include "cc/core/hash.h"
@@ -15,12 +17,23 @@ namespace bhe {
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
 
 inline constexpr uint32_t kSnapshotMagic = 0x54454842;  // "BHET"
+inline constexpr uint32_t kPartMagic = 0x50454842;      // "BHEP"
+inline constexpr uint32_t kDeltaMagic = 0x44454842;     // "BHED"
 inline constexpr uint32_t kSnapshotVersion = 1;
 inline constexpr size_t kChunkHeadBytes = 16;
 
 template <typename... Parts>
 [[noreturn]] void RefuseSnapshot(const Parts&... parts) {
   Refuse("the snapshot was not loaded, and the table is unchanged: ", parts...);
+}
+
+inline void RequireSound(bool holds) {
+  if (!holds) RefuseSnapshot("it is damaged, as it holds impossible values");
+}
+
+// Of steps, folds, evictions or edits, with room to go on counting.
+inline bool IsCount(int64_t count) {
+  return count >= 0 && count < INT64_MAX / 2;
 }
 
 // Each chunk's sum starts from that of the chunk before, so chunks that are
@@ -38,8 +51,8 @@ inline uint64_t Checksum(uint64_t sum, std::string_view bytes) {
 
 class ChunkWriter {
  public:
-  ChunkWriter() {
-    Put(kSnapshotMagic);
+  explicit ChunkWriter(uint32_t magic = kSnapshotMagic) {
+    Put(magic);
     Put(kSnapshotVersion);
     Put(uint64_t{0});
   }
@@ -74,6 +87,8 @@ class ChunkReader {
   explicit ChunkReader(std::string_view bytes) : rest_(bytes) {}
 
   bool empty() const { return rest_.empty(); }
+  std::string_view rest() const { return rest_; }
+  uint32_t PeekMagic() const { return ChunkReader(rest_).Get<uint32_t>(); }
 
   // Throws unless `count` items of `size` bytes remain.
   void Expect(uint64_t count, size_t size) const {
@@ -92,24 +107,37 @@ class ChunkReader {
     Get(&value, 1);
     return value;
   }
+  std::string_view GetBytes(uint64_t count) {
+    Expect(count, 1);
+    return std::exchange(rest_, rest_.substr(count)).substr(0, count);
+  }
+  template <typename T>
+  void GetVector(std::vector<T>& values, uint64_t count) {
+    Expect(count, sizeof(T));
+    values.resize(count);
+    Get(values.data(), count);
+  }
 
   // Takes one whole chunk, advances `checksum`, and returns its payload.
-  ChunkReader GetChunk(uint64_t& checksum) {
+  ChunkReader GetChunk(uint32_t magic, uint64_t& checksum) {
     const std::string_view chunk = rest_;
-    if (Get<uint32_t>() != kSnapshotMagic)
-      RefuseSnapshot("these bytes are not a table's snapshot");
+    if (const auto found = Get<uint32_t>(); found != magic) {
+      RefuseSnapshot(
+          "these bytes are not a table's ",
+          magic == kDeltaMagic ? "delta; use export_delta()" : "snapshot",
+          found == kDeltaMagic ? "; use apply_delta()" : "");
+    }
     if (const auto version = Get<uint32_t>(); version != kSnapshotVersion) {
       RefuseSnapshot("it has format version ", version,
                      ", but this release reads ", kSnapshotVersion,
                      "; upgrade tensorflow_bhe");
     }
     const auto length = Get<uint64_t>();
-    Expect(length, 1);
-    rest_.remove_prefix(length);
+    const std::string_view payload = GetBytes(length);
     checksum = Checksum(checksum, chunk.substr(0, kChunkHeadBytes + length));
     if (Get<uint64_t>() != checksum)
       RefuseSnapshot("it is damaged, as a checksum differs");
-    return ChunkReader(chunk.substr(kChunkHeadBytes, length));
+    return ChunkReader(payload);
   }
 
  private:

@@ -45,7 +45,7 @@ SparseGradient GradientOfGather(const Executor& executor, int64_t block_dim,
                                 const TableBatch& distinct, const float* counts,
                                 const float* upstream);
 
-// The sum of one term or more.
+// The sum of any number of terms.
 ScaledGradient SumGradients(const Executor& executor, int64_t block_dim,
                             const std::vector<ScaledGradient>& terms);
 

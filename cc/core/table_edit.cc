@@ -3,6 +3,18 @@
 #include <cmath>
 
 namespace bhe {
+namespace {
+
+void RemoveKey(int64_t key, TableState& state) {
+  Shard& shard = state.ShardOf(key);
+  if (Cell* const cell = shard.index.Find(key)) {
+    state.journal.NoteRemoval(state.step, key);
+    shard.pools[cell->stored].Free(cell->row);
+    shard.index.Erase(cell);
+  }
+}
+
+}  // namespace
 
 void Upsert(const TableBatch& batch, const float* values,
             const float* frequencies, TableState& state) {
@@ -12,6 +24,9 @@ void Upsert(const TableBatch& batch, const float* values,
              " is impossible; use finite numbers from 0 up");
     }
   }
+  ++state.edits;
+  state.journal.NoteUpsert(state.step);
+  state.journal.Trim(state.num_entries());
   const TableOptions& options = state.options;
   const bool has_policy = options.policy.rule != PolicyRule::kNone;
   for (int64_t i = 0; i < batch.keys.count; ++i) {
@@ -19,7 +34,7 @@ void Upsert(const TableBatch& batch, const float* values,
     const auto blocks =
         static_cast<int>(batch.blocknums[i * batch.blocknums_stride]);
     if (blocks == 0 && !has_policy) {
-      Remove(&key, 1, state);
+      RemoveKey(key, state);
       continue;
     }
     Shard& shard = state.ShardOf(key);
@@ -41,13 +56,9 @@ void Upsert(const TableBatch& batch, const float* values,
 }
 
 void Remove(const int64_t* keys, int64_t count, TableState& state) {
-  for (int64_t i = 0; i < count; ++i) {
-    Shard& shard = state.ShardOf(keys[i]);
-    if (Cell* const cell = shard.index.Find(keys[i])) {
-      shard.pools[cell->stored].Free(cell->row);
-      shard.index.Erase(cell);
-    }
-  }
+  ++state.edits;
+  for (int64_t i = 0; i < count; ++i) RemoveKey(keys[i], state);
+  state.journal.Trim(state.num_entries());
 }
 
 }  // namespace bhe

@@ -18,6 +18,20 @@ inline constexpr int64_t kMaxShards = 1024;
 // The rows of initial values that a table draws from.
 inline constexpr int64_t kInitialRows = 256;
 
+// Of a table that is spread over servers, the keys that are `index` mod
+// `count`.
+struct Part {
+  int64_t index = 0;
+  int64_t count = 1;
+
+  bool possible() const {
+    return count >= 1 && count <= kMaxShards && index >= 0 && index < count;
+  }
+  bool Owns(int64_t key) const {
+    return count == 1 || (key % count + count) % count == index;
+  }
+};
+
 struct TableOptions {
   static constexpr int64_t kNever = -1;
 
@@ -30,6 +44,7 @@ struct TableOptions {
   int64_t steps_to_live_l2reg = kNever;
   double l2reg_theta = 0;
   int64_t max_keys = kNever;
+  Part part = {};
 
   int64_t width() const { return block_dim * num_blocks; }
 
@@ -46,6 +61,8 @@ struct TableOptions {
     if (num_shards < 1 || num_shards > kMaxShards) {
       Refuse(num_shards, " shards are impossible; use 1 to ", kMaxShards);
     }
+    if (!part.possible())
+      Refuse("there is no part ", part.index, " of ", part.count);
     if (max_keys != kNever && max_keys < 1)
       Refuse("max_keys = ", max_keys, " is impossible; use 1 or more");
     policy.Check();

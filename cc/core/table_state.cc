@@ -118,6 +118,7 @@ void TableState::SetRule(const SlotLayout& layout) {
       }
     }
     ++scans;
+    journal.Forget(step);
   }
   slot_layout = layout;
 }

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "cc/core/frequency_policy.h"
+#include "cc/core/journal.h"
 #include "cc/core/key_index.h"
 #include "cc/core/row_pool.h"
 #include "cc/core/table_options.h"
@@ -68,8 +69,13 @@ struct TableState {
   SlotLayout slot_layout;
   int64_t step = 0;
   int64_t evictions = 0;
-  // Passes over the whole table, which an ordinary step never makes. Not saved.
+
+  // The rest is not saved.
+  Journal journal;
+  // Passes over the whole table, which an ordinary step never makes.
   int64_t scans = 0;
+  // Changes made by hand since the last step. They order its deltas.
+  int64_t edits = 0;
 };
 
 }  // namespace bhe

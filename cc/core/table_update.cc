@@ -154,6 +154,7 @@ void ApplyUpdate(const Executor& executor, const Update& update,
   const std::vector<Cell*> cells = MakeRoom(executor, gradient, state);
 
   const int64_t step = ++state.step;
+  state.edits = 0;
   const UpdateRule rule(update.settings, step);
   const bool fold_follows = step % options.policy.update_every == 0;
   const bool in_place = options.value_type == ValueType::kFloat32 &&

@@ -38,6 +38,7 @@ int64_t RemoveIf(TableState& state, const Doomed& doomed) {
   for (Shard& shard : state.shards) {
     shard.index.EraseIf([&](const Cell& cell) {
       if (!doomed(cell, shard.counters(cell))) return false;
+      state.journal.NoteRemoval(state.step, cell.key);
       shard.pools[cell.stored].Free(cell.row);
       return true;
     });
@@ -59,6 +60,7 @@ void Fold(TableState& state) {
     }
   }
   state.policy.SetThresholds(std::move(frequencies));
+  state.journal.NoteFold(state.step, state.policy.thresholds());
   for (Shard& shard : state.shards) {
     shard.index.ForEach([&](Cell& cell) {
       const int blocks = state.policy.Regrade(cell, shard.counters(cell));
@@ -75,20 +77,19 @@ void EvictExpired(TableState& state) {
   const TableOptions& options = state.options;
   if (options.steps_to_live == kNever && options.steps_to_live_l2reg == kNever)
     return;
-  state.evictions +=
-      RemoveIf(state, [&](const Cell& cell, const Counters& counters) {
-        const auto outlived = [&](int64_t steps) {
-          return steps != kNever && state.Idle(counters) > steps;
-        };
-        if (outlived(options.steps_to_live)) return true;
-        if (!outlived(options.steps_to_live_l2reg)) return false;
-        float values[kMaxTableWidth];
-        state.Read(cell.key, &cell, cell.stored, values);
-        double squares = 0;
-        for (int64_t c = 0; c < cell.stored * options.block_dim; ++c)
-          squares += double{values[c]} * values[c];
-        return squares / 2 < options.l2reg_theta;
-      });
+  state.evictions += RemoveIf(state, [&](const Cell& cell, const Counters& counters) {
+    const auto outlived = [&](int64_t steps) {
+      return steps != kNever && state.Idle(counters) > steps;
+    };
+    if (outlived(options.steps_to_live)) return true;
+    if (!outlived(options.steps_to_live_l2reg)) return false;
+    float values[kMaxTableWidth];
+    state.Read(cell.key, &cell, cell.stored, values);
+    double squares = 0;
+    for (int64_t c = 0; c < cell.stored * options.block_dim; ++c)
+      squares += double{values[c]} * values[c];
+    return squares / 2 < options.l2reg_theta;
+  });
 }
 
 void EvictColdest(TableState& state) {
@@ -111,10 +112,9 @@ void EvictColdest(TableState& state) {
   const auto last =
       all.end() - 1 - (limit - (limit >= kLargeTable ? limit / kHeadroom : 0));
   std::nth_element(all.begin(), last, all.end());
-  state.evictions +=
-      RemoveIf(state, [&](const Cell& cell, const Counters& counters) {
-        return warmth(cell, counters) <= *last;
-      });
+  state.evictions += RemoveIf(state, [&](const Cell& cell, const Counters& counters) {
+    return warmth(cell, counters) <= *last;
+  });
 }
 
 }  // namespace
@@ -125,11 +125,42 @@ void FinishStep(TableState& state) {
     Fold(state);
   if (state.step % kStepsBetweenExpiry == 0) EvictExpired(state);
   EvictColdest(state);
+  state.journal.Trim(state.num_entries());
 }
 
 void Evict(TableState& state) {
+  ++state.edits;
   EvictExpired(state);
   EvictColdest(state);
+  state.journal.Trim(state.num_entries());
+}
+
+void ReplayFolds(const std::vector<std::vector<double>>& thresholds,
+                 TableState& state) {
+  std::vector<FrequencyPolicy> folds(thresholds.size(), state.policy);
+  for (size_t f = 0; f < folds.size(); ++f)
+    folds[f].Restore(state.policy.folds() + 1 + f, thresholds[f]);
+  // Room for every key to narrow, so that nothing throws with some keys folded.
+  for (Shard& shard : state.shards) {
+    int64_t wider = 0;
+    for (auto pool = shard.pools.rbegin(); pool != shard.pools.rend(); ++pool) {
+      pool->Reserve(wider);
+      wider += pool->live();
+    }
+  }
+  for (Shard& shard : state.shards) {
+    shard.index.ForEach([&](Cell& cell) {
+      int blocks = cell.stored;
+      for (const FrequencyPolicy& fold : folds) {
+        fold.Decay(shard.counters(cell));
+        blocks = std::min(blocks, fold.Regrade(cell, shard.counters(cell)));
+      }
+      state.SetStored(cell, blocks);
+    });
+  }
+  state.policy = std::move(folds.back());
+  for (Shard& shard : state.shards) Compact(shard);
+  ++state.scans;
 }
 
 }  // namespace bhe

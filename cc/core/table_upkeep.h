@@ -3,6 +3,7 @@
 #define BHE_CORE_TABLE_UPKEEP_H_
 
 #include <cstdint>
+#include <vector>
 
 #include "cc/core/table_state.h"
 
@@ -16,6 +17,11 @@ void FinishStep(TableState& state);
 
 // Evicts the keys that have expired, then those beyond max_keys.
 void Evict(TableState& state);
+
+// Folds once or more with the thresholds that another table found, in one pass.
+// It removes no key.
+void ReplayFolds(const std::vector<std::vector<double>>& thresholds,
+                 TableState& state);
 
 }  // namespace bhe
 

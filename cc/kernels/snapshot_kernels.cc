@@ -2,6 +2,7 @@
 #include <optional>
 #include <vector>
 
+#include "cc/core/delta.h"
 #include "cc/core/snapshot.h"
 #include "cc/kernels/table_kernel.h"
 
@@ -55,6 +56,24 @@ absl::Status Restore(TableResource& resource, OpKernelContext* context) {
   return absl::OkStatus();
 }
 
+absl::Status ExportDelta(TableResource& resource, OpKernelContext* context) {
+  const int64_t since = *DataOfShape<int64_t>("since", context->input(1), {});
+  tstring* delta;
+  int64_t* step;
+  TF_RETURN_IF_ERROR(AllocateOutput(context, 0, {}, &delta));
+  TF_RETURN_IF_ERROR(AllocateOutput(context, 1, {}, &step));
+  *delta = WriteDelta(resource.table, since, *step);
+  return absl::OkStatus();
+}
+
+absl::Status ImportDelta(TableResource& resource, OpKernelContext* context) {
+  const tstring& delta = *DataOfShape<tstring>("delta", context->input(1), {});
+  int64_t* step;
+  TF_RETURN_IF_ERROR(AllocateOutput(context, 0, {}, &step));
+  *step = ApplyDelta(resource.table, {delta.data(), delta.size()});
+  return absl::OkStatus();
+}
+
 class OpenKernel : public TableKernel {
  public:
   explicit OpenKernel(OpKernelConstruction* context) : TableKernel(context) {
@@ -86,6 +105,16 @@ absl::Status WriteChunks(Stream& stream, OpKernelContext* context) {
   return absl::OkStatus();
 }
 
+absl::Status CheckStream(Stream& stream, OpKernelContext* context) {
+  const std::lock_guard<std::mutex> lock(stream.mutex);
+  if (!stream.reader) Refuse("the stream is not open for loading");
+  stream.reader->CheckComplete();
+  bool* whole;
+  TF_RETURN_IF_ERROR(AllocateOutput(context, 0, {}, &whole));
+  *whole = true;
+  return absl::OkStatus();
+}
+
 class CloseKernel : public ResourceKernel<Stream> {
  public:
   explicit CloseKernel(OpKernelConstruction* context)
@@ -110,9 +139,14 @@ class CloseKernel : public ResourceKernel<Stream> {
 
 BHE_REGISTER_CPU("BheTableSave", FunctionKernel<TableResource, Save>);
 BHE_REGISTER_CPU("BheTableRestore", FunctionKernel<TableResource, Restore>);
+BHE_REGISTER_CPU("BheTableExportDelta",
+                 FunctionKernel<TableResource, ExportDelta>);
+BHE_REGISTER_CPU("BheTableApplyDelta",
+                 FunctionKernel<TableResource, ImportDelta>);
 BHE_REGISTER_CPU("BheSnapshotOpen", OpenKernel);
 BHE_REGISTER_CPU("BheSnapshotRead", FunctionKernel<Stream, ReadChunk>);
 BHE_REGISTER_CPU("BheSnapshotWrite", FunctionKernel<Stream, WriteChunks>);
+BHE_REGISTER_CPU("BheSnapshotCheck", FunctionKernel<Stream, CheckStream>);
 BHE_REGISTER_CPU("BheSnapshotClose", CloseKernel);
 
 }  // namespace

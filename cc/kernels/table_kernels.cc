@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "cc/core/table_edit.h"
+#include "cc/core/table_pack.h"
 #include "cc/kernels/table_kernel.h"
 #include "cc/ops/table_attrs.h"
 
@@ -128,6 +129,27 @@ absl::Status ExportKeys(TableResource& resource, OpKernelContext* context) {
   });
 }
 
+absl::Status PackKeys(TableResource& resource, OpKernelContext* context) {
+  const bool granted = *DataOfShape<bool>("granted", context->input(1), {});
+  return resource.table.Read([&](const TableState& state) {
+    const TablePack pack(state, granted);
+    int64_t *keys, *seed;
+    uint8_t* blocks;
+    float *packed, *initial;
+    TF_RETURN_IF_ERROR(AllocateOutput(context, 0, {pack.num_keys()}, &keys));
+    TF_RETURN_IF_ERROR(AllocateOutput(context, 1, {pack.num_keys()}, &blocks));
+    TF_RETURN_IF_ERROR(AllocateOutput(
+        context, 2, {pack.num_blocks(), state.options.block_dim}, &packed));
+    TF_RETURN_IF_ERROR(AllocateOutput(context, 3, {}, &seed));
+    TF_RETURN_IF_ERROR(AllocateOutput(
+        context, 4, {kInitialRows, state.options.width()}, &initial));
+    pack.Fill(keys, blocks, packed);
+    *seed = static_cast<int64_t>(state.seed);
+    std::copy(state.initial.begin(), state.initial.end(), initial);
+    return absl::OkStatus();
+  });
+}
+
 absl::Status Stats(TableResource& resource, OpKernelContext* context) {
   const TableOptions& options = resource.table.options();
   int64_t *by_width, *by_shard;
@@ -137,7 +159,8 @@ absl::Status Stats(TableResource& resource, OpKernelContext* context) {
       AllocateOutput(context, 1, {options.num_shards}, &by_shard));
   std::fill_n(by_width, options.num_blocks + 1, 0);
   return resource.table.Read([&](const TableState& state) {
-    int64_t value_bytes = 0, slot_bytes = 0, index_bytes = 0;
+    int64_t value_bytes = 0, slot_bytes = 0,
+            index_bytes = state.journal.bytes();
     for (const Shard& shard : state.shards) {
       *by_shard++ = shard.index.size();
       index_bytes += shard.index.bytes();
@@ -171,6 +194,7 @@ BHE_REGISTER_CPU("BheTableEvict", FunctionKernel<TableResource, EvictKeys>);
 BHE_REGISTER_CPU("BheTableDescribe",
                  FunctionKernel<TableResource, DescribeKeys>);
 BHE_REGISTER_CPU("BheTableExport", FunctionKernel<TableResource, ExportKeys>);
+BHE_REGISTER_CPU("BheTablePack", FunctionKernel<TableResource, PackKeys>);
 BHE_REGISTER_CPU("BheTableStats", FunctionKernel<TableResource, Stats>);
 
 }  // namespace

@@ -157,6 +157,22 @@ class GatherKernel : public TableKernel {
   int64_t block_dim_ = 0;
 };
 
+// From the keys, blocks, counts and values at inputs 1 to 4.
+SparseGradient ReadPacked(const Table& table, OpKernelContext* context,
+                          const Executor& executor) {
+  const int64_t block_dim = table.options().block_dim;
+  TableBatch distinct;
+  const TensorShape shape = ReadBatch<float>(context, {}, distinct);
+  distinct.blocknums = DataOfShape<int64_t>("blocks", context->input(2), shape);
+  CheckBatch(distinct, table.options().num_blocks, table.name());
+  const auto* counts = DataOfShape<float>("counts", context->input(3), shape);
+  const int64_t rows = std::accumulate(
+      distinct.blocknums, distinct.blocknums + distinct.keys.count, int64_t{0});
+  const auto* upstream =
+      DataOfShape<float>("upstream", context->input(4), {rows, block_dim});
+  return GradientOfGather(executor, block_dim, distinct, counts, upstream);
+}
+
 class ParkPackedKernel : public TableKernel {
  public:
   using TableKernel::TableKernel;
@@ -165,58 +181,95 @@ class ParkPackedKernel : public TableKernel {
   absl::Status RunOn(TableResource& resource, OpKernelContext* context,
                      const Executor& executor) override {
     Table& table = resource.table;
-    const int64_t block_dim = table.options().block_dim;
-    TableBatch distinct;
-    const TensorShape shape = ReadBatch<float>(context, {}, distinct);
-    distinct.blocknums =
-        DataOfShape<int64_t>("blocks", context->input(2), shape);
-    CheckBatch(distinct, table.options().num_blocks, table.name());
-    const auto* counts = DataOfShape<float>("counts", context->input(3), shape);
-    const int64_t rows =
-        std::accumulate(distinct.blocknums,
-                        distinct.blocknums + distinct.keys.count, int64_t{0});
-    const auto* upstream =
-        DataOfShape<float>("upstream", context->input(4), {rows, block_dim});
-    return OutputReceipt(
-        table,
-        GradientOfGather(executor, block_dim, distinct, counts, upstream),
-        context);
+    return OutputReceipt(table, ReadPacked(table, context, executor), context);
   }
 };
 
-template <bool kCommit>
-class UpdateKernel : public TableKernel {
+absl::Status Adopt(TableResource& resource, OpKernelContext* context) {
+  CheckAnchor(resource.table, context);
+  context->set_output(0, context->input(4));
+  return absl::OkStatus();
+}
+
+// What the receipts at input 1 stand for.
+std::vector<ScaledGradient> Claim(Table& table, OpKernelContext* context) {
+  const auto* receipts =
+      DataOfShape<float>("receipts", context->input(1), {kReceiptSize});
+  return table.WithParking(
+      [&](const Parking& parking) { return parking.Claim(receipts); });
+}
+
+class TakeKernel : public TableKernel {
  public:
-  explicit UpdateKernel(OpKernelConstruction* context) : TableKernel(context) {
-    OP_REQUIRES_OK(context, Guarded([&] {
-                     kind_ = ParseRuleKind(Attr<std::string>(context, "rule"));
-                     names_ = Attr<std::vector<std::string>>(context,
-                                                             "setting_names");
-                     OptionalInputs<OpKernelConstruction> inputs{context, 3};
-                     extra_gradient_ = inputs.Next("has_extra_gradient");
-                     if (kCommit) constrained_ = inputs.Next("has_constrained");
-                     return absl::OkStatus();
-                   }));
-  }
+  using TableKernel::TableKernel;
 
  private:
   absl::Status RunOn(TableResource& resource, OpKernelContext* context,
                      const Executor& executor) override {
     Table& table = resource.table;
-    const auto* receipts =
-        DataOfShape<float>("receipts", context->input(1), {kReceiptSize});
-    const auto* settings = DataOfShape<double>(
-        "settings", context->input(2), {static_cast<int64_t>(names_.size())});
+    const int64_t block_dim = table.options().block_dim;
+    const std::vector<ScaledGradient> terms = Claim(table, context);
+    const auto [sum, factor] = SumGradients(executor, block_dim, terms);
+    int64_t *keys, *blocks;
+    float *counts, *values;
+    bool* is_step;
+    TF_RETURN_IF_ERROR(AllocateOutput(context, 0, {sum->size()}, &keys));
+    TF_RETURN_IF_ERROR(AllocateOutput(context, 1, {sum->size()}, &blocks));
+    TF_RETURN_IF_ERROR(AllocateOutput(context, 2, {sum->size()}, &counts));
+    TF_RETURN_IF_ERROR(AllocateOutput(
+        context, 3, {sum->offsets.back() / block_dim, block_dim}, &values));
+    TF_RETURN_IF_ERROR(AllocateOutput(context, 4, {}, &is_step));
+    std::copy(sum->keys.begin(), sum->keys.end(), keys);
+    std::copy(sum->blocks.begin(), sum->blocks.end(), blocks);
+    std::copy(sum->counts.begin(), sum->counts.end(), counts);
+    for (int64_t i = 0; i < sum->offsets.back(); ++i)
+      values[i] = sum->values[i] * factor;
+    *is_step = !terms.empty();
+    if (*is_step)
+      table.WithParking([&](Parking& parking) { parking.Release(terms); });
+    return absl::OkStatus();
+  }
+};
+
+template <bool kCommit, bool kTaken>
+class UpdateKernel : public TableKernel {
+ public:
+  explicit UpdateKernel(OpKernelConstruction* context) : TableKernel(context) {
+    OP_REQUIRES_OK(
+        context, Guarded([&] {
+          kind_ = ParseRuleKind(Attr<std::string>(context, "rule"));
+          names_ = Attr<std::vector<std::string>>(context, "setting_names");
+          OptionalInputs<OpKernelConstruction> inputs{context, kSettings + 1};
+          extra_gradient_ = inputs.Next("has_extra_gradient");
+          if (kCommit) constrained_ = inputs.Next("has_constrained");
+          return absl::OkStatus();
+        }));
+  }
+
+ private:
+  static constexpr int kSettings = kTaken ? 6 : 2;  // The input.
+
+  absl::Status RunOn(TableResource& resource, OpKernelContext* context,
+                     const Executor& executor) override {
+    Table& table = resource.table;
+    const auto* settings =
+        DataOfShape<double>("settings", context->input(kSettings),
+                            {static_cast<int64_t>(names_.size())});
     Update update;
     update.settings.kind = kind_;
     for (const std::string& name : names_)
       update.settings.Set(name, *settings++);
 
-    const auto terms = table.WithParking(
-        [&](const Parking& parking) { return parking.Claim(receipts); });
-    if (!terms.empty())
-      update.sum = SumGradients(executor, table.options().block_dim, terms);
-    const TensorShape shape{terms.empty() ? 0 : update.sum.gradient->size(),
+    std::vector<ScaledGradient> terms;
+    if (!kTaken) {
+      terms = Claim(table, context);
+    } else if (*DataOfShape<bool>("is_step", context->input(5), {})) {
+      terms = {{std::make_shared<SparseGradient>(
+                    ReadPacked(table, context, executor)),
+                1}};
+    }
+    update.sum = SumGradients(executor, table.options().block_dim, terms);
+    const TensorShape shape{update.sum.gradient->size(),
                             table.options().width()};
     if (const Tensor* extra = OptionalInput(context, extra_gradient_)) {
       update.extra_gradient =
@@ -254,8 +307,12 @@ BHE_REGISTER_CPU("BheTableLookup", LookupKernel);
 BHE_REGISTER_CPU("BheTablePark", ParkKernel);
 BHE_REGISTER_CPU("BheTableGather", GatherKernel);
 BHE_REGISTER_CPU("BheTableParkPacked", ParkPackedKernel);
-BHE_REGISTER_CPU("BheTablePreview", UpdateKernel<false>);
-BHE_REGISTER_CPU("BheTableCommit", UpdateKernel<true>);
+BHE_REGISTER_CPU("BheTableAdopt", FunctionKernel<TableResource, Adopt>);
+BHE_REGISTER_CPU("BheTableTake", TakeKernel);
+BHE_REGISTER_CPU("BheTablePreview", UpdateKernel<false, false>);
+BHE_REGISTER_CPU("BheTablePreviewTaken", UpdateKernel<false, true>);
+BHE_REGISTER_CPU("BheTableCommit", UpdateKernel<true, false>);
+BHE_REGISTER_CPU("BheTableCommitTaken", UpdateKernel<true, true>);
 
 }  // namespace
 }  // namespace bhe

@@ -44,6 +44,8 @@ REGISTER_OP("BheTable")
     .Attr("steps_to_live: int = -1")
     .Attr("steps_to_live_l2reg: int = -1")
     .Attr("max_keys: int = -1")
+    .Attr("part: int = 0")
+    .Attr("num_parts: int = 1")
     .Attr("label: string = ''")
     .Attr("container: string = ''")
     .Attr("shared_name: string = ''")
@@ -123,24 +125,68 @@ REGISTER_OP("BheTableParkPacked")
     .Output("receipt: float")
     .SetShapeFn(ReceiptShape);
 
-// `settings` has a value for each of `setting_names`. cc/core/table_update.h
-// explains the optional matrices.
-#define BHE_REGISTER_TABLE_UPDATE_OP(name)                 \
+// Hands on `packed`, which other tables gave, so that its gradient is parked in
+// this one. The inputs are as in BheTableParkPacked.
+REGISTER_OP("BheTableAdopt")
+    .Input("table: resource")
+    .Input("distinct: int64")
+    .Input("blocks: int64")
+    .Input("counts: float")
+    .Input("packed: float")
+    .Input("anchor: float")
+    .Output("adopted: float")
+    .SetShapeFn([](InferenceContext* c) {
+      c->set_output(0, c->input(4));
+      return absl::OkStatus();
+    });
+
+// Takes out the sum of the gradients that `receipts` stand for, to be sent
+// elsewhere. Where they stand for none, that is no step.
+REGISTER_OP("BheTableTake")
+    .Input("table: resource")
+    .Input("receipts: float")
+    .Output("keys: int64")
+    .Output("blocks: int64")
+    .Output("counts: float")
+    .Output("values: float")
+    .Output("is_step: bool")
+    .SetShapeFn(Ranks<1, 1, 1, 2, 0>);
+
+// The gradient comes as receipts, or in what BheTableTake gave, where a key may
+// repeat. `settings` has a value for each of `setting_names`.
+// cc/core/table_update.h explains the optional matrices.
+#define BHE_RECEIPTS Input("receipts: float")
+#define BHE_TAKEN             \
+  Input("keys: int64")        \
+      .Input("blocks: int64") \
+      .Input("counts: float") \
+      .Input("values: float") \
+      .Input("is_step: bool")
+#define BHE_REGISTER_TABLE_UPDATE_OP(name, gradient)       \
   REGISTER_OP(name)                                        \
       .Input("table: resource")                            \
-      .Input("receipts: float")                            \
-      .Input("settings: double")                           \
+      .gradient.Input("settings: double")                  \
       .Input("extra_gradient: has_extra_gradient * float") \
       .Attr("has_extra_gradient: int >= 0")                \
       .Attr("rule: string")                                \
       .Attr("setting_names: list(string)")
 
-BHE_REGISTER_TABLE_UPDATE_OP("BheTablePreview")
+BHE_REGISTER_TABLE_UPDATE_OP("BheTablePreview", BHE_RECEIPTS)
     .Output("before: float")
     .Output("after: float")
     .SetShapeFn(Ranks<2, 2>);
 
-BHE_REGISTER_TABLE_UPDATE_OP("BheTableCommit")
+BHE_REGISTER_TABLE_UPDATE_OP("BheTablePreviewTaken", BHE_TAKEN)
+    .Output("before: float")
+    .Output("after: float")
+    .SetShapeFn(Ranks<2, 2>);
+
+BHE_REGISTER_TABLE_UPDATE_OP("BheTableCommit", BHE_RECEIPTS)
+    .Input("constrained: has_constrained * float")
+    .Attr("has_constrained: int >= 0")
+    .SetShapeFn(NoOutputs);
+
+BHE_REGISTER_TABLE_UPDATE_OP("BheTableCommitTaken", BHE_TAKEN)
     .Input("constrained: has_constrained * float")
     .Attr("has_constrained: int >= 0")
     .SetShapeFn(NoOutputs);
@@ -181,6 +227,17 @@ REGISTER_OP("BheTableExport")
     .Output("values: float")
     .SetShapeFn(Ranks<1, 1, 2>);
 
+// What a frozen table needs; cc/core/table_pack.h explains `granted`.
+REGISTER_OP("BheTablePack")
+    .Input("table: resource")
+    .Input("granted: bool")
+    .Output("keys: int64")
+    .Output("blocks: uint8")
+    .Output("packed: float")
+    .Output("seed: int64")
+    .Output("initial: float")
+    .SetShapeFn(Ranks<1, 1, 2, 0, 2>);
+
 REGISTER_OP("BheTableStats")
     .Input("table: resource")
     .Output("keys_by_width: int64")
@@ -204,6 +261,20 @@ REGISTER_OP("BheTableRestore")
     .Input("chunks: string")
     .SetShapeFn(NoOutputs);
 
+// cc/core/delta.h explains these two.
+REGISTER_OP("BheTableExportDelta")
+    .Input("table: resource")
+    .Input("since: int64")
+    .Output("delta: string")
+    .Output("step: int64")
+    .SetShapeFn(Ranks<0, 0>);
+
+REGISTER_OP("BheTableApplyDelta")
+    .Input("table: resource")
+    .Input("delta: string")
+    .Output("step: int64")
+    .SetShapeFn(ScalarShape);
+
 // A snapshot a chunk at a time. A stream that saves holds off the table's
 // writers until it is closed.
 REGISTER_OP("BheSnapshotOpen")
@@ -222,6 +293,13 @@ REGISTER_OP("BheSnapshotWrite")
     .Input("stream: resource")
     .Input("chunks: string")
     .SetShapeFn(NoOutputs);
+
+// Fails unless what was written is whole. It gives a value so that a client can
+// wait for a server's answer.
+REGISTER_OP("BheSnapshotCheck")
+    .Input("stream: resource")
+    .Output("whole: bool")
+    .SetShapeFn(ScalarShape);
 
 // With `restore`, what was written to the stream becomes the table.
 REGISTER_OP("BheSnapshotClose")

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "cc/core/delta.h"
 #include "cc/core/hash.h"
 #include "cc/core/keys.h"
 #include "cc/core/parking.h"
@@ -111,6 +112,8 @@ PYBIND11_MODULE(_core, module) {
   module.def("check_table", CheckTable, "block_dim"_a, "num_blocks"_a,
              "value_dtype"_a, "num_shards"_a, "min_blocks"_a);
   module.attr("INITIAL_ROWS") = kInitialRows;
+  module.attr("ANY_STEP") = kAnyStep;
+  module.attr("SPAN_SIZE_BITS") = kSpanSizeBits;
   module.attr("MASKED_SPAN") = kMaskedSpan;
   module.attr("RECEIPT_SIZE") = kReceiptSize;
 

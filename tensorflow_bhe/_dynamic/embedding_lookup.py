@@ -10,8 +10,8 @@ from tensorflow.python.ops.variables import PartitionedVariable
 
 from tensorflow_bhe._arguments import one_of
 from tensorflow_bhe._batch import make_batch
-from tensorflow_bhe._dynamic.reader import as_blocknums
-from tensorflow_bhe._dynamic.variable import DynamicDimensionVariable
+from tensorflow_bhe._dynamic.blocknums import as_blocknums
+from tensorflow_bhe._dynamic.reader import TableVariable
 from tensorflow_bhe._keys import AnyTensor, as_tensor
 from tensorflow_bhe._pooling import pool, unmasked
 
@@ -107,7 +107,7 @@ def embedding_lookup(
             )
         partition_strategy, max_norm = None, partition_strategy
     strategy = _stated(partition_strategy)
-    if not isinstance(params, DynamicDimensionVariable):
+    if not isinstance(params, TableVariable):
         shards, strategy = _stock_arguments(params, strategy, blocknums)
         return tf.compat.v1.nn.embedding_lookup(
             shards, ids, strategy, name, validate_indices, max_norm
@@ -153,7 +153,7 @@ def embedding_lookup_sparse(
     """
     combiner = one_of("combiner", combiner or "mean", ("sum", "mean", "sqrtn"))
     strategy = _stated(partition_strategy)
-    if not isinstance(params, DynamicDimensionVariable):
+    if not isinstance(params, TableVariable):
         shards, strategy = _stock_arguments(params, strategy, blocknums)
         return tf.compat.v1.nn.embedding_lookup_sparse(
             shards, sp_ids, sp_weights, strategy, name, combiner, max_norm, allow_fast_lookup

@@ -4,7 +4,7 @@ On a CPU it is one op. For a GPU the host gathers packed blocks, and the GPU exp
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -16,6 +16,16 @@ from tensorflow_bhe._pooling import weights_gradient
 _OPTIONAL_INPUTS = ("weights", "row_splits", "mask_key", "blocknums")
 _GATHER_INPUTS = ("mask_key", "blocknums")
 _EXPAND_INPUTS = ("weights", "row_splits", "mask_key")
+
+
+class Taken(NamedTuple):
+    """A step's gradient on its way to another host, as BheTableTake gives it."""
+
+    keys: tf.Tensor
+    blocks: tf.Tensor
+    counts: tf.Tensor
+    values: tf.Tensor
+    is_step: tf.Tensor
 
 
 def lookup(
@@ -36,9 +46,7 @@ def lookup(
     packed, spans, *_ = ops.bhe_table_gather(
         table, keys, **as_lists(_GATHER_INPUTS, optional), anchor=anchor, block_dim=block_dim
     )
-    if optional.get("mask_key") is not None:
-        optional["mask_key"] = tf.constant(core.MASKED_SPAN, tf.int64)
-    return _expand(packed, spans, num_blocks, combiner or "none", optional)
+    return expand(packed, spans, num_blocks, combiner, optional)
 
 
 def _fused(
@@ -55,15 +63,20 @@ def _fused(
     ).output
 
 
-def _expand(
+def expand(
     packed: tf.Tensor,
     spans: tf.Tensor,
     num_blocks: int,
-    combiner: str,
+    combiner: str | None,
     optional: Mapping[str, tf.Tensor | None],
 ) -> tf.Tensor:
+    """`optional` has the inputs of the lookup that gave `spans`."""
+    if optional.get("mask_key") is not None:
+        optional = {**optional, "mask_key": tf.constant(core.MASKED_SPAN, tf.int64)}
     inputs = as_lists(_EXPAND_INPUTS, optional)
-    return ops.bhe_expand(packed, spans, **inputs, num_blocks=num_blocks, combiner=combiner)
+    return ops.bhe_expand(
+        packed, spans, **inputs, num_blocks=num_blocks, combiner=combiner or "none"
+    )
 
 
 def _trains(op: tf.Operation) -> bool:
@@ -101,6 +114,12 @@ def _gather_gradient(op: tf.Operation, upstream: tf.Tensor, *_: Any) -> list[Any
     return gradients
 
 
+@tf.RegisterGradient("BheTableAdopt")
+def _adopt_gradient(op: tf.Operation, upstream: tf.Tensor) -> list[Any]:
+    *inputs, _packed, _anchor = op.inputs
+    return [None] * 5 + [ops.bhe_table_park_packed(*inputs, upstream) if _trains(op) else None]
+
+
 @tf.RegisterGradient("BheExpand")
 def _expand_gradient(op: tf.Operation, upstream: tf.Tensor) -> list[Any]:
     packed, spans, *_ = op.inputs
@@ -115,6 +134,6 @@ def _expand_gradient(op: tf.Operation, upstream: tf.Tensor) -> list[Any]:
             packed, spans, **inputs, upstream=upstream, num_blocks=num_blocks, combiner=combiner
         )
     if "weights" in optional and wants_gradient(op, 2):
-        vectors = _expand(packed, spans, num_blocks, "none", {})
+        vectors = expand(packed, spans, num_blocks, None, {})
         gradients[2] = weights_gradient(vectors, spans, combiner, optional, upstream)
     return gradients

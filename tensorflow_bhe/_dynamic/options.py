@@ -61,13 +61,13 @@ class TableOptions:
     def width(self) -> int:
         return self.embedding_block_dimension * self.embedding_block_num
 
-    def op_arguments(self) -> dict[str, Any]:
-        """The options as BheTable takes them."""
+    def op_arguments(self, part: int = 0, num_parts: int = 1) -> dict[str, Any]:
+        """The options as BheTable takes them, for the whole table or a server's part of it."""
         # Without a policy nothing folds, and these make a key's frequency its count.
         policy = self.policy or FrequencyPolicy(beta=0, min_blocks=0)
         rates = [policy.beta, policy.p, policy.min_frequency, self.l2reg_theta or 0]
         limits = ("steps_to_live", "steps_to_live_l2reg", "max_keys")
-        return {
+        arguments = {
             "rates": tf.constant(rates, tf.float64),
             "block_dim": self.embedding_block_dimension,
             "num_blocks": self.embedding_block_num,
@@ -78,3 +78,8 @@ class TableOptions:
             "min_blocks": policy.min_blocks,
             **{name: getattr(self, name) for name in limits if getattr(self, name) is not None},
         }
+        if num_parts > 1:
+            arguments |= {"num_shards": 1, "part": part, "num_parts": num_parts}
+            if self.max_keys is not None:
+                arguments["max_keys"] = (self.max_keys + part) // num_parts
+        return arguments

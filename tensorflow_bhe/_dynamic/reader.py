@@ -1,28 +1,17 @@
-"""What the variable and the layer over it share: calls that take `blocknums`."""
+"""What a variable and the layer over it share, live or frozen: calls that take `blocknums`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import keras
 import tensorflow as tf
 
+from tensorflow_bhe._arguments import one_of
 from tensorflow_bhe._batch import Batch
+from tensorflow_bhe._dynamic.blocknums import as_blocknums
+from tensorflow_bhe._dynamic.policy import FrequencyPolicy
 from tensorflow_bhe._id_embedding import IdEmbedding
-from tensorflow_bhe._keys import AnyTensor, as_tensor, cast_or_fail
+from tensorflow_bhe._keys import AnyTensor
 from tensorflow_bhe._placement import in_xla
-
-if TYPE_CHECKING:
-    from tensorflow_bhe._dynamic.variable import DynamicDimensionVariable
-
-
-def as_blocknums(blocknums: Any) -> AnyTensor:
-    blocknums = as_tensor(blocknums)
-    if blocknums.dtype.is_integer:
-        with tf.device("CPU"):
-            return tf.cast(blocknums, tf.int64)
-    message = f"blocknums must be integers, but these are {blocknums.dtype.name}; cast them"
-    if tf.executing_eagerly() or not blocknums.dtype.is_floating:
-        raise TypeError(message)
-    return cast_or_fail(blocknums, message)
 
 
 class TableReader(IdEmbedding):
@@ -30,8 +19,11 @@ class TableReader(IdEmbedding):
         super().__init__(output_dim, **kwargs)
         self.supports_jit = False
 
-    def _variable(self) -> "DynamicDimensionVariable":
+    def _variable(self) -> "TableVariable":
         raise NotImplementedError
+
+    def _string_keys(self, ids: tf.Tensor) -> tf.Tensor:
+        return IdEmbedding._string_keys(self._variable(), ids)
 
     def _check_blocknums(self, blocknums: Any) -> None:
         variable = self._variable()
@@ -94,6 +86,49 @@ class TableReader(IdEmbedding):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Any:
-        # The policy and the optimizer, which the constructor takes only as objects.
-        objects = {name: config[name] for name in ("policy", "optimizer")}
+        # The constructors take these only as objects.
+        names = config.keys() & {"policy", "optimizer", "variable"}
+        objects = {name: config[name] for name in names}
         return cls(**config | keras.saving.deserialize_keras_object(objects))
+
+
+class TableVariable(TableReader):
+    """What `embedding_lookup` takes. A subclass holds the vectors, and supplies `_read`."""
+
+    def __init__(self, output_dim: int, *, key_dtype: Any, **kwargs: Any) -> None:
+        super().__init__(output_dim, **kwargs)
+        # None, which a layer passes, takes integers and strings alike.
+        self.key_dtype = None if key_dtype is None else tf.as_dtype(key_dtype)
+        if self.key_dtype is not None:
+            one_of("key_dtype", self.key_dtype.name, ("int64", "int32", "string"))
+
+    @property
+    def policy(self) -> FrequencyPolicy | None:
+        raise NotImplementedError
+
+    def _read(
+        self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch, combiner: str | None
+    ) -> tf.Tensor:
+        raise NotImplementedError
+
+    def _variable(self) -> "TableVariable":
+        return self
+
+    def _check_key_dtype(self, dtype: tf.DType) -> None:
+        if self.key_dtype is not None and (dtype == tf.string) != (self.key_dtype == tf.string):
+            raise TypeError(
+                f'the IDs are {dtype.name}, but "{self.name}" has key_dtype {self.key_dtype.name}; '
+                "change one of them"
+            )
+
+    def _in_key_range(self, keys: tf.Tensor) -> tf.Tensor:
+        if self.key_dtype != tf.int32:
+            return keys
+        message = f'An ID does not fit the key_dtype of "{self.name}", int32; use int64.'
+        fits = tf.debugging.assert_equal(keys, tf.cast(tf.cast(keys, tf.int32), tf.int64), message)
+        with tf.control_dependencies([fits]):
+            return tf.identity(keys)
+
+    def get_config(self) -> dict[str, Any]:
+        key_dtype = None if self.key_dtype is None else self.key_dtype.name
+        return {**super().get_config(), "key_dtype": key_dtype}

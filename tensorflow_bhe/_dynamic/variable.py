@@ -1,3 +1,4 @@
+import functools
 import itertools
 import random
 from typing import Any, NamedTuple
@@ -6,18 +7,20 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tensorflow_bhe._arguments import as_64_bits, one_of
+from tensorflow_bhe._arguments import as_64_bits, as_in_range
 from tensorflow_bhe._batch import Batch
+from tensorflow_bhe._dynamic import strategies
+from tensorflow_bhe._dynamic.blocknums import as_blocknums
+from tensorflow_bhe._dynamic.checkpoint import refusal_as_value_error
 from tensorflow_bhe._dynamic.initial_values import as_saveable, draw_pool
-from tensorflow_bhe._dynamic.lookup_ops import lookup
 from tensorflow_bhe._dynamic.options import TableOptions
 from tensorflow_bhe._dynamic.policy import FrequencyPolicy
-from tensorflow_bhe._dynamic.reader import TableReader, as_blocknums
-from tensorflow_bhe._dynamic.table import Table
+from tensorflow_bhe._dynamic.reader import TableVariable
+from tensorflow_bhe._dynamic.server_table import ServerTable
 from tensorflow_bhe._dynamic.updater import Updater
 from tensorflow_bhe._dynamic.weights import Anchor, SnapshotWeight
 from tensorflow_bhe._keys import as_tensor, to_keys
-from tensorflow_bhe._native import ops
+from tensorflow_bhe._native import core, ops
 
 # The arguments that Keras saves as objects.
 _OBJECTS = ("policy", "optimizer", "initializer", "regularizer", "constraint")
@@ -29,8 +32,13 @@ class TableExport(NamedTuple):
     values: tf.Tensor
 
 
+class TableDelta(NamedTuple):
+    data: tf.Tensor  # A scalar string.
+    step: tf.Tensor  # The `since` of the next delta.
+
+
 @keras.saving.register_keras_serializable("tensorflow_bhe")
-class DynamicDimensionVariable(TableReader):
+class DynamicDimensionVariable(TableVariable):
     """An unbounded map from key to vector, in which only a key's own blocks take memory.
 
     Make one with `bhe.get_dynamic_dimension_embedding_variable`, which explains the arguments, and
@@ -75,28 +83,29 @@ class DynamicDimensionVariable(TableReader):
             l2reg_theta,
             max_keys,
         )
-        super().__init__(options.width, **kwargs)
+        super().__init__(options.width, key_dtype=key_dtype, **kwargs)
         self._options = options
-        # None, which a layer passes, takes integers and strings alike.
-        self.key_dtype = None if key_dtype is None else tf.as_dtype(key_dtype)
-        if self.key_dtype is not None:
-            one_of("key_dtype", self.key_dtype.name, ("int64", "int32", "string"))
         # keras.utils.set_random_seed seeds this generator.
-        self._seed = random.getrandbits(31) if seed is None else as_64_bits("seed", seed)
-        pool = draw_pool(initializer, options.width, self._seed)
+        seed = random.getrandbits(31) if seed is None else as_64_bits("seed", seed)
+        self._seed, pool = strategies.agree(seed, draw_pool(initializer, options.width, seed))
         self._initializer = as_saveable(initializer, pool)
 
-        self._table = Table(self.name, options, self._seed, pool)
-        self._optimizer = optimizer  # An attribute, so that Keras saves its learning rate.
-        self._updater = Updater(
-            self._table,
-            optimizer,
-            keras.regularizers.get(regularizer),
-            keras.constraints.get(constraint),
-        )
         with tf.init_scope(), tf.device("CPU"), keras.name_scope(self.name):
-            self._anchor = Anchor(f"{self.name}_embeddings", self._updater)
-            self._snapshot = SnapshotWeight(self._table)
+            snapshot = SnapshotWeight(
+                functools.partial(strategies.make_table, self.name, options, self._seed, pool)
+            )
+            self._table = snapshot._table
+            self._optimizer = optimizer  # An attribute, so that Keras saves its learning rate.
+            self._updater = Updater(
+                self._table,
+                strategies.current_strategy(),
+                optimizer,
+                keras.regularizers.get(regularizer),
+                keras.constraints.get(constraint),
+            )
+            with strategies.unpartitioned(snapshot.value):
+                self._anchor = Anchor(f"{self.name}_embeddings", self._updater)
+            self._snapshot = snapshot
         self._anchor.trainable = self.trainable
         self.built = True
 
@@ -108,33 +117,12 @@ class DynamicDimensionVariable(TableReader):
     def optimizer(self) -> keras.Optimizer | None:
         return self._optimizer
 
-    def _variable(self) -> "DynamicDimensionVariable":
-        return self
-
-    def _check_key_dtype(self, dtype: tf.DType) -> None:
-        if self.key_dtype is not None and (dtype == tf.string) != (self.key_dtype == tf.string):
-            raise TypeError(
-                f'the IDs are {dtype.name}, but "{self.name}" has key_dtype {self.key_dtype.name}; '
-                "change one of them"
-            )
-
-    def _in_key_range(self, keys: tf.Tensor) -> tf.Tensor:
-        if self.key_dtype != tf.int32:
-            return keys
-        message = f'An ID does not fit the key_dtype of "{self.name}", int32; use int64.'
-        fits = tf.debugging.assert_equal(keys, tf.cast(tf.cast(keys, tf.int32), tf.int64), message)
-        with tf.control_dependencies([fits]):
-            return tf.identity(keys)
-
     def _read(
         self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch, combiner: str | None
     ) -> tf.Tensor:
-        return lookup(
-            self._table.resource_handle,
+        return self._table.lookup(
             tf.convert_to_tensor(self._anchor.value) if self._anchor.trainable else None,
             keys,
-            self._options.embedding_block_dimension,
-            self._options.embedding_block_num,
             combiner,
             weights=None if batch.weights is None else tf.cast(batch.weights, tf.float32),
             row_splits=batch.row_splits,
@@ -159,15 +147,15 @@ class DynamicDimensionVariable(TableReader):
 
     def blocknums(self, ids: Any) -> tf.Tensor:
         """The width that the policy gives each ID or, without one, its stored blocks."""
-        return ops.bhe_table_describe(self._table.resource_handle, self._keys(ids)).blocknums
+        return self._table.describe(self._keys(ids))[0]
 
     def frequencies(self, ids: Any) -> tf.Tensor:
         """The policy's frequency of each ID or, without one, how often it has been trained."""
-        return ops.bhe_table_describe(self._table.resource_handle, self._keys(ids)).frequencies
+        return self._table.describe(self._keys(ids))[1]
 
     def export(self) -> TableExport:
         """The keys that store a block, ascending, with their zero-padded values in float32."""
-        keys, blocknums, values = ops.bhe_table_export(self._table.resource_handle)
+        keys, blocknums, values = self._table.export()
         return TableExport(
             tf.cast(keys, tf.int32) if self.key_dtype == tf.int32 else keys, blocknums, values
         )
@@ -177,25 +165,51 @@ class DynamicDimensionVariable(TableReader):
     ) -> tf.Operation | None:
         """Stores the first `blocknums` blocks, by default all, of each key's full-width values."""
         blocknums = self._options.embedding_block_num if blocknums is None else blocknums
-        return ops.bhe_table_upsert(
-            self._table.resource_handle,
+        return self._table.upsert(
             self._keys(keys),
             tf.cast(values, tf.float32),
             as_blocknums(blocknums),
-            [] if frequencies is None else [tf.cast(frequencies, tf.float32)],
+            *([] if frequencies is None else [tf.cast(frequencies, tf.float32)]),
         )
 
     def remove(self, keys: Any) -> tf.Operation | None:
         """Forgets the keys, with their slots and counters."""
-        return ops.bhe_table_remove(self._table.resource_handle, self._keys(keys))
+        return self._table.remove(self._keys(keys))
 
     def evict(self) -> tf.Operation | None:
         """Evicts now the keys that have expired, and those beyond `max_keys`."""
-        return ops.bhe_table_evict(self._table.resource_handle)
+        return self._table.evict()
 
     def stats(self) -> dict[str, tf.Tensor]:
         """Counts of keys, steps, evictions and bytes."""
-        return dict(ops.bhe_table_stats(self._table.resource_handle)._asdict())
+        return self._table.stats()
+
+    def export_delta(self, since: Any) -> TableDelta:
+        """What has changed after step `since`, removals included, for a copy at that step.
+
+        With None, the delta holds the whole table and suits a copy at any step.
+        """
+        if since is None:
+            since = core.ANY_STEP
+        elif not tf.is_tensor(since):
+            since = as_in_range("since", since, 0, 2**63 - 1)
+        with refusal_as_value_error():
+            handle = self._whole_table()
+            return TableDelta(*ops.bhe_table_export_delta(handle, tf.cast(since, tf.int64)))
+
+    def apply_delta(self, delta: Any) -> tf.Tensor:
+        """Brings a copy up to date with a delta or its `.data`, and returns the new step."""
+        data = delta.data if isinstance(delta, TableDelta) else delta
+        with refusal_as_value_error():
+            return ops.bhe_table_apply_delta(self._whole_table(), data)
+
+    def _whole_table(self) -> tf.Tensor:
+        if isinstance(self._table, ServerTable):
+            raise ValueError(
+                f'"{self.name}" is on parameter servers, whose shards share no step, so it has no '
+                "deltas; use checkpoints"
+            )
+        return self._table.resource_handle
 
     def save_own_variables(self, store: Any) -> None:
         def keep(chunk: bytes) -> None:
@@ -223,5 +237,4 @@ class DynamicDimensionVariable(TableReader):
         }
 
     def get_config(self) -> dict[str, Any]:
-        key_dtype = None if self.key_dtype is None else self.key_dtype.name
-        return {**super().get_config(), **self._table_config(), "key_dtype": key_dtype}
+        return {**super().get_config(), **self._table_config()}

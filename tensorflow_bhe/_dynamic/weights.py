@@ -1,5 +1,6 @@
 """The two Keras weights that stand for a table, so that stock Keras trains and restores it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -7,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from tensorflow_bhe._dynamic.server_table import ServerTable
 from tensorflow_bhe._dynamic.table import Table
 from tensorflow_bhe._dynamic.updater import Updater
 from tensorflow_bhe._keras_internals import calling_optimizer
@@ -45,9 +47,10 @@ class Anchor(keras.Variable):
 class SnapshotWeight(keras.Variable):
     """The table in `get_weights` and `set_weights`: a scalar array of a snapshot's bytes."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, make_table: Callable[[str], Table | ServerTable]) -> None:
+        """`make_table` gets the device that the strategy chose for this weight."""
         super().__init__("zeros", (), "float32", trainable=False, autocast=False, name="snapshot")
-        self._table = table
+        self._table = make_table(self.value.device)
 
     def numpy(self) -> NDArray[np.object_]:
         chunks: list[bytes] = []
@@ -60,7 +63,7 @@ class SnapshotWeight(keras.Variable):
 
     def assign(self, value: Any) -> Any:
         if isinstance(value, SnapshotWeight):
-            self._table._restore_from_tensors(value._table._serialize_to_tensors())
+            self._table.restore(value._table.save())
         elif isinstance(value, np.ndarray | np.generic) and isinstance(value.item(), bytes):
             self._table.load_chunks([value.item()])
         elif value is not self.value:

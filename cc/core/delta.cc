@@ -1,0 +1,195 @@
+#include "cc/core/delta.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "cc/core/snapshot.h"
+#include "cc/core/table_edit.h"
+
+namespace bhe {
+namespace {
+
+// The first chunk. A snapshot of the changed keys follows it.
+struct Head {
+  int64_t since = 0;
+  int64_t edits = 0;
+  bool whole = false;
+  // What a replayed fold depends on.
+  double beta = 0;
+  double min_frequency = 0;
+  int64_t min_blocks = 0;
+  std::vector<std::vector<double>> folds = {};
+  std::vector<int64_t> removed = {};
+};
+
+std::string Encode(const Head& head, uint64_t& checksum) {
+  ChunkWriter chunk(kDeltaMagic);
+  chunk.Put<int64_t>(head.since);
+  chunk.Put<int64_t>(head.edits);
+  chunk.Put<uint8_t>(head.whole);
+  chunk.Put<double>(head.beta);
+  chunk.Put<double>(head.min_frequency);
+  chunk.Put<int64_t>(head.min_blocks);
+  chunk.Put<uint64_t>(head.folds.size());
+  for (const std::vector<double>& thresholds : head.folds) {
+    chunk.Put<uint64_t>(thresholds.size());
+    chunk.Put(thresholds.data(), thresholds.size());
+  }
+  chunk.Put<uint64_t>(head.removed.size());
+  chunk.Put(head.removed.data(), head.removed.size());
+  return chunk.Finish(checksum);
+}
+
+Head Decode(ChunkReader chunk) {
+  Head head{chunk.Get<int64_t>(),      chunk.Get<int64_t>(),
+            chunk.Get<uint8_t>() != 0, chunk.Get<double>(),
+            chunk.Get<double>(),       chunk.Get<int64_t>()};
+  const auto folds = chunk.Get<uint64_t>();
+  RequireSound(folds <= Journal::kMaxFolds && head.since >= kAnyStep &&
+               (head.whole || head.since != kAnyStep) && IsCount(head.edits));
+  head.folds.resize(folds);
+  for (std::vector<double>& thresholds : head.folds)
+    chunk.GetVector(thresholds, chunk.Get<uint64_t>());
+  chunk.GetVector(head.removed, chunk.Get<uint64_t>());
+  RequireSound(chunk.empty());
+  return head;
+}
+
+// Fills in what the journal knows, and returns the keys to send, ascending.
+std::vector<int64_t> ChangedKeys(const TableState& state, Head& head) {
+  // The copy may have been made before or after the edits of its own step.
+  bool upserted_then = false;
+  for (const Journal::Page& page : state.journal.pages()) {
+    if (page.step < head.since) continue;
+    upserted_then |= page.step == head.since && page.upserted;
+    head.removed.insert(head.removed.end(), page.removed.begin(),
+                        page.removed.end());
+    if (page.step > head.since && !page.thresholds.empty())
+      head.folds.push_back(page.thresholds);
+  }
+  std::sort(head.removed.begin(), head.removed.end());
+  head.removed.erase(std::unique(head.removed.begin(), head.removed.end()),
+                     head.removed.end());
+
+  const int64_t steps = state.step - head.since + upserted_then;
+  std::vector<int64_t> keys;
+  for (const Shard& shard : state.shards) {
+    shard.index.ForEach([&](const Cell& cell) {
+      if (state.Idle(shard.counters(cell)) < steps) keys.push_back(cell.key);
+    });
+  }
+  std::sort(keys.begin(), keys.end());
+  return keys;
+}
+
+void CheckOrder(const Head& head, const TableState& live,
+                const TableState& changes, const std::string& name) {
+  if (head.since == kAnyStep) return;
+  RequireSound(head.since <= changes.step);
+  if (head.since != live.step) {
+    RefuseSnapshot("the delta is out of order, as it leads from step ",
+                   head.since, " to ", changes.step, ", but \"", name,
+                   "\" is at step ", live.step,
+                   "; apply one made with since=", live.step);
+  }
+  if (changes.step == live.step && head.edits < live.edits) {
+    RefuseSnapshot("the delta is out of order, as \"", name,
+                   "\" has later edits of step ", live.step, "; skip it");
+  }
+}
+
+void CheckKinship(const Head& head, const TableState& live,
+                  const TableState& changes, const std::string& name) {
+  const int64_t behind = changes.policy.folds() - live.policy.folds();
+  if (live.seed != changes.seed || behind < 0 ||
+      behind > static_cast<int64_t>(head.folds.size())) {
+    RefuseSnapshot("the delta is from a table of which \"", name,
+                   "\" is no copy; start from a delta made with since=None");
+  }
+  for (const std::vector<double>& thresholds : head.folds)
+    RequireSound(thresholds.size() == live.policy.thresholds().size());
+  const PolicyOptions& policy = live.options.policy;
+  if (head.beta != policy.beta || head.min_frequency != policy.min_frequency ||
+      head.min_blocks != policy.min_blocks) {
+    RefuseSnapshot("the delta's policy has beta = ", head.beta,
+                   ", min_frequency = ", head.min_frequency,
+                   " and min_blocks = ", head.min_blocks, "; give \"", name,
+                   "\" the same");
+  }
+}
+
+// Gives `live` the entry that `cell` has in `from`.
+void CopyEntry(const Shard& from, const Cell& cell, TableState& live) {
+  Shard& to = live.ShardOf(cell.key);
+  Cell* own = to.index.Find(cell.key);
+  if (own == nullptr) own = live.Insert(cell.key, cell.stored);
+  live.SetStored(*own, cell.stored);
+  own->granted = cell.granted;
+  own->warm = cell.warm;
+  to.counters(*own) = from.counters(cell);
+  const RowPool& pool = from.pool(cell);
+  std::copy_n(from.values(cell), pool.value_bytes(), to.values(*own));
+  std::copy_n(from.slots(cell), pool.slot_floats(), to.slots(*own));
+}
+
+void Merge(const Head& head, const TableState& changes, TableState& live) {
+  live.SetRule(changes.slot_layout);
+  Remove(head.removed.data(), head.removed.size(), live);
+  const int64_t behind = changes.policy.folds() - live.policy.folds();
+  if (behind > 0)
+    ReplayFolds({head.folds.end() - behind, head.folds.end()}, live);
+  for (size_t s = 0; s < live.shards.size(); ++s) {
+    const Shard& from = changes.shards[s];
+    live.shards[s].index.Reserve(from.index.size());
+    from.index.ForEach([&](const Cell& cell) { CopyEntry(from, cell, live); });
+  }
+  live.step = changes.step;
+  live.evictions = changes.evictions;
+  live.journal.Forget(live.step);
+}
+
+}  // namespace
+
+std::string WriteDelta(Table& table, int64_t since, int64_t& step) {
+  const Table::Pause pause(table);
+  const TableState& state = pause.state();
+  step = state.step;
+  if (since < kAnyStep || since > step) {
+    Refuse("since = ", since, ", but \"", table.name(), "\" is at step ", step,
+           "; use the copy's step, from 0 to that, or None");
+  }
+  const PolicyOptions& policy = state.options.policy;
+  Head head{since,       state.edits,          !state.journal.Covers(since),
+            policy.beta, policy.min_frequency, policy.min_blocks};
+  std::vector<int64_t> keys =
+      head.whole ? state.SortedKeys(0) : ChangedKeys(state, head);
+  uint64_t checksum = 0;
+  std::string delta = Encode(head, checksum);
+  SnapshotWriter writer(table, std::move(keys), checksum);
+  for (std::string chunk; !(chunk = writer.Next()).empty();) delta += chunk;
+  return delta;
+}
+
+int64_t ApplyDelta(Table& table, std::string_view delta) {
+  ChunkReader stream(delta);
+  uint64_t checksum = 0;
+  const Head head = Decode(stream.GetChunk(kDeltaMagic, checksum));
+  SnapshotReader reader(table, checksum);
+  reader.Feed(stream.rest());
+  int64_t step = 0;
+  reader.Finish([&](TableState& live, TableState& changes) {
+    CheckOrder(head, live, changes, table.name());
+    if (head.whole) {
+      std::swap(live, changes);
+    } else {
+      CheckKinship(head, live, changes, table.name());
+      Merge(head, changes, live);
+    }
+    live.edits = head.edits;
+    step = live.step;
+  });
+  return step;
+}
+
+}  // namespace bhe

@@ -1,0 +1,86 @@
+"""What each `tf.distribute` strategy means for a dynamic table."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from tensorflow_bhe._dynamic.lookup_ops import Taken
+from tensorflow_bhe._dynamic.options import TableOptions
+from tensorflow_bhe._dynamic.server_table import ServerTable
+from tensorflow_bhe._dynamic.table import Table
+
+# Each worker has a copy of the table.
+_COPIES = tf.distribute.MultiWorkerMirroredStrategy
+_SERVERS = tf.distribute.ParameterServerStrategy
+# All replicas share the host's table.
+_ONE_HOST = (tf.distribute.OneDeviceStrategy, tf.distribute.MirroredStrategy)
+
+
+def current_strategy() -> Any:
+    """The strategy if it has several hosts, or else None."""
+    strategy = tf.distribute.get_strategy()
+    if isinstance(strategy, _COPIES | _SERVERS):
+        return strategy
+    if tf.distribute.has_strategy() and not isinstance(strategy, _ONE_HOST):
+        raise ValueError(
+            f"a dynamic table cannot be used under {type(strategy).__name__}; use "
+            "MirroredStrategy, MultiWorkerMirroredStrategy or ParameterServerStrategy"
+        )
+    return None
+
+
+def agree(seed: int, pool: NDArray[np.float32]) -> tuple[int, NDArray[np.float32]]:
+    """Gives every worker the first one's, as the strategy does with a variable's initial value."""
+    if not isinstance(current_strategy(), _COPIES):
+        return seed, pool
+    with tf.init_scope():
+        shared = [tf.Variable(value, trainable=False) for value in (np.int64(seed), pool)]
+        return int(shared[0].numpy()), shared[1].numpy()
+
+
+def make_table(
+    label: str, options: TableOptions, seed: int, pool: NDArray[np.float32], first_server: str
+) -> Table | ServerTable:
+    """Shards go round the servers from `first_server`, so that small tables spread out too."""
+    if not isinstance(strategy := current_strategy(), _SERVERS):
+        return Table(label, options, seed, pool)
+    count = strategy.cluster_resolver.cluster_spec().num_tasks("ps")
+    first = tf.DeviceSpec.from_string(first_server).task or 0
+    servers = [f"/job:ps/replica:0/task:{(first + i) % count}/device:CPU:0" for i in range(count)]
+    return ServerTable(label, options, seed, pool, servers)
+
+
+def once(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls `function` once on this host, with each argument as a tuple over its replicas."""
+    strategy = tf.distribute.get_strategy()
+    context = tf.distribute.get_replica_context()
+    if context is None or strategy.num_replicas_in_sync == 1:
+        return function(*((argument,) for argument in arguments))
+    return context.merge_call(
+        lambda _, *merged: function(*map(strategy.experimental_local_results, merged)), arguments
+    )
+
+
+def from_all_workers(gradient: Taken) -> Taken:
+    """The workers' gradients one after another, in the same order on each."""
+    context = tf.distribute.get_replica_context()
+    if context is None:
+        raise ValueError("with several workers, apply a table's gradient inside strategy.run")
+    # All replicas of a worker have the same gradient, which must count once.
+    replicas = len(tf.distribute.get_strategy().extended.worker_devices)
+    first = tf.cast(context.replica_id_in_sync_group % replicas == 0, tf.int32)
+    *columns, is_step = gradient
+    columns.append(tf.cast([is_step], tf.int64))
+    *columns, steps = context.all_gather([x[: tf.shape(x)[0] * first] for x in columns], axis=0)
+    return Taken(*columns, tf.reduce_max(steps) > 0)
+
+
+def unpartitioned(neighbour: tf.Variable) -> AbstractContextManager[Any]:
+    """Keeps a strategy's `variable_partitioner` from splitting the variables made in it."""
+    if isinstance(strategy := current_strategy(), _SERVERS):
+        return strategy.extended.colocate_vars_with(neighbour)
+    return nullcontext()

@@ -1,0 +1,1 @@
+"""Inference-only copies that need no custom op."""

@@ -1,0 +1,93 @@
+"""A deep copy of Keras layers in which some are replaced.
+
+`keras.models.clone_model` refuses subclassed models, and `copy.deepcopy` of a layer saves and loads
+it. This follows attributes, containers, bound methods and closures, and shares all else.
+"""
+
+import copy
+import functools
+import types
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tensorflow_bhe import _keras_internals as keras_internals
+
+
+class Copier:
+    def __init__(self, replace: Callable[[keras.Layer], keras.Layer | None]) -> None:
+        self._replace = replace
+        # By identity. The original is kept so that its id is not used again.
+        self._copies: dict[int, tuple[Any, Any]] = {}
+        self.copied_layers: list[keras.Layer] = []
+
+    def __call__(self, value: Any) -> Any:
+        if id(value) not in self._copies:
+            self._note(value, self._copy(value))
+        return self._copies[id(value)][1]
+
+    def _note(self, value: Any, made: Any) -> Any:
+        """Called before the parts of `made` are copied, since they may lead back to it."""
+        self._copies[id(value)] = value, made
+        return made
+
+    def _copy(self, value: Any) -> Any:
+        if isinstance(value, keras.layers.InputLayer):
+            return type(value).from_config(value.get_config())
+        if isinstance(value, keras.Layer):
+            return self._replace(value) or self._layer(value)
+        if isinstance(value, keras.Operation):
+            made = copy.copy(value)
+            keras.Operation.__init__(made, name=value.name)  # Takes it out of the old graph.
+            return made
+        if isinstance(value, keras.Variable):
+            return keras_internals.copy_variable(value)
+        if isinstance(value, tf.Variable):
+            return tf.Variable(tf.convert_to_tensor(value), trainable=False)
+        if isinstance(value, keras.random.SeedGenerator):
+            made = copy.copy(value)
+            made.state = self(value.state)
+            return made
+        if isinstance(value, list | tuple | set | dict):
+            return self._container(value)
+        return self._callable(value)
+
+    def _container(self, value: Any) -> Any:
+        if isinstance(value, tuple):
+            items = [self(item) for item in value]
+            return value._make(items) if hasattr(value, "_make") else type(value)(items)
+        made = self._note(value, keras_internals.empty_like(value))
+        if isinstance(value, dict):
+            made.update({self(key): self(item) for key, item in value.items()})
+        else:
+            (made.extend if isinstance(value, list) else made.update)(map(self, value))
+        return made
+
+    def _callable(self, value: Any) -> Any:
+        if isinstance(value, types.MethodType):
+            return types.MethodType(value.__func__, self(value.__self__))
+        if isinstance(value, functools.partial):
+            return functools.partial(self(value.func), *self(value.args), **self(value.keywords))
+        if isinstance(value, tf.types.experimental.PolymorphicFunction):
+            return tf.function(self(value.python_function), value.input_signature)
+        if not isinstance(value, types.FunctionType) or not (
+            value.__closure__ or value.__defaults__
+        ):
+            return value
+        cells = tuple(types.CellType() for _ in value.__closure__ or ())
+        made = types.FunctionType(value.__code__, value.__globals__, closure=cells)
+        vars(self._note(value, made)).update(self(vars(value)))
+        made.__defaults__ = self(value.__defaults__)
+        made.__kwdefaults__ = self(value.__kwdefaults__)
+        for cell, original in zip(cells, value.__closure__ or (), strict=True):
+            if original != types.CellType():  # It is not empty.
+                cell.cell_contents = self(original.cell_contents)
+        return made
+
+    def _layer(self, layer: keras.Layer) -> keras.Layer:
+        made = self._note(layer, type(layer).__new__(type(layer)))
+        keras_internals.fill_copy(made, layer, self)
+        self.copied_layers.append(made)
+        return made

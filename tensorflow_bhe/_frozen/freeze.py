@@ -1,0 +1,135 @@
+import functools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tensorflow_bhe._arguments import one_of
+from tensorflow_bhe._dynamic.variable import DynamicDimensionVariable
+from tensorflow_bhe._frozen.copier import Copier
+from tensorflow_bhe._frozen.hashed import FrozenHashedEmbedding
+from tensorflow_bhe._frozen.table import FrozenDynamicEmbedding, FrozenVariable
+from tensorflow_bhe.layers import DynamicDimensionEmbedding
+from tensorflow_bhe.layers._hashed_embedding import HashedEmbedding
+
+
+class CustomOpError(ValueError):
+    pass
+
+
+def freeze(model_or_layer: keras.Layer, dtype: Any = None, unknown: str = "initial") -> keras.Layer:
+    """Returns a copy for inference that uses TensorFlow's own ops and ordinary weights alone.
+
+    Its `export()` runs where this package is not installed. Each embedding in it has `stats()`,
+    with its bytes and the largest error. A policy's widths are those of this moment.
+
+    Args:
+        model_or_layer: Any Keras model or layer, a column or a dynamic-dimension variable.
+        dtype: How the embeddings are stored: `"float32"`, `"float16"`, `"int8"`, or None for as
+            they are.
+        unknown: What a dynamic table reads for a block that it does not store: its `"initial"`
+            values, as in training, or `"zeros"`.
+
+    Example:
+        >>> items = bhe.get_dynamic_dimension_embedding_variable("items", 1, 2)
+        >>> items.upsert([7], [[1.0, 2.0]])
+        >>> frozen = bhe.freeze(items, "float16", unknown="zeros")
+        >>> bhe.embedding_lookup(frozen, [7, 8], blocknums=2).numpy().tolist()
+        [[1.0, 2.0], [0.0, 0.0]]
+    """
+    if not isinstance(model_or_layer, keras.Layer):
+        raise TypeError(f"freeze takes a Keras model or layer, not {type(model_or_layer).__name__}")
+    if isinstance(model_or_layer, keras.Model) and not model_or_layer.built:
+        raise ValueError(f'"{model_or_layer.name}" is not built; train or call it first')
+    if not isinstance(dtype, str | None):
+        dtype = tf.as_dtype(dtype).name
+    one_of("dtype", dtype, (None, "float32", "float16", "int8"))
+    one_of("unknown", unknown, ("initial", "zeros"))
+
+    def replace(layer: keras.Layer) -> keras.Layer | None:
+        if isinstance(layer, FrozenHashedEmbedding | FrozenVariable):
+            raise ValueError(f'"{layer.name}" is frozen already; freeze the original')
+        if _behaves_as(layer, HashedEmbedding):
+            return FrozenHashedEmbedding.of(layer, dtype)
+        if _behaves_as(layer, DynamicDimensionVariable):
+            return FrozenVariable.of(layer, dtype, unknown)
+        if _behaves_as(layer, DynamicDimensionEmbedding):
+            return FrozenDynamicEmbedding(
+                copy(layer.variable),
+                combiner=layer.combiner,
+                mask_value=layer.mask_value,
+                dtype=layer.dtype_policy,
+                name=layer.name,
+            )
+        return None
+
+    copy = Copier(replace)
+    frozen = copy(model_or_layer)
+    frozen.trainable = False
+    for layer in copy.copied_layers:
+        _guard(layer)
+    for signature in _likely_inputs(frozen):
+        try:
+            tf.function(frozen, autograph=False).get_concrete_function(signature)
+            break
+        except CustomOpError:
+            raise
+        except Exception:  # A wrong guess. The guards stay, and will see the real inputs.
+            continue
+    return frozen
+
+
+def _behaves_as(layer: keras.Layer, cls: type[keras.Layer]) -> bool:
+    """Replacing a subclass that has a `call` of its own would change its answers."""
+    return isinstance(layer, cls) and type(layer).call is cls.call
+
+
+def _guard(layer: keras.Layer) -> None:
+    """Makes `layer` refuse to be traced into a graph that has an op of this package."""
+    call = layer.call
+
+    @functools.wraps(call)
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        if tf.executing_eagerly():
+            return call(*args, **kwargs)
+        graph = tf.compat.v1.get_default_graph()
+        before = len(graph.get_operations())
+        outputs = call(*args, **kwargs)
+        for name in _op_names((op.node_def for op in graph.get_operations()[before:]), graph):
+            if name.startswith("Bhe"):
+                raise CustomOpError(
+                    f'layer "{layer.name}" cannot be frozen, as it would still use the op {name}. '
+                    "Keep each embedding in an attribute, or in a list or dict that is one; "
+                    "override no embedding's call(); and leave hashing to the embeddings"
+                )
+        return outputs
+
+    vars(layer)["call"] = guarded
+
+
+def _op_names(nodes: Iterable[Any], graph: tf.Graph) -> Iterator[str]:
+    """Of `nodes`, and of the functions that they call or branch to."""
+    for node in nodes:
+        yield node.op
+        for attr in node.attr.values():
+            for function in (attr.func, *attr.list.func):
+                if body := function.name and graph._get_function(function.name):
+                    yield from _op_names(body.cached_definition.node_def, graph)
+
+
+def _likely_inputs(layer: keras.Layer) -> Iterator[Any]:
+    """Of a subclassed model, Keras remembers the shapes of the inputs but not their types."""
+    if getattr(layer, "inputs", None):
+        graph = layer if isinstance(layer, keras.Function) else None
+        yield keras.tree.map_structure(_spec, graph.input if graph else layer.inputs[0])
+    elif shapes := (layer.get_build_config() or {}).get("input_shape"):
+        for dtype in ("int64", "float32", "string"):
+            spec = functools.partial(tf.TensorSpec, dtype=dtype)
+            yield keras.tree.map_shape_structure(spec, shapes)
+
+
+def _spec(tensor: keras.KerasTensor) -> tf.TypeSpec:
+    if getattr(tensor, "ragged", False):
+        return tf.RaggedTensorSpec(tensor.shape, tensor.dtype)
+    return (tf.SparseTensorSpec if tensor.sparse else tf.TensorSpec)(tensor.shape, tensor.dtype)

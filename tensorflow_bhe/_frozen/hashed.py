@@ -1,0 +1,79 @@
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tensorflow_bhe import _stock_ops
+from tensorflow_bhe._frozen.rows import Rows, weight_bytes
+from tensorflow_bhe._id_embedding import Shape
+from tensorflow_bhe._lookup_ops import Scheme
+from tensorflow_bhe.layers._hashed_embedding import HashedEmbedding
+
+
+@keras.saving.register_keras_serializable("tensorflow_bhe")
+class FrozenHashedEmbedding(HashedEmbedding):
+    """What `bhe.freeze` makes of the three hashed layers."""
+
+    _SMALLER = "a machine with more memory"
+    _stock_ops_only = True
+
+    def __init__(
+        self,
+        output_dim: int,
+        scheme: dict[str, Any],
+        storage: str,
+        max_error: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(output_dim, Scheme(**scheme), **kwargs)
+        self._max_error = max_error
+        count = self._scheme.layout().num_rows
+        self._rows = Rows(self, count, self._width, count, storage)
+        self.build()
+
+    @classmethod
+    def of(cls, layer: HashedEmbedding, dtype: str | None) -> "FrozenHashedEmbedding":
+        layer.build()
+        frozen = cls(
+            layer.output_dim,
+            vars(layer._scheme),
+            dtype or layer.variable_dtype,
+            fusion=layer.fusion,
+            combiner=layer.combiner,
+            mask_value=layer.mask_value,
+            num_features=layer.num_features,
+            dtype=layer.dtype_policy,
+            name=layer.name,
+        )
+        values = layer.embeddings.numpy()
+        values = values.astype(np.float64 if values.itemsize == 8 else np.float32, copy=False)
+        frozen._max_error = frozen._rows.fill(values, np.ones(len(values), np.int64))
+        if layer.fusion == "lstm":
+            frozen._lstm.set_weights(layer._lstm.get_weights())
+        return frozen
+
+    def build(self, input_shape: Shape | None = None) -> None:
+        if not self.built:
+            self._build_fusion()
+
+    def _fuse(
+        self, keys: tf.Tensor, fusion: str, combiner: str | None, **inputs: tf.Tensor | None
+    ) -> tf.Tensor:
+        def read(rows: tf.Tensor) -> tf.Tensor:
+            return self._rows.read(rows, rows)
+
+        return _stock_ops.fuse(read, keys, self._scheme, fusion, combiner, **inputs)
+
+    def stats(self) -> dict[str, float]:
+        """The bytes of the weights, and the most that freezing changed a value."""
+        return {"bytes": weight_bytes(self), "max_error": self._max_error}
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "scheme": dict(vars(self._scheme)),
+            "storage": self._rows.values.dtype,
+            "max_error": self._max_error,
+            "num_features": self.num_features,
+        }
