@@ -123,6 +123,7 @@ py_test(
     data = glob([
         "README.md",
         "docs/*.md",
+        "examples/*.c",
         "examples/*.py",
         "benchmarks/*.py",
         "pyproject.toml",

@@ -8,7 +8,7 @@ PIP := $(BIN)/python -m pip install --quiet
 export TF_CPP_MIN_LOG_LEVEL ?= 2
 
 CC_FILES := $(wildcard cc/*/*.cc cc/*/*.h)
-CC_TEST_FILES := $(wildcard tests/*/*.cc tests/*/*.h benchmarks/*.cc)
+CC_TEST_FILES := $(wildcard tests/*/*.cc tests/*/*.h benchmarks/*.cc examples/*.c)
 
 .PHONY: demo test test-core test-cuda test-python test-gpu-ops gpu-check gpu-programs lint format bench native clean
 

@@ -6,7 +6,6 @@ import os
 import socket
 import subprocess
 import sys
-
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 
@@ -17,7 +16,9 @@ import tensorflow_bhe  # noqa: F401  Every server and worker needs the ops.
 
 def free_addresses(count: int) -> list[str]:
     with ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server(("localhost", 0))) for _ in range(count)]
+        sockets = [
+            stack.enter_context(socket.create_server(("localhost", 0))) for _ in range(count)
+        ]
         return [f"localhost:{each.getsockname()[1]}" for each in sockets]
 
 

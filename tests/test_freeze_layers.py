@@ -25,7 +25,11 @@ def draw_inputs(rng, pool, layout, features=2):
     shape = (3, features, 4)
     kept = rng.random(shape) < 0.5
     ids = tf.constant(rng.choice(np.array(pool), shape))
-    inputs = [ids, tf.constant(0.1 + rng.random(shape, "f")), tf.constant(rng.integers(0, 4, shape))]
+    inputs = [
+        ids,
+        tf.constant(0.1 + rng.random(shape, "f")),
+        tf.constant(rng.integers(0, 4, shape)),
+    ]
     if layout == "ragged":
         return [tf.ragged.boolean_mask(x, kept) for x in inputs]
     if layout == "sparse":
@@ -47,7 +51,9 @@ LAYOUTS = st.sampled_from(["dense", "ragged", "sparse"])
 @given(data=st.data(), layout=LAYOUTS, seed=st.integers(0, 1000))
 def test_hashed_layers(fusion, data, layout, seed):
     layer, pool = data.draw(layers_and_ids(fusion))
-    ids, weights, _ = draw_inputs(np.random.default_rng(seed), pool, layout, layer.num_features or 2)
+    ids, weights, _ = draw_inputs(
+        np.random.default_rng(seed), pool, layout, layer.num_features or 2
+    )
     inputs = [ids, weights] if layer.combiner else [ids]
     assert_same(stock(bhe.freeze(layer), *inputs), layer(*inputs), 1e-5)
 
@@ -117,7 +123,10 @@ def test_unstored_blocks_can_read_as_zeros():
     )
     tables.train(layer.variable, keras.optimizers.SGD(1.0), [7, 7, 7, *range(10, 30)])
     assert layer(np.array([7, 8])).numpy().tolist() == [[-2, 1], [1, 0]]  # Granted, not stored.
-    assert bhe.freeze(layer, unknown="zeros")(np.array([7, 8])).numpy().tolist() == [[-2, 0], [0, 0]]
+    assert bhe.freeze(layer, unknown="zeros")(np.array([7, 8])).numpy().tolist() == [
+        [-2, 0],
+        [0, 0],
+    ]
 
 
 def large_table(count):
@@ -175,7 +184,11 @@ def test_the_weights_are_all_that_a_frozen_table_needs():
 
 def test_bad_input_fails_as_it_does_live():
     frozen = bhe.freeze(tables.make())
-    for blocknums, message in [([1, 4], r"(?s)4.*0 to 3"), (-1, "0 to 3"), ([1], "must have shape")]:
+    for blocknums, message in [
+        ([1, 4], r"(?s)4.*0 to 3"),
+        (-1, "0 to 3"),
+        ([1], "must have shape"),
+    ]:
         with pytest.raises(tf.errors.InvalidArgumentError, match=message):
             bhe.embedding_lookup(frozen, [1, 2], blocknums=blocknums)
     with pytest.raises(ValueError, match="pass blocknums"):

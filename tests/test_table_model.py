@@ -1,4 +1,4 @@
-"""The table against a dict, through steps, folds, edits, evictions and restores."""
+"""The table against a dict, through steps, folds, edits, evictions, restores and deltas."""
 
 import copy
 import math
@@ -161,6 +161,7 @@ class TableMachine(RuleBasedStateMachine):
         initial = bhe.embedding_lookup(tables.make(), KEYS, blocknums=BLOCKS).numpy().tolist()
         self.model = Model(dict(zip(KEYS, initial, strict=True)), **options)
         self.save()
+        self.start_follower()
 
     def renew(self, shards, seed=1):
         partitioner = tf.compat.v1.fixed_size_partitioner(shards)
@@ -214,6 +215,22 @@ class TableMachine(RuleBasedStateMachine):
             self.renew(shards, seed=99)
         self.variable.set_weights(self.saved[0])
         self.model = copy.deepcopy(self.saved[1])
+        self.start_follower()
+
+    @rule()
+    def start_follower(self):
+        partitioner = tf.compat.v1.fixed_size_partitioner(2)
+        self.follower = tables.make(partitioner=partitioner, seed=7, **self.options)
+        self.follower.set_weights(self.variable.get_weights())
+
+    @rule()
+    def follow(self):
+        self.follower.apply_delta(self.variable.export_delta(self.follower.stats()["step"]))
+        assert tables.snapshot(self.follower) == tables.snapshot(self.variable)
+
+    def teardown(self):
+        if hasattr(self, "follower"):
+            self.follow()
 
     @invariant()
     def agrees(self):

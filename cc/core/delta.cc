@@ -1,6 +1,8 @@
 #include "cc/core/delta.h"
 
 #include <algorithm>
+#include <cstring>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -19,8 +21,10 @@ struct Head {
   double beta = 0;
   double min_frequency = 0;
   int64_t min_blocks = 0;
+  // The sum of the marks of the keys that are neither sent nor removed.
+  uint64_t marks = 0;
   std::vector<std::vector<double>> folds = {};
-  std::vector<int64_t> removed = {};
+  std::vector<int64_t> removed = {};  // Ascending.
 };
 
 std::string Encode(const Head& head, uint64_t& checksum) {
@@ -31,6 +35,7 @@ std::string Encode(const Head& head, uint64_t& checksum) {
   chunk.Put<double>(head.beta);
   chunk.Put<double>(head.min_frequency);
   chunk.Put<int64_t>(head.min_blocks);
+  chunk.Put<uint64_t>(head.marks);
   chunk.Put<uint64_t>(head.folds.size());
   for (const std::vector<double>& thresholds : head.folds) {
     chunk.Put<uint64_t>(thresholds.size());
@@ -44,7 +49,7 @@ std::string Encode(const Head& head, uint64_t& checksum) {
 Head Decode(ChunkReader chunk) {
   Head head{chunk.Get<int64_t>(),      chunk.Get<int64_t>(),
             chunk.Get<uint8_t>() != 0, chunk.Get<double>(),
-            chunk.Get<double>(),       chunk.Get<int64_t>()};
+            chunk.Get<double>(),       chunk.Get<int64_t>(), chunk.Get<uint64_t>()};
   const auto folds = chunk.Get<uint64_t>();
   RequireSound(folds <= Journal::kMaxFolds && head.since >= kAnyStep &&
                (head.whole || head.since != kAnyStep) && IsCount(head.edits));
@@ -54,6 +59,42 @@ Head Decode(ChunkReader chunk) {
   chunk.GetVector(head.removed, chunk.Get<uint64_t>());
   RequireSound(chunk.empty());
   return head;
+}
+
+// Sums of these tell two tables apart that are at one step by different ways, as
+// after a trainer went back to a checkpoint. No fold changes a mark.
+uint64_t Mark(const TableState& state, const Shard& shard, const Cell& cell) {
+  const PolicyOptions& policy = state.options.policy;
+  uint32_t first = 0;
+  if (cell.stored > 0 && (policy.rule == PolicyRule::kNone || policy.min_blocks > 0))
+    std::memcpy(&first, shard.values(cell), state.options.value_type == ValueType::kFloat32 ? 4 : 2);
+  return Hash(uint64_t{first} << 32 | shard.counters(cell).last_step, Fmix64(cell.key));
+}
+
+// Of all of a table's keys, at one moment.
+struct Marks {
+  explicit Marks(const TableState& state) : moment(state.step, state.edits) {
+    for (const Shard& shard : state.shards)
+      shard.index.ForEach([&](const Cell& cell) { sum += Mark(state, shard, cell); });
+  }
+  std::pair<int64_t, int64_t> moment;
+  uint64_t sum = 0;
+};
+
+// Of the keys of `live` that the delta leaves alone.
+uint64_t MarksLeft(const Marks& earlier, const Head& head, const TableState& live,
+                   const TableState& changes) {
+  uint64_t sum = earlier.moment == std::pair(live.step, live.edits) ? earlier.sum : Marks(live).sum;
+  const auto take_off = [&](int64_t key) {
+    const Shard& shard = live.ShardOf(key);
+    if (const Cell* cell = shard.index.Find(key)) sum -= Mark(live, shard, *cell);
+  };
+  for (const Shard& shard : changes.shards)
+    shard.index.ForEach([&](const Cell& cell) { take_off(cell.key); });
+  for (const int64_t key : head.removed) {
+    if (changes.ShardOf(key).index.Find(key) == nullptr) take_off(key);
+  }
+  return sum;
 }
 
 // Fills in what the journal knows, and returns the keys to send, ascending.
@@ -76,7 +117,11 @@ std::vector<int64_t> ChangedKeys(const TableState& state, Head& head) {
   std::vector<int64_t> keys;
   for (const Shard& shard : state.shards) {
     shard.index.ForEach([&](const Cell& cell) {
-      if (state.Idle(shard.counters(cell)) < steps) keys.push_back(cell.key);
+      if (state.Idle(shard.counters(cell)) < steps) {
+        keys.push_back(cell.key);
+      } else {
+        head.marks += Mark(state, shard, cell);
+      }
     });
   }
   std::sort(keys.begin(), keys.end());
@@ -99,16 +144,8 @@ void CheckOrder(const Head& head, const TableState& live,
   }
 }
 
-void CheckKinship(const Head& head, const TableState& live,
+void CheckKinship(const Head& head, const Marks& marks, const TableState& live,
                   const TableState& changes, const std::string& name) {
-  const int64_t behind = changes.policy.folds() - live.policy.folds();
-  if (live.seed != changes.seed || behind < 0 ||
-      behind > static_cast<int64_t>(head.folds.size())) {
-    RefuseSnapshot("the delta is from a table of which \"", name,
-                   "\" is no copy; start from a delta made with since=None");
-  }
-  for (const std::vector<double>& thresholds : head.folds)
-    RequireSound(thresholds.size() == live.policy.thresholds().size());
   const PolicyOptions& policy = live.options.policy;
   if (head.beta != policy.beta || head.min_frequency != policy.min_frequency ||
       head.min_blocks != policy.min_blocks) {
@@ -117,6 +154,15 @@ void CheckKinship(const Head& head, const TableState& live,
                    " and min_blocks = ", head.min_blocks, "; give \"", name,
                    "\" the same");
   }
+  const int64_t behind = changes.policy.folds() - live.policy.folds();
+  if (live.seed != changes.seed || behind < 0 ||
+      behind > static_cast<int64_t>(head.folds.size()) ||
+ MarksLeft(marks, head, live, changes) != head.marks) {
+    RefuseSnapshot("the delta is from a table of which \"", name,
+                   "\" is no copy; start from a delta made with since=None");
+  }
+  for (const std::vector<double>& thresholds : head.folds)
+    RequireSound(thresholds.size() == live.policy.thresholds().size());
 }
 
 // Gives `live` the entry that `cell` has in `from`.
@@ -177,13 +223,19 @@ int64_t ApplyDelta(Table& table, std::string_view delta) {
   const Head head = Decode(stream.GetChunk(kDeltaMagic, checksum));
   SnapshotReader reader(table, checksum);
   reader.Feed(stream.rest());
+  // The scan is made while lookups can still go on.
+  std::optional<Marks> marks;
+  if (!head.whole) {
+    const Table::Pause pause(table);
+    marks.emplace(pause.state());
+  }
   int64_t step = 0;
   reader.Finish([&](TableState& live, TableState& changes) {
     CheckOrder(head, live, changes, table.name());
     if (head.whole) {
       std::swap(live, changes);
     } else {
-      CheckKinship(head, live, changes, table.name());
+      CheckKinship(head, *marks, live, changes, table.name());
       Merge(head, changes, live);
     }
     live.edits = head.edits;

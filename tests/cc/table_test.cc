@@ -5,6 +5,7 @@
 #include <atomic>
 #include <random>
 
+#include "cc/core/delta.h"
 #include "cc/core/snapshot.h"
 #include "tests/cc/check.h"
 #include "tests/cc/threads.h"
@@ -15,10 +16,11 @@ namespace {
 using testing::WithThreads;
 
 std::unique_ptr<Table> MakeTable(int64_t block_dim, int64_t shards = 1,
-                                 ValueType type = ValueType::kFloat32) {
+                                 ValueType type = ValueType::kFloat32, Part part = {}) {
   TableOptions options{
       block_dim, 3, type, shards, {PolicyRule::kStable, 0.5, 2, 2, 1e-6, 0}};
   options.max_keys = 3000;
+  options.part = part;
   std::vector<float> initial(kInitialRows * options.width());
   for (size_t i = 0; i < initial.size(); ++i) initial[i] = i % 101 / 100.f;
   return std::make_unique<Table>("table", options, 1, initial.data());
@@ -111,6 +113,49 @@ TEST(EveryDamagedSnapshotIsRefused) {
   CHECK(Save(*other, 200) == good);
 }
 
+TEST(EveryDamagedDeltaIsRefused) {
+  const Executor executor(Isa::kPortable);
+  const auto table = MakeTable(1), copy = MakeTable(1, 2);
+  Train(executor, *table, 3, 8);
+  const std::string before = Save(*table);
+  Load(*copy, before);
+  Train(executor, *table, 3, 4);
+  int64_t step;
+  const std::string good = WriteDelta(*table, 3, step);
+  for (size_t at = 0; at < good.size(); ++at) {
+    std::string flipped = good;
+    flipped[at] ^= 1 << at % 8;
+    CHECK_REFUSES("unchanged", ApplyDelta(*copy, flipped));
+    CHECK_REFUSES("unchanged", ApplyDelta(*copy, good.substr(0, at)));
+  }
+  CHECK(Save(*copy) == before);
+  CHECK(ApplyDelta(*copy, good) == 6);
+  CHECK(Save(*copy) == Save(*table));
+}
+
+TEST(PartsJoinIntoTheTableThatWasSplit) {
+  const auto table = MakeTable(2);
+  Train(Executor(Isa::kPortable), *table, 4, 4000);
+  const auto split = [](const std::string& bytes, int64_t count) {
+    std::vector<std::string> parts;
+    for (int64_t index = 0; index < count; ++index) {
+      const auto part = MakeTable(2, 1, ValueType::kFloat32, {index, count});
+      Load(*part, bytes);
+      parts.push_back(Save(*part, 4096));
+    }
+    return parts;
+  };
+  const std::string whole = Save(*table);
+  const auto three = split(whole, 3);
+  const auto two = split(three[0] + three[1] + three[2], 2);
+  const auto joined = MakeTable(2, 3);
+  CHECK_REFUSES("cut short", Load(*joined, three[0] + three[2]));
+  CHECK_REFUSES("damaged", Load(*joined, two[1] + two[0]));
+  CHECK_REFUSES("damaged", Load(*joined, two[0] + three[1]));
+  Load(*joined, two[0] + two[1]);
+  CHECK(Save(*joined) == whole);
+}
+
 TEST(ReadersAndSnapshotsRunBesideTraining) {
   const auto table = MakeTable(2);
   std::atomic<bool> done = false;
@@ -130,8 +175,18 @@ TEST(ReadersAndSnapshotsRunBesideTraining) {
     Load(*copy, bytes);
     CHECK(Save(*copy, 4096) == bytes);
   });
+  const auto follower = MakeTable(2);
+  int64_t followed = 0;
+  const auto follow = [&] {
+    int64_t step;
+    followed = ApplyDelta(*follower, WriteDelta(*table, followed, step));
+  };
+  auto publisher = beside(follow);
   Train(WithThreads(ActiveIsa(), 2), *table, 60, 2000);
   done = true;
+  publisher.get();
+  follow();
+  CHECK(Save(*follower) == Save(*table));
   reader.get();
   saver.get();
   const auto alone = MakeTable(2);
