@@ -10,7 +10,7 @@ export TF_CPP_MIN_LOG_LEVEL ?= 2
 CC_FILES := $(wildcard cc/*/*.cc cc/*/*.h)
 CC_TEST_FILES := $(wildcard tests/*/*.cc tests/*/*.h benchmarks/*.cc examples/*.c)
 
-.PHONY: demo test test-core test-cuda test-python test-gpu-ops gpu-check gpu-programs lint format bench native clean
+.PHONY: demo test test-core test-cuda test-python test-gpu-ops gpu-check gpu-programs lint format bench bench-servers native clean
 
 demo: native $(VENV)/demo.stamp
 	$(BIN)/python examples/demo.py $(ARGS)
@@ -39,6 +39,10 @@ format: $(VENV)/dev.stamp
 bench: native
 	$(BIN)/python benchmarks/hashed_lookup.py $(ARGS)
 	$(BIN)/python benchmarks/dynamic_table.py $(ARGS)
+	$(BIN)/python benchmarks/serving.py $(ARGS)
+
+bench-servers: native
+	PYTHONPATH=examples $(BIN)/python benchmarks/servers.py $(ARGS)
 
 clean:
 	rm -rf build dist *.egg-info tensorflow_bhe/*.so tensorflow_bhe/tensorflow_version.txt

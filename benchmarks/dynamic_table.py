@@ -1,6 +1,7 @@
 """Times and weighs the dynamic table beside a dense table that has no keys to find."""
 
 import argparse
+import functools
 import gc
 import os
 import time
@@ -10,7 +11,7 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
-from harness import NUM_KEYS, Step, all_keys, draw_ranks, race
+from harness import NUM_KEYS, Step, all_keys, draw_ranks, race, traced
 
 import tensorflow_bhe as bhe
 
@@ -27,21 +28,28 @@ def resident_bytes() -> int:
 class Trainer:
     """A dynamic variable, its lookup and its Adagrad step."""
 
-    def __init__(self, policy: bhe.FrequencyPolicy | None = None) -> None:
+    def __init__(self, policy: bhe.FrequencyPolicy | None = None, shards: int = 1) -> None:
+        partitioner = tf.compat.v1.fixed_size_partitioner(shards)
         self.variable = bhe.get_dynamic_dimension_embedding_variable(
-            "ids", DIMENSION, BLOCKS, policy=policy
+            "ids", DIMENSION, BLOCKS, partitioner=partitioner, policy=policy
         )
         self.optimizer = keras.optimizers.Adagrad(RATE)
-        signature = [tf.TensorSpec([None], tf.int64)]
-        self.lookup = tf.function(self._lookup, signature).get_concrete_function()
-        self.step = tf.function(self._step, signature).get_concrete_function()
+        self.optimizer.build(self.variable.trainable_variables)
+
+    @functools.cached_property
+    def lookup(self) -> Step:
+        return traced(self._lookup)
+
+    @functools.cached_property
+    def step(self) -> Step:
+        return traced(self.eager_step)
 
     def _lookup(self, ids: tf.Tensor) -> tf.Tensor:
         return bhe.embedding_lookup(
             self.variable, ids, blocknums=None if self.variable.policy else BLOCKS
         )
 
-    def _step(self, ids: tf.Tensor) -> None:
+    def eager_step(self, ids: tf.Tensor) -> None:
         anchors = self.variable.trainable_variables
         with tf.GradientTape() as tape:
             output = self._lookup(ids)
@@ -66,9 +74,7 @@ def dense_steps() -> tuple[Step, Step]:
             var=table.handle, accum=accumulator.handle, lr=RATE, grad=gradient, indices=distinct
         )
 
-    signature = [tf.TensorSpec([None], tf.int64)]
-    lookup = tf.function(lambda rows: tf.gather(table, rows), signature)
-    return lookup.get_concrete_function(), tf.function(step, signature).get_concrete_function()
+    return traced(lambda rows: tf.gather(table, rows)), traced(step)
 
 
 def report_speed(seconds: float) -> None:

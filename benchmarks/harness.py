@@ -33,6 +33,13 @@ def draw_batches(size: int, kind: str) -> list[tf.Tensor]:
     return [tf.as_string(batch) if kind == "string" else tf.constant(batch) for batch in batches]
 
 
+def traced(step: Step, **arguments: Any) -> Step:
+    """As a graph over a vector of integer IDs."""
+    signature = [tf.TensorSpec([None], tf.int64)]
+    graph: Step = tf.function(lambda ids: step(ids, **arguments), signature).get_concrete_function()
+    return graph
+
+
 def race(steps: dict[str, Step], batches: list[tf.Tensor], seconds: float) -> dict[str, float]:
     """The median time of a call, in ns for each ID. Turns alternate, so that drift hits all."""
     times: dict[str, list[float]] = {name: [] for name in steps}

@@ -1,4 +1,4 @@
-"""Workers and parameter servers as processes of this machine. Run as a script, it is one of them."""
+"""Workers and parameter servers as local processes. Run as a script, this is one of them."""
 
 import json
 import multiprocessing

@@ -1,9 +1,11 @@
-// Answers one request from an exported model, with TensorFlow's C library alone.
+// Answers one request from an exported model, with TensorFlow's C library
+// alone.
 //
 //   serve FOLDER INPUT OUTPUT [--ops LIBRARY] ID...
 //
-// The model takes a vector of int64 IDs and gives floats. `saved_model_cli show` lists the names of
-// the tensors, less their ":0". A frozen model needs no --ops.
+// The model takes a vector of int64 IDs and gives floats. `saved_model_cli
+// show` lists the names of the tensors, less their ":0". A frozen model needs
+// no --ops.
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -43,13 +45,15 @@ int main(int argc, char** argv) {
   Check(status);
 
   const int64_t count = argc - first;
-  TF_Tensor* ids = TF_AllocateTensor(TF_INT64, &count, 1, count * sizeof(int64_t));
+  TF_Tensor* ids =
+      TF_AllocateTensor(TF_INT64, &count, 1, count * sizeof(int64_t));
   for (int64_t i = 0; i < count; ++i)
     ((int64_t*)TF_TensorData(ids))[i] = strtoll(argv[first + i], NULL, 10);
 
   const TF_Output input = Find(graph, argv[2]), output = Find(graph, argv[3]);
   TF_Tensor* answer;
-  TF_SessionRun(session, NULL, &input, &ids, 1, &output, &answer, 1, NULL, 0, NULL, status);
+  TF_SessionRun(session, NULL, &input, &ids, 1, &output, &answer, 1, NULL, 0,
+                NULL, status);
   Check(status);
   for (int64_t i = 0; i < TF_TensorElementCount(answer); ++i)
     printf("%.9g\n", ((const float*)TF_TensorData(answer))[i]);

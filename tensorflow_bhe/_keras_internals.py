@@ -94,7 +94,7 @@ def copy_variable(variable: keras.Variable) -> keras.Variable:
 
 def empty_like(container: Any) -> Any:
     """Of the plain type, if Keras has wrapped it."""
-    kind = type(container)
+    kind: Any = type(container)
     made = kind.__base__() if hasattr(container, "tracker") else copy.copy(container)
     made.clear()
     return made

@@ -84,7 +84,7 @@ def initial_rows(keys: tf.Tensor, seed: tf.Tensor, columns: int) -> tf.Tensor:
     return tf.cast(tf.reshape(rows, [-1, words * 8])[:, :columns], tf.int32)
 
 
-def lookup(table: tf.Tensor, *arguments: Any, **optional: tf.Tensor | None) -> tf.Tensor:
+def lookup(table: tf.Tensor, *arguments: Any, **optional: Any) -> tf.Tensor:
     """As the op BheLookup, except that the gradient is dense."""
     # The gradient of a reshape sums duplicate rows, which Keras's optimizers would not.
     table = tf.reshape(table, tf.shape(table, tf.int64))

@@ -15,7 +15,7 @@ def process():
 
     def start(function, *arguments):
         future = pool.submit(function, *arguments)
-        return lambda: future.result(TIMEOUT)
+        return lambda seconds=TIMEOUT: future.result(seconds)
 
     try:
         yield start

@@ -1,7 +1,9 @@
 """The example's cluster, with its processes killed in the middle of training."""
 
+import contextlib
 import os
 import time
+from concurrent import futures
 
 import local_cluster
 import numpy as np
@@ -21,11 +23,12 @@ def saves(folder):
     return int(latest.rpartition("-")[2]) if latest else 0
 
 
-def wait_for_saves(folder, more):
+def wait_for_saves(folder, more, ending):
     goal, deadline = saves(folder) + more, time.monotonic() + processes.TIMEOUT
     while saves(folder) < goal:
         assert time.monotonic() < deadline, "training has stalled"
-        time.sleep(0.05)
+        with contextlib.suppress(futures.TimeoutError):
+            pytest.fail(f"training has ended with {ending(0.05)}")
 
 
 def saved_model(folder):
@@ -38,7 +41,7 @@ def train_until_a_server_is_lost(jobs, folder):
     try:
         example.train(jobs, folder, 10**6, STEPS)
     except Exception as error:  # Not all of TensorFlow's can be pickled.
-        return repr(error)
+        return str(error)
 
 
 def test_training_outlives_a_worker_and_resumes_after_a_server(tmp_path):
@@ -46,11 +49,11 @@ def test_training_outlives_a_worker_and_resumes_after_a_server(tmp_path):
     with local_cluster.LocalCluster() as cluster:
         with processes.process() as start:
             ending = start(train_until_a_server_is_lost, cluster.jobs, folder)
-            wait_for_saves(folder, 1)
+            wait_for_saves(folder, 1, ending)
             cluster.kill("worker", 0)
-            wait_for_saves(folder, 2)
+            wait_for_saves(folder, 2, ending)
             cluster.start("worker", 0)
-            wait_for_saves(folder, 2)
+            wait_for_saves(folder, 2, ending)
             cluster.kill("ps", 1)
             assert "/job:ps/replica:0/task:1" in ending()
         count, before = saves(folder), saved_model(folder)

@@ -22,6 +22,8 @@ OPTIMIZERS = {
     "adam": lambda: optimizers.Adam(0.05),
     "adagrad": lambda: optimizers.Adagrad(optimizers.schedules.ExponentialDecay(0.1, 2, 0.5)),
     "scaled": lambda: optimizers.LossScaleOptimizer(optimizers.SGD(0.1, momentum=0.5)),
+    # With several replicas, Keras can accumulate only eagerly.
+    "accumulated": lambda: optimizers.SGD(0.1, gradient_accumulation_steps=2),
 }
 
 
@@ -75,7 +77,7 @@ def host():
         yield start
 
 
-@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+@pytest.mark.parametrize("optimizer", ["adam", "adagrad", "scaled"])
 def test_fit_on_two_replicas(host, optimizer):
     assert_close(host(fit, optimizer, True)(), fit(optimizer, False))
 
@@ -129,7 +131,9 @@ def workers():
         yield both
 
 
-@pytest.mark.parametrize(("optimizer", "eager"), [("adam", False), ("adagrad", True)])
+@pytest.mark.parametrize(
+    ("optimizer", "eager"), [("adam", False), ("adagrad", True), ("accumulated", True)]
+)
 def test_a_loop_on_two_workers(workers, optimizer, eager):
     first, second = workers(train_as_worker, optimizer, eager)
     assert first[1:] == second[1:]
@@ -137,6 +141,27 @@ def test_a_loop_on_two_workers(workers, optimizer, eager):
     loop(tf.distribute.get_strategy(), alone, OPTIMIZERS[optimizer]())
     for worker in first, second:
         assert_close(worker[0], state(alone))
+
+
+def train_on_few_ids(index):
+    with WORKERS.scope():
+        variable, optimizer = tables.make(), optimizers.SGD()
+        optimizer.build(variable.trainable_variables)
+
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.int64)])
+    def step(ids):
+        WORKERS.run(lambda: tables.train(variable, optimizer, ids, 1))
+
+    for batches in ([], []), ([1], []), ([], [2]):
+        step(np.int64(batches[index]))
+    return list(tables.rows(variable)), int(variable.stats()["step"])
+
+
+def test_workers_may_have_no_ids(workers):
+    alone = tables.make()
+    for ids in [], [1], [2]:
+        tables.train(alone, optimizers.SGD(), np.int64(ids), 1)
+    assert workers(train_on_few_ids) == [([1, 2], alone.stats()["step"])] * 2
 
 
 def train_an_outsider(_):

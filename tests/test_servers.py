@@ -209,6 +209,22 @@ def test_saving_and_loading_onto_other_shards(coordinator, saved, loaded, tmp_pa
 
 
 @on_coordinator
+def test_a_keras_file_goes_from_the_servers_to_one_host_and_back(coordinator, tmp_path):
+    with STRATEGY.scope():
+        layer = bhe.layers.DynamicDimensionEmbedding(2, 3, partition_num=3)
+        model = keras.Sequential([keras.Input((), dtype="int64"), layer])
+    tables.train(layer.variable, optimizers.Adam(0.1), KEYS)
+    model.save(tmp_path / "servers.keras")
+    local = keras.saving.load_model(tmp_path / "servers.keras")
+    local.save(tmp_path / "host.keras")
+    with STRATEGY.scope():
+        remote = keras.saving.load_model(tmp_path / "host.keras")
+    assert len(remote.layers[0].variable._table.shards) == 3
+    for copy in local, remote:
+        assert_alike(copy.layers[0].variable, layer.variable)
+
+
+@on_coordinator
 def test_a_snapshot_cut_short_changes_no_shard(coordinator):
     source, target = spread(2), spread(2)
     source.upsert([0, 1], np.ones((2, 6)))

@@ -49,7 +49,8 @@ std::string Encode(const Head& head, uint64_t& checksum) {
 Head Decode(ChunkReader chunk) {
   Head head{chunk.Get<int64_t>(),      chunk.Get<int64_t>(),
             chunk.Get<uint8_t>() != 0, chunk.Get<double>(),
-            chunk.Get<double>(),       chunk.Get<int64_t>(), chunk.Get<uint64_t>()};
+            chunk.Get<double>(),       chunk.Get<int64_t>(),
+            chunk.Get<uint64_t>()};
   const auto folds = chunk.Get<uint64_t>();
   RequireSound(folds <= Journal::kMaxFolds && head.since >= kAnyStep &&
                (head.whole || head.since != kAnyStep) && IsCount(head.edits));
@@ -61,33 +62,40 @@ Head Decode(ChunkReader chunk) {
   return head;
 }
 
-// Sums of these tell two tables apart that are at one step by different ways, as
-// after a trainer went back to a checkpoint. No fold changes a mark.
+// Sums of these tell two tables apart that are at one step by different ways,
+// as after a trainer went back to a checkpoint. No fold changes a mark.
 uint64_t Mark(const TableState& state, const Shard& shard, const Cell& cell) {
   const PolicyOptions& policy = state.options.policy;
   uint32_t first = 0;
-  if (cell.stored > 0 && (policy.rule == PolicyRule::kNone || policy.min_blocks > 0))
-    std::memcpy(&first, shard.values(cell), state.options.value_type == ValueType::kFloat32 ? 4 : 2);
-  return Hash(uint64_t{first} << 32 | shard.counters(cell).last_step, Fmix64(cell.key));
+  if (cell.stored > 0 &&
+      (policy.rule == PolicyRule::kNone || policy.min_blocks > 0))
+    std::memcpy(&first, shard.values(cell),
+                state.options.value_type == ValueType::kFloat32 ? 4 : 2);
+  return Hash(uint64_t{first} << 32 | shard.counters(cell).last_step,
+              Fmix64(cell.key));
 }
 
 // Of all of a table's keys, at one moment.
 struct Marks {
   explicit Marks(const TableState& state) : moment(state.step, state.edits) {
     for (const Shard& shard : state.shards)
-      shard.index.ForEach([&](const Cell& cell) { sum += Mark(state, shard, cell); });
+      shard.index.ForEach(
+          [&](const Cell& cell) { sum += Mark(state, shard, cell); });
   }
   std::pair<int64_t, int64_t> moment;
   uint64_t sum = 0;
 };
 
 // Of the keys of `live` that the delta leaves alone.
-uint64_t MarksLeft(const Marks& earlier, const Head& head, const TableState& live,
-                   const TableState& changes) {
-  uint64_t sum = earlier.moment == std::pair(live.step, live.edits) ? earlier.sum : Marks(live).sum;
+uint64_t MarksLeft(const Marks& earlier, const Head& head,
+                   const TableState& live, const TableState& changes) {
+  uint64_t sum = earlier.moment == std::pair(live.step, live.edits)
+                     ? earlier.sum
+                     : Marks(live).sum;
   const auto take_off = [&](int64_t key) {
     const Shard& shard = live.ShardOf(key);
-    if (const Cell* cell = shard.index.Find(key)) sum -= Mark(live, shard, *cell);
+    if (const Cell* cell = shard.index.Find(key))
+      sum -= Mark(live, shard, *cell);
   };
   for (const Shard& shard : changes.shards)
     shard.index.ForEach([&](const Cell& cell) { take_off(cell.key); });
@@ -157,7 +165,7 @@ void CheckKinship(const Head& head, const Marks& marks, const TableState& live,
   const int64_t behind = changes.policy.folds() - live.policy.folds();
   if (live.seed != changes.seed || behind < 0 ||
       behind > static_cast<int64_t>(head.folds.size()) ||
- MarksLeft(marks, head, live, changes) != head.marks) {
+      MarksLeft(marks, head, live, changes) != head.marks) {
     RefuseSnapshot("the delta is from a table of which \"", name,
                    "\" is no copy; start from a delta made with since=None");
   }

@@ -15,7 +15,8 @@ constexpr int kMaxAge = 16;
 bool Abandoned(const Parked& bay) {
   const SparseGradient& gradient = *bay.gradient;
   const int64_t numbers = gradient.offsets.back() + 5 * gradient.size();
-  return bay.age > std::clamp<int64_t>((16 << 20) / (numbers + 1), kMaxAge, 200);
+  return bay.age >
+         std::clamp<int64_t>((16 << 20) / (numbers + 1), kMaxAge, 200);
 }
 
 // Neighbouring rounds of the bays differ by far more than kTagTolerance, and no
@@ -98,8 +99,7 @@ void Parking::Release(const std::vector<ScaledGradient>& claimed) {
       return term.gradient == bay.gradient;
     };
     ++bay.age;
-    if (Abandoned(bay) ||
-        std::any_of(claimed.begin(), claimed.end(), is_here))
+    if (Abandoned(bay) || std::any_of(claimed.begin(), claimed.end(), is_here))
       bay = {};
   }
 }

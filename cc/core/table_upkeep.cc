@@ -77,19 +77,20 @@ void EvictExpired(TableState& state) {
   const TableOptions& options = state.options;
   if (options.steps_to_live == kNever && options.steps_to_live_l2reg == kNever)
     return;
-  state.evictions += RemoveIf(state, [&](const Cell& cell, const Counters& counters) {
-    const auto outlived = [&](int64_t steps) {
-      return steps != kNever && state.Idle(counters) > steps;
-    };
-    if (outlived(options.steps_to_live)) return true;
-    if (!outlived(options.steps_to_live_l2reg)) return false;
-    float values[kMaxTableWidth];
-    state.Read(cell.key, &cell, cell.stored, values);
-    double squares = 0;
-    for (int64_t c = 0; c < cell.stored * options.block_dim; ++c)
-      squares += double{values[c]} * values[c];
-    return squares / 2 < options.l2reg_theta;
-  });
+  state.evictions +=
+      RemoveIf(state, [&](const Cell& cell, const Counters& counters) {
+        const auto outlived = [&](int64_t steps) {
+          return steps != kNever && state.Idle(counters) > steps;
+        };
+        if (outlived(options.steps_to_live)) return true;
+        if (!outlived(options.steps_to_live_l2reg)) return false;
+        float values[kMaxTableWidth];
+        state.Read(cell.key, &cell, cell.stored, values);
+        double squares = 0;
+        for (int64_t c = 0; c < cell.stored * options.block_dim; ++c)
+          squares += double{values[c]} * values[c];
+        return squares / 2 < options.l2reg_theta;
+      });
 }
 
 void EvictColdest(TableState& state) {
@@ -112,9 +113,10 @@ void EvictColdest(TableState& state) {
   const auto last =
       all.end() - 1 - (limit - (limit >= kLargeTable ? limit / kHeadroom : 0));
   std::nth_element(all.begin(), last, all.end());
-  state.evictions += RemoveIf(state, [&](const Cell& cell, const Counters& counters) {
-    return warmth(cell, counters) <= *last;
-  });
+  state.evictions +=
+      RemoveIf(state, [&](const Cell& cell, const Counters& counters) {
+        return warmth(cell, counters) <= *last;
+      });
 }
 
 }  // namespace

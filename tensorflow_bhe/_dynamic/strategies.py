@@ -1,7 +1,7 @@
 """What each `tf.distribute` strategy means for a dynamic table."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -46,9 +46,11 @@ def make_table(
     label: str, options: TableOptions, seed: int, pool: NDArray[np.float32], first_server: str
 ) -> Table | ServerTable:
     """Shards go round the servers from `first_server`, so that small tables spread out too."""
-    if not isinstance(strategy := current_strategy(), _SERVERS):
+    if not isinstance(current_strategy(), _SERVERS):
         return Table(label, options, seed, pool)
-    count = strategy.cluster_resolver.cluster_spec().num_tasks("ps")
+    # This strategy's `cluster_resolver` is None.
+    devices = (tf.DeviceSpec.from_string(each.name) for each in tf.config.list_logical_devices())
+    count = len({device.task for device in devices if device.job == "ps"})
     first = tf.DeviceSpec.from_string(first_server).task or 0
     servers = [f"/job:ps/replica:0/task:{(first + i) % count}/device:CPU:0" for i in range(count)]
     return ServerTable(label, options, seed, pool, servers)
@@ -70,16 +72,23 @@ def from_all_workers(gradient: Taken) -> Taken:
     context = tf.distribute.get_replica_context()
     if context is None:
         raise ValueError("with several workers, apply a table's gradient inside strategy.run")
+    replica = tf.convert_to_tensor(context.replica_id_in_sync_group)
     # All replicas of a worker have the same gradient, which must count once.
     replicas = len(tf.distribute.get_strategy().extended.worker_devices)
-    first = tf.cast(context.replica_id_in_sync_group % replicas == 0, tf.int32)
-    *columns, is_step = gradient
-    columns.append(tf.cast([is_step], tf.int64))
-    *columns, steps = context.all_gather([x[: tf.shape(x)[0] * first] for x in columns], axis=0)
-    return Taken(*columns, tf.reduce_max(steps) > 0)
+    sends = tf.cast(replica % replicas == 0, tf.int32)
+    # TensorFlow crashes if it has nothing to gather, so the very first replica adds a spare row.
+    spare = tf.cast(replica == 0, tf.int32)
+
+    def share(column: tf.Tensor) -> tf.Tensor:
+        padding = [[spare, 0], *[[0, 0]] * (column.shape.rank - 1)]
+        return tf.pad(column[: tf.shape(column)[0] * sends], padding)
+
+    own = gradient._replace(is_step=tf.cast([gradient.is_step], tf.int64))
+    joined = Taken(*(x[1:] for x in context.all_gather([share(x) for x in own], axis=0)))
+    return joined._replace(is_step=tf.reduce_max(joined.is_step) > 0)
 
 
-def unpartitioned(neighbour: tf.Variable) -> AbstractContextManager[Any]:
+def unpartitioned(neighbour: tf.Variable) -> Any:
     """Keeps a strategy's `variable_partitioner` from splitting the variables made in it."""
     if isinstance(strategy := current_strategy(), _SERVERS):
         return strategy.extended.colocate_vars_with(neighbour)

@@ -87,7 +87,8 @@ class Copier:
         return made
 
     def _layer(self, layer: keras.Layer) -> keras.Layer:
-        made = self._note(layer, type(layer).__new__(type(layer)))
+        kind: Any = type(layer)
+        made = self._note(layer, kind.__new__(kind))
         keras_internals.fill_copy(made, layer, self)
         self.copied_layers.append(made)
         return made

@@ -16,7 +16,8 @@ namespace {
 using testing::WithThreads;
 
 std::unique_ptr<Table> MakeTable(int64_t block_dim, int64_t shards = 1,
-                                 ValueType type = ValueType::kFloat32, Part part = {}) {
+                                 ValueType type = ValueType::kFloat32,
+                                 Part part = {}) {
   TableOptions options{
       block_dim, 3, type, shards, {PolicyRule::kStable, 0.5, 2, 2, 1e-6, 0}};
   options.max_keys = 3000;
