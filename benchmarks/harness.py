@@ -28,6 +28,12 @@ def draw_ranks(size: int) -> NDArray[np.int64]:
     return np.random.default_rng(1).choice(NUM_KEYS, (NUM_BATCHES, size), p=odds / odds.sum())
 
 
+def draw_stream(size: int, count: int) -> NDArray[np.int64]:
+    """`count` batches of keys, of which none comes twice."""
+    ranks = draw_ranks(size * -(-count // NUM_BATCHES))
+    return all_keys()[ranks.reshape(-1, size)[:count]]
+
+
 def draw_batches(size: int, kind: str) -> list[tf.Tensor]:
     batches = all_keys()[draw_ranks(size)]
     return [tf.as_string(batch) if kind == "string" else tf.constant(batch) for batch in batches]

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 from dynamic_table import BATCH, BLOCKS, DIMENSION, Trainer
-from harness import NUM_KEYS, all_keys, draw_ranks
+from harness import NUM_KEYS, all_keys, draw_stream
 from local_cluster import LocalCluster, connect, new_process
 from numpy.typing import NDArray
 
@@ -60,12 +60,13 @@ def measure_table(jobs: dict[str, list[str]], pids: list[int], widths: str, coun
     remote.train(keys[np.newaxis, :BATCH])
     empty = memory(pids, "VmRSS")
     remote.train(np.resize(keys, (-(-count // BATCH), BATCH)))
-    remote.train(np.tile(keys[draw_ranks(BATCH)], (25, 1)))  # Past two folds.
+    stream = draw_stream(BATCH, 216)
+    remote.train(stream[:200])  # Past two folds.
     full = memory(pids, "VmRSS")
 
-    for size in (BATCH, 4096):
-        batches = keys[draw_ranks(size)]
-        remote.train(batches)
+    for size, fresh in zip((BATCH, 4096), np.split(stream[200:], 2), strict=True):
+        batches = fresh[1:, :size]
+        remote.train(fresh[:1, :size])  # Traces the step.
         distinct = np.concatenate([np.unique(batch) for batch in batches])
         blocks = np.sum(remote.variable.blocknums(distinct)) / len(batches)
         before, start = loopback_bytes(), time.perf_counter()
@@ -95,7 +96,7 @@ def measure_table(jobs: dict[str, list[str]], pids: list[int], widths: str, coun
 
 def report_thresholds(jobs: dict[str, list[str]]) -> None:
     """The widths that shards with thresholds of their own give, against those of one table."""
-    batches = all_keys()[draw_ranks(4096 * 50)].reshape(-1, 4096)
+    batches = draw_stream(4096, 400)
     keys, policy = np.unique(batches), bhe.FrequencyPolicy()
     whole = Trainer(policy)
     for batch in batches:

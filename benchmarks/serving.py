@@ -4,12 +4,13 @@ import argparse
 import statistics
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from dynamic_table import BATCH, WIDTH, Trainer
-from harness import NUM_KEYS, draw_batches, race, traced
+from harness import NUM_KEYS, draw_batches, draw_stream, race, traced
 
 import tensorflow_bhe as bhe
 
@@ -37,21 +38,25 @@ def timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
     return function(*arguments), (time.perf_counter() - start) * 1e3
 
 
-def report_deltas(trainer: Trainer) -> None:
-    print("\n| change | MB | ms to export | ms to apply |\n|---|--:|--:|--:|")
-    live, copy = trainer.variable, Trainer(trainer.variable.policy).variable
-    batches = draw_batches(BATCH, "int64")
+def report_deltas(trainer: Trainer, batches: list[tf.Tensor]) -> None:
+    """The copy is asked for 256 IDs, again and again, while another thread applies the delta."""
+    print("\n| change | MB | ms to export | to apply | slowest lookup |\n|---|--:|--:|--:|--:|")
+    live, server, ids = trainer.variable, Trainer(trainer.variable.policy), batches[0][:256]
+    server.lookup(ids)
     for steps in (None, 1, len(batches)):
         runs = []
         for _ in range(3):
             for batch in batches[: steps or 0]:
                 trainer.step(batch)
-            delta, exporting = timed(live.export_delta, steps and copy.stats()["step"])
-            _, applying = timed(copy.apply_delta, delta)
-            runs.append((int(tf.strings.length(delta.data)) / 1e6, exporting, applying))
-        size, exporting, applying = map(statistics.median, zip(*runs, strict=True))
-        change = f"{steps} x {BATCH:,} IDs" if steps else "the whole table"
-        print(f"| {change} | {size:.1f} | {exporting:.0f} | {applying:.0f} |", flush=True)
+            delta, exporting = timed(live.export_delta, steps and server.variable.stats()["step"])
+            with ThreadPoolExecutor(1) as thread:
+                applying, slowest = thread.submit(timed, server.variable.apply_delta, delta), 0.0
+                while not applying.done():
+                    slowest = max(slowest, timed(server.lookup, ids)[1])
+            size = int(tf.strings.length(delta.data)) / 1e6
+            runs.append((size, exporting, applying.result()[1], slowest))
+        cells = " | ".join(f"{statistics.median(each):.0f}" for each in zip(*runs, strict=True))
+        print(f"| {f'{steps} x {BATCH:,} IDs' if steps else 'everything'} | {cells} |", flush=True)
 
 
 def main() -> None:
@@ -63,6 +68,7 @@ def main() -> None:
     sizes = " | ".join(f"{count:,} IDs | time ratio" for count in SIZES)
     print(f"| embedding | as | MB | largest error | {sizes} |\n|---|---|" + "--:|" * 6)
 
+    stream = [tf.constant(batch) for batch in draw_stream(BATCH, 208)]
     code = bhe.layers.BinaryCodeHashEmbedding(WIDTH)
     code.build()
     report_frozen("binary code", code, np.asarray(code.embeddings).nbytes, args.seconds)
@@ -71,13 +77,13 @@ def main() -> None:
         ("by policy", bhe.FrequencyPolicy(), {}),
     ):
         trainer = Trainer(policy).fill(NUM_KEYS)
-        for batch in draw_batches(BATCH, "int64") * 25:  # Past two folds.
+        for batch in stream[:200]:  # Past two folds.
             trainer.step(batch)
         stats = trainer.variable.stats()
         size = sum(int(stats[f"{part}_bytes"]) for part in ("value", "slot", "index"))
         report_frozen(name, trainer.variable, size, args.seconds, **arguments)
     if not args.headline:
-        report_deltas(trainer)
+        report_deltas(trainer, stream[200:])
 
 
 if __name__ == "__main__":
