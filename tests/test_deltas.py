@@ -130,11 +130,18 @@ def test_wrong_bytes_and_strangers_are_refused():
         live.export_delta(-1)
     assert tables.snapshot(copy) == before
 
+    with pytest.raises(TypeError, match="since is a tensor of float32"):
+        live.export_delta(tf.constant(0.7))
+
+    advance(live, [1], optimizer=keras.optimizers.Adam)
+    whole = live.export_delta(1).data.numpy()
+    assert is_whole(whole)
     other_beta = tables.make(policy=bhe.FrequencyPolicy(beta=0.5))
     other_beta.set_weights(copy.get_weights())
     for stranger, message in [(pair(policy=POLICY, seed=2)[1], "no copy"), (other_beta, "beta")]:
-        with pytest.raises(ValueError, match=message):
-            stranger.apply_delta(good)
+        for delta in good, whole:
+            with pytest.raises(ValueError, match=message):
+                stranger.apply_delta(delta)
 
 
 def test_lookups_see_a_delta_whole_or_not_at_all():

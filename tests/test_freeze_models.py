@@ -146,8 +146,8 @@ import json, pathlib, sys
 sys.modules["tensorflow_bhe"] = None
 import tensorflow as tf
 ids = tf.constant(%s, tf.int64)
-print(json.dumps({p.name: tf.saved_model.load(p).serve(ids).numpy().tolist()
-                  for p in pathlib.Path().iterdir()}))
+models = {path.name: tf.saved_model.load(path) for path in pathlib.Path().iterdir()}
+print(json.dumps({name: model.serve(ids).numpy().tolist() for name, model in models.items()}))
 """
 
 
@@ -198,6 +198,23 @@ def test_a_frozen_model_is_saved_like_any_other(make, dtype, tmp_path):
     np.testing.assert_array_equal(loaded(ASKED), frozen(ASKED))
 
 
+@pytest.mark.parametrize(
+    "make", [dynamic, lambda: bhe.layers.HashEmbedding(6, num_bins=9)], ids=["dynamic", "hashed"]
+)
+def test_checkpoints_and_saved_models_hold_a_frozen_embedding(make, tmp_path):
+    parts = [keras.Input((3,), dtype="int64"), make(), layers.Flatten(), layers.Dense(1)]
+    frozen = bhe.freeze(trained(lambda: keras.Sequential(parts)), "int8")
+    expected, checkpoint = frozen(ASKED), tf.train.Checkpoint(model=frozen)
+    path = checkpoint.write(str(tmp_path / "checkpoint"))
+    frozen.set_weights([np.zeros_like(weight) for weight in frozen.get_weights()])
+    checkpoint.read(path)
+    module = tf.Module()
+    module.model, module.serve = frozen, tf.function(lambda ids: frozen(ids), SIGNATURE)
+    tf.saved_model.save(module, tmp_path / "export")
+    loaded = tf.saved_model.load(tmp_path / "export")
+    np.testing.assert_allclose(loaded.serve(ASKED), expected, atol=1e-6)
+
+
 def test_a_released_frozen_model_still_gives_its_answers():
     model = keras.saving.load_model(HERE / "saved/frozen_version_1.keras")
     record = json.loads((HERE / "saved/frozen_version_1.json").read_text())
@@ -223,6 +240,11 @@ class Doubled(bhe.layers.BinaryCodeHashEmbedding):
         return 2 * super().call(ids)
 
 
+class Unmasked(bhe.layers.BinaryCodeHashEmbedding):
+    def compute_mask(self, ids, previous_mask=None):
+        return None
+
+
 class Around(keras.Model):
     def __init__(self, inner):
         super().__init__()
@@ -242,6 +264,7 @@ def in_a_branch(layer, ids):
         lambda: Hiding(lambda layer, ids: layer(ids)),
         lambda: Hiding(in_a_branch),
         lambda: Doubled(2, name="hiding"),
+        lambda: Unmasked(2, name="hiding"),
         lambda: layers.Lambda(bhe.hash_ids, output_shape=(3,), name="hiding"),
     ],
 )
@@ -251,6 +274,17 @@ def test_a_custom_op_that_would_remain_is_refused_by_name(make_layer, is_subclas
     model = Around(make_layer()) if is_subclassed else keras.Model(ids, make_layer()(ids))
     model(ASKED)
     with pytest.raises(ValueError, match=r'layer "hiding" cannot be frozen.* op Bhe'):
+        bhe.freeze(model)
+
+
+def test_a_model_that_does_more_than_look_up_is_refused():
+    class Tied(Around):
+        def call(self, ids):
+            return tf.matmul(self.inner(ids), self.inner.embeddings, transpose_b=True)
+
+    model = Tied(bhe.layers.HashEmbedding(2, num_bins=5, name="items"))
+    model(ASKED)
+    with pytest.raises(ValueError, match=r'"tied" cannot be frozen.* \.embeddings of "items"'):
         bhe.freeze(model)
 
 

@@ -152,8 +152,8 @@ void CheckOrder(const Head& head, const TableState& live,
   }
 }
 
-void CheckKinship(const Head& head, const Marks& marks, const TableState& live,
-                  const TableState& changes, const std::string& name) {
+void CheckPolicy(const Head& head, const TableState& live,
+                 const std::string& name) {
   const PolicyOptions& policy = live.options.policy;
   if (head.beta != policy.beta || head.min_frequency != policy.min_frequency ||
       head.min_blocks != policy.min_blocks) {
@@ -162,12 +162,20 @@ void CheckKinship(const Head& head, const Marks& marks, const TableState& live,
                    " and min_blocks = ", head.min_blocks, "; give \"", name,
                    "\" the same");
   }
+}
+
+[[noreturn]] void RefuseStranger(const std::string& name) {
+  RefuseSnapshot("the delta is from a table of which \"", name,
+                 "\" is no copy; start from a delta made with since=None");
+}
+
+void CheckKinship(const Head& head, const Marks& marks, const TableState& live,
+                  const TableState& changes, const std::string& name) {
   const int64_t behind = changes.policy.folds() - live.policy.folds();
   if (live.seed != changes.seed || behind < 0 ||
       behind > static_cast<int64_t>(head.folds.size()) ||
       MarksLeft(marks, head, live, changes) != head.marks) {
-    RefuseSnapshot("the delta is from a table of which \"", name,
-                   "\" is no copy; start from a delta made with since=None");
+    RefuseStranger(name);
   }
   for (const std::vector<double>& thresholds : head.folds)
     RequireSound(thresholds.size() == live.policy.thresholds().size());
@@ -240,7 +248,11 @@ int64_t ApplyDelta(Table& table, std::string_view delta) {
   int64_t step = 0;
   reader.Finish([&](TableState& live, TableState& changes) {
     CheckOrder(head, live, changes, table.name());
+    CheckPolicy(head, live, table.name());
     if (head.whole) {
+      // A table that has not been trained can become a copy of any.
+      if (head.since > 0 && live.seed != changes.seed)
+        RefuseStranger(table.name());
       std::swap(live, changes);
     } else {
       CheckKinship(head, *marks, live, changes, table.name());

@@ -193,6 +193,8 @@ class DynamicDimensionVariable(TableVariable):
             since = core.ANY_STEP
         elif not tf.is_tensor(since):
             since = as_in_range("since", since, 0, 2**63 - 1)
+        elif not since.dtype.is_integer:
+            raise TypeError(f"since is a tensor of {since.dtype.name}; use an integer")
         with refusal_as_value_error():
             handle = self._whole_table()
             return TableDelta(*ops.bhe_table_export_delta(handle, tf.cast(since, tf.int64)))

@@ -13,8 +13,10 @@ from tensorflow_bhe._frozen.table import FrozenDynamicEmbedding, FrozenVariable
 from tensorflow_bhe.layers import DynamicDimensionEmbedding
 from tensorflow_bhe.layers._hashed_embedding import HashedEmbedding
 
+_FROZEN = FrozenHashedEmbedding | FrozenVariable
 
-class CustomOpError(ValueError):
+
+class NotFreezableError(ValueError):
     pass
 
 
@@ -42,13 +44,13 @@ def freeze(model_or_layer: keras.Layer, dtype: Any = None, unknown: str = "initi
         raise TypeError(f"freeze takes a Keras model or layer, not {type(model_or_layer).__name__}")
     if isinstance(model_or_layer, keras.Model) and not model_or_layer.built:
         raise ValueError(f'"{model_or_layer.name}" is not built; train or call it first')
-    if not isinstance(dtype, str | None):
+    if not isinstance(dtype, str | int | None):
         dtype = tf.as_dtype(dtype).name
     one_of("dtype", dtype, (None, "float32", "float16", "int8"))
     one_of("unknown", unknown, ("initial", "zeros"))
 
     def replace(layer: keras.Layer) -> keras.Layer | None:
-        if isinstance(layer, FrozenHashedEmbedding | FrozenVariable):
+        if isinstance(layer, _FROZEN):
             raise ValueError(f'"{layer.name}" is frozen already; freeze the original')
         if _behaves_as(layer, HashedEmbedding):
             return FrozenHashedEmbedding.of(layer, dtype)
@@ -73,7 +75,7 @@ def freeze(model_or_layer: keras.Layer, dtype: Any = None, unknown: str = "initi
         try:
             tf.function(frozen, autograph=False).get_concrete_function(signature)
             break
-        except CustomOpError:
+        except NotFreezableError:
             raise
         except Exception:  # A wrong guess. The guards stay, and will see the real inputs.
             continue
@@ -81,15 +83,29 @@ def freeze(model_or_layer: keras.Layer, dtype: Any = None, unknown: str = "initi
 
 
 def _behaves_as(layer: keras.Layer, cls: type[keras.Layer]) -> bool:
-    """Replacing a subclass that has a `call` of its own would change its answers."""
-    return isinstance(layer, cls) and type(layer).call is cls.call
+    """Replacing a subclass that overrides one of these would change its answers."""
+    return isinstance(layer, cls) and all(
+        getattr(type(layer), name) is getattr(cls, name)
+        for name in ("__call__", "call", "compute_mask")
+    )
 
 
 def _guard(layer: keras.Layer) -> None:
     """Makes `layer` refuse to be traced into a graph that has an op of this package."""
-    call = layer.call
+    original = layer.call
 
-    @functools.wraps(call)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return original(*args, **kwargs)
+        except AttributeError as error:
+            if not isinstance(error.obj, _FROZEN):
+                raise
+            raise NotFreezableError(
+                f'layer "{layer.name}" cannot be frozen, as it uses .{error.name} of '
+                f'"{error.obj.name}"; a frozen embedding can only be looked up'
+            ) from None
+
+    @functools.wraps(original)
     def guarded(*args: Any, **kwargs: Any) -> Any:
         if tf.executing_eagerly():
             return call(*args, **kwargs)
@@ -98,10 +114,11 @@ def _guard(layer: keras.Layer) -> None:
         outputs = call(*args, **kwargs)
         for name in _op_names((op.node_def for op in graph.get_operations()[before:]), graph):
             if name.startswith("Bhe"):
-                raise CustomOpError(
+                raise NotFreezableError(
                     f'layer "{layer.name}" cannot be frozen, as it would still use the op {name}. '
                     "Keep each embedding in an attribute, or in a list or dict that is one; "
-                    "override no embedding's call(); and leave hashing to the embeddings"
+                    "override no embedding's call() or compute_mask(); and leave hashing to the "
+                    "embeddings"
                 )
         return outputs
 

@@ -35,6 +35,8 @@ class Rows:
             if storage == "int8"
             else None
         )
+        # TensorFlow's checkpoints find a weight only through the layer's attributes.
+        layer._values, layer._scales = self.values, self.scales
 
     def fill(self, values: NDArray[np.floating], sizes: NDArray[np.integer]) -> float:
         """Stores groups of `sizes` rows, and returns the largest error."""
