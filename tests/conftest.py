@@ -28,6 +28,8 @@ def pytest_runtest_setup(item):
         pytest.skip(*mark.args)
     if gpu.kind == "simulated" and "python" in item.fixturenames:
         pytest.skip("a new process has no simulated GPU")
+    if gpu.kind == "simulated" and item.get_closest_marker("slow"):
+        pytest.skip("too slow to repeat on the simulated GPU")
 
 
 @pytest.fixture(autouse=True)

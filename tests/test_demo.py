@@ -15,6 +15,7 @@ def run(monkeypatch, *arguments):
     demo.main()
 
 
+@pytest.mark.slow
 def test_all_methods_learn_from_movielens(monkeypatch, capsys):
     run(monkeypatch)
     table = re.findall(r"(0\.\d{3}) +([\d,]+) +[\d.]+x", capsys.readouterr().out)

@@ -46,6 +46,7 @@ def assert_same(actual, expected, atol=1e-6):
 LAYOUTS = st.sampled_from(["dense", "ragged", "sparse"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fusion", FUSIONS)
 @settings(max_examples=12)
 @given(data=st.data(), layout=LAYOUTS, seed=st.integers(0, 1000))
@@ -66,6 +67,7 @@ POLICIES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", POLICIES)
 @settings(max_examples=15)
 @given(

@@ -8,6 +8,7 @@ from fractions import Fraction
 
 import keras
 import numpy as np
+import pytest
 import tables
 import tensorflow as tf
 from hypothesis import settings
@@ -15,6 +16,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 import tensorflow_bhe as bhe
+
+pytestmark = pytest.mark.slow
 
 DIMENSION, BLOCKS = 2, 3
 KEYS = [0, -1, 2**63 - 1, -(2**63), *range(1, 30)]

@@ -30,6 +30,7 @@ def compiled(function, *inputs):
     return tf.function(function, signature, jit_compile=True, autograph=False)(*inputs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["dense", "ragged"])
 @pytest.mark.parametrize("fusion", FUSIONS)
 @settings(max_examples=10)
