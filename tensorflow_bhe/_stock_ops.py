@@ -84,6 +84,35 @@ def initial_rows(keys: tf.Tensor, seed: tf.Tensor, columns: int) -> tf.Tensor:
     return tf.cast(tf.reshape(rows, [-1, words * 8])[:, :columns], tf.int32)
 
 
+def _scale(bits: tf.Tensor, count: int) -> tf.Tensor:
+    """As Scale in cc/core/key_filter.h, from uint64 to int64."""
+    return tf.bitcast(_bits(bits * _unsigned(count), 32, 32), tf.int64)
+
+
+def wide_rows(hashes: tf.Tensor, blocks: int, block_rows: int) -> list[tf.Tensor]:
+    """As Budget::WideRow, for each block."""
+    bits = block_rows.bit_length() - 1
+    indices = (tf.bitcast(_bits(hashes, 8 * block, bits), tf.int64) for block in range(blocks))
+    return [index + block * block_rows for block, index in enumerate(indices)]
+
+
+def narrow_rows(hashes: tf.Tensor, blocks: int, block_rows: int) -> tf.Tensor:
+    """As Budget::NarrowRow, with the blocks on a new last axis."""
+    mixed = _fmix64(hashes[:, tf.newaxis] + tf.constant(list(range(1, blocks + 1)), tf.uint64))
+    return _scale(_bits(mixed, 32, 32), block_rows) + tf.range(blocks, dtype=tf.int64) * block_rows
+
+
+def filter_places(
+    hashes: tf.Tensor, salt: int, tag_bits: int, buckets: int
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """As cc/core/key_filter.h: each hash's tag, and its two buckets on a new last axis."""
+    mixed = _fmix64(hashes + _unsigned(salt))
+    tags = tf.maximum(tf.bitcast(_bits(mixed, 0, tag_bits), tf.int64), 1)
+    first = _scale(_bits(mixed, 32, 32), buckets)
+    sums = _scale(_bits(tf.bitcast(tags, tf.uint64) * _unsigned(core.TAG_FACTOR), 0, 32), buckets)
+    return tags, tf.stack([first, (sums - first) % buckets], -1)
+
+
 def lookup(table: tf.Tensor, *arguments: Any, **optional: Any) -> tf.Tensor:
     """As the op BheLookup, except that the gradient is dense."""
     # The gradient of a reshape sums duplicate rows, which Keras's optimizers would not.

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "cc/core/budget_snapshot.h"
 #include "cc/core/snapshot_chunk.h"
 #include "cc/core/table.h"
 
@@ -37,7 +38,9 @@ class SnapshotWriter {
   uint64_t next_ticket_ = 0;
 
   bool part_due_ = false;
+  bool budget_due_ = false;
   bool started_ = false;
+  BudgetArrays arrays_;
   size_t keys_done_ = 0;
   size_t parked_done_ = 0;
   uint64_t checksum_ = 0;
@@ -68,6 +71,7 @@ class SnapshotReader {
   // A part's keys can be the table's only if their indices agree modulo this.
   int64_t Period() const;
   void GetPart(ChunkReader& chunk);
+  void GetBudget(ChunkReader& chunk);
   void GetHeader(ChunkReader& chunk);
   void GetEntry(ChunkReader& chunk);
   void GetParked(ChunkReader& chunk);
@@ -78,6 +82,8 @@ class SnapshotReader {
   Parking parking_;
   int64_t parts_merged_ = 0;
   bool failed_ = false;
+  std::optional<BudgetHeader> budget_;
+  BudgetArrays arrays_;
 
   // Of the part that is being read.
   Part part_;

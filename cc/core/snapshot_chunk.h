@@ -19,6 +19,7 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
 inline constexpr uint32_t kSnapshotMagic = 0x54454842;  // "BHET"
 inline constexpr uint32_t kPartMagic = 0x50454842;      // "BHEP"
 inline constexpr uint32_t kDeltaMagic = 0x44454842;     // "BHED"
+inline constexpr uint32_t kBudgetMagic = 0x41454842;    // "BHEA"
 inline constexpr uint32_t kSnapshotVersion = 1;
 inline constexpr size_t kChunkHeadBytes = 16;
 
@@ -122,6 +123,10 @@ class ChunkReader {
   ChunkReader GetChunk(uint32_t magic, uint64_t& checksum) {
     const std::string_view chunk = rest_;
     if (const auto found = Get<uint32_t>(); found != magic) {
+      if (found == kBudgetMagic)
+        RefuseSnapshot("it is an AdaptiveEmbedding's; load it into one");
+      if (magic == kBudgetMagic)
+        RefuseSnapshot("these bytes are not an AdaptiveEmbedding's snapshot");
       RefuseSnapshot(
           "these bytes are not a table's ",
           magic == kDeltaMagic ? "delta; use export_delta()" : "snapshot",

@@ -3,6 +3,7 @@
 #include <numeric>
 #include <utility>
 
+#include "cc/core/frozen_size.h"
 #include "cc/core/snapshot.h"
 
 namespace bhe {
@@ -28,10 +29,16 @@ bool IsFrequency(float value) { return value >= 0 && std::isfinite(value); }
 void SnapshotReader::Feed(std::string_view chunks) {
   RequireSound(!std::exchange(failed_, true));
   for (ChunkReader stream(chunks); !stream.empty();) {
+    if (table_.options().has_budget() && !budget_) {
+      ChunkReader chunk = stream.GetChunk(kBudgetMagic, checksum_);
+      GetBudget(chunk);
+      continue;
+    }
     const bool between =
         state_ ? !header_due_ && keys_left_ == 0 && parked_left_ == 0
                : part_.count == 1;
-    const bool starts_part = between && stream.PeekMagic() == kPartMagic;
+    const bool starts_part =
+        between && !budget_ && stream.PeekMagic() == kPartMagic;
     if (starts_part && state_) checksum_ = 0;
     ChunkReader chunk =
         stream.GetChunk(starts_part ? kPartMagic : kSnapshotMagic, checksum_);
@@ -39,6 +46,9 @@ void SnapshotReader::Feed(std::string_view chunks) {
       GetPart(chunk);
     } else if (std::exchange(header_due_, false)) {
       GetHeader(chunk);
+    } else if (!arrays_.empty()) {
+      const auto [data, size] = arrays_.Take(chunk.rest().size());
+      chunk.Get(data, size);
     } else if (keys_left_ > 0) {
       for (; keys_left_ > 0 && !chunk.empty(); --keys_left_) GetEntry(chunk);
     } else {
@@ -55,10 +65,12 @@ int64_t SnapshotReader::Period() const {
 }
 
 void SnapshotReader::CheckComplete() const {
-  if (failed_ || header_due_ || keys_left_ > 0 || parked_left_ > 0 ||
-      parts_merged_ < part_.count / Period()) {
+  if (failed_ || header_due_ || !arrays_.empty() || keys_left_ > 0 ||
+      parked_left_ > 0 || parts_merged_ < part_.count / Period()) {
     RefuseSnapshot("it is cut short");
   }
+  RequireSound(!budget_ ||
+               FrozenBytes(*state_, kFewestBits) <= budget_->memory);
 }
 
 void SnapshotReader::Finish(
@@ -84,6 +96,16 @@ void SnapshotReader::GetPart(ChunkReader& chunk) {
   last_key_.reset();
 }
 
+void SnapshotReader::GetBudget(ChunkReader& chunk) {
+  budget_ = chunk.Get<BudgetHeader>();
+  RequireSound(chunk.empty());
+  if (budget_->memory != table_.options().memory) {
+    RefuseSnapshot("it has memory = ", budget_->memory, ", but \"",
+                   table_.name(), "\" has ", table_.options().memory,
+                   "; make the layer like the saved one");
+  }
+}
+
 void SnapshotReader::GetHeader(ChunkReader& chunk) {
   const TableOptions& options = table_.options();
   const auto block_dim = chunk.Get<int64_t>();
@@ -91,6 +113,11 @@ void SnapshotReader::GetHeader(ChunkReader& chunk) {
   const auto type = chunk.Get<ValueType>();
   const auto rule = chunk.Get<PolicyRule>();
   RequireSound(type <= ValueType::kBfloat16 && rule <= PolicyRule::kDeepRec);
+  if (budget_ && block_dim != options.block_dim) {
+    RefuseSnapshot("it has output_dim = ", block_dim, ", but \"", table_.name(),
+                   "\" has ", options.block_dim,
+                   "; make the layer like the saved one");
+  }
   const std::string theirs = Describe(num_blocks, block_dim, type, rule);
   const std::string ours = Describe(options.num_blocks, options.block_dim,
                                     options.value_type, options.policy.rule);
@@ -133,6 +160,10 @@ void SnapshotReader::GetHeader(ChunkReader& chunk) {
   }
   state.policy.Restore(std::max(state.policy.folds(), folds),
                        std::move(thresholds));
+  if (budget_) {
+    budget_->Shape(state);
+    arrays_ = BudgetArrays(state);
+  }
 }
 
 void SnapshotReader::GetEntry(ChunkReader& chunk) {
@@ -141,13 +172,14 @@ void SnapshotReader::GetEntry(ChunkReader& chunk) {
             chunk.Get<uint8_t>() != 0, true};
   const auto counters = chunk.Get<Counters>();
   RequireSound(last_key_ < cell.key && part_.Owns(cell.key) &&
-               std::max(cell.stored, cell.granted) <=
-                   state_->options.num_blocks &&
+               cell.stored <= state_->options.max_stored() &&
+               cell.granted <= state_->options.num_blocks &&
+               (cell.stored > 0 || !budget_) &&
                IsFrequency(counters.freq_acc) && IsFrequency(counters.speed));
   last_key_ = cell.key;
 
   const TableOptions& options = state_->options;
-  const int64_t columns = cell.stored * options.block_dim;
+  const int64_t columns = options.columns(cell.stored);
   const std::string_view values =
       chunk.GetBytes(columns * SizeOf(options.value_type));
   const std::string_view slots =

@@ -8,7 +8,9 @@ SnapshotWriter::SnapshotWriter(Table& table, size_t chunk_bytes)
     : pause_(table),
       chunk_bytes_(chunk_bytes),
       keys_(pause_.state().SortedKeys(0)),
-      part_due_(table.options().part.count > 1) {
+      part_due_(table.options().part.count > 1),
+      budget_due_(table.options().has_budget()),
+      arrays_(pause_.state()) {
   table.WithParking([&](const Parking& parking) {
     next_ticket_ = parking.next_ticket;
     for (const Parked& bay : parking.bays) {
@@ -53,9 +55,17 @@ std::string SnapshotWriter::Next() {
     chunk.Put<int64_t>(pause_.state().options.part.count);
     return chunk.Finish(checksum_);
   }
+  if (std::exchange(budget_due_, false)) {
+    ChunkWriter chunk(kBudgetMagic);
+    chunk.Put(BudgetHeader::Of(pause_.state()));
+    return chunk.Finish(checksum_);
+  }
   ChunkWriter chunk;
   if (!std::exchange(started_, true)) {
     PutHeader(chunk);
+  } else if (!arrays_.empty()) {
+    const auto [data, size] = arrays_.Take(chunk_bytes_);
+    chunk.Put(data, size);
   } else if (keys_done_ < keys_.size()) {
     do {
       const int64_t key = keys_[keys_done_];

@@ -10,6 +10,8 @@
 #include <shared_mutex>
 #include <string>
 
+#include "cc/core/budget_update.h"
+#include "cc/core/budget_upkeep.h"
 #include "cc/core/parking.h"
 #include "cc/core/table_state.h"
 #include "cc/core/table_update.h"
@@ -56,9 +58,9 @@ class Table {
   void Commit(const Executor& executor, const Update& update,
               const std::vector<ScaledGradient>& terms) {
     Write([&](TableState& state) {
-      ApplyUpdate(executor, update, state);
+      (state.budget ? ApplyBudgetUpdate : ApplyUpdate)(executor, update, state);
       WithParking([&](Parking& parking) { parking.Release(terms); });
-      FinishStep(state);
+      (state.budget ? KeepBudget : FinishStep)(state);
     });
   }
 

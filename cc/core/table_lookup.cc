@@ -36,12 +36,17 @@ BHE_INLINE inline void ReadKeys(const Job job, const Tiling tiling,
   const int64_t* const keys = job.batch.keys.values + begin;
   const int64_t block_dim = tiling.width, width = state.options.width();
   const bool floats = state.options.value_type == ValueType::kFloat32;
+  const int stored_per_block = state.budget ? state.options.max_stored() : 1;
 
   Cell* cells[kFindChunk];
   FindCells(state, keys, count, cells);
   const char* stored[kFindChunk];
   const auto prefetch = [&](int64_t i) BHE_INLINE {
-    if (i >= count || cells[i] == nullptr) return;
+    if (i >= count) return;
+    if (cells[i] == nullptr) {
+      if (state.budget) state.budget->Prefetch(keys[i]);
+      return;
+    }
     const Shard& shard = state.ShardOf(keys[i]);
     stored[i] = shard.values(*cells[i]);
     PrefetchRow(stored[i], 0, shard.pool(*cells[i]).value_bytes());
@@ -54,7 +59,8 @@ BHE_INLINE inline void ReadKeys(const Job job, const Tiling tiling,
     const int blocks = BlocksToRead(job, begin + i, cells[i]);
     job.blocks_read[begin + i] = blocks;
     const float* from = buffer;
-    if (floats && cells[i] != nullptr && cells[i]->stored >= blocks) {
+    if (floats && cells[i] != nullptr &&
+        cells[i]->stored >= blocks * stored_per_block) {
       from = reinterpret_cast<const float*>(stored[i]);
     } else {
       state.Read(keys[i], cells[i], blocks, buffer);

@@ -2,7 +2,9 @@
 #ifndef BHE_CORE_TABLE_LOOKUP_H_
 #define BHE_CORE_TABLE_LOOKUP_H_
 
+#include <algorithm>
 #include <cstdint>
+#include <vector>
 
 #include "cc/core/executor.h"
 #include "cc/core/keys.h"
@@ -56,6 +58,15 @@ inline void FindCells(const TableState& state, const int64_t* keys,
 inline constexpr int64_t kFindChunk = 128;
 // Of finding a key, in the executor's units: it is two misses of the cache.
 inline constexpr int64_t kCostPerFind = 8 * kCostPerRow;
+
+inline void FindAllCells(const Executor& executor, const TableState& state,
+                         const std::vector<int64_t>& keys, Cell** cells) {
+  executor.ForRanges(
+      keys.size(), kCostPerFind, [&](int64_t begin, int64_t end) {
+        for (int64_t i = begin; i < end; i += kFindChunk)
+          FindCells(state, &keys[i], std::min(kFindChunk, end - i), cells + i);
+      });
+}
 
 }  // namespace bhe
 

@@ -3,6 +3,27 @@
 #include <algorithm>
 
 namespace bhe {
+namespace {
+
+// The wide rows take at most 1/kWideShare of a budget, or are 2 in a block.
+constexpr int64_t kWideShare = 200;
+
+Budget StartBudget(const TableState& state) {
+  const int64_t width = state.options.width();
+  int64_t block_rows = kInitialRows / kWideBlocks;
+  // Two blocks of half-byte values.
+  while (block_rows > 2 &&
+         block_rows * width > state.options.memory / kWideShare)
+    block_rows /= 2;
+  Budget budget;
+  budget.salt = Salt(state.seed, 0, 0);
+  budget.wide = SharedRows(kWideBlocks, block_rows, width, state.slot_layout);
+  for (int64_t i = 0; i < budget.wide.rows * width; ++i)
+    budget.wide.values.data()[i] = state.initial[i] / kWideBlocks;
+  return budget;
+}
+
+}  // namespace
 
 TableState::TableState(const TableOptions& unchecked, uint64_t seed,
                        const float* values)
@@ -17,11 +38,12 @@ TableState::TableState(const TableOptions& unchecked, uint64_t seed,
   DecodeValues(options.value_type, encoded.data(), initial.size(),
                initial.data());
   for (Shard& shard : shards) {
-    for (int blocks = 0; blocks <= options.num_blocks; ++blocks) {
+    for (int blocks = 0; blocks <= options.max_stored(); ++blocks) {
       shard.pools.emplace_back(
-          blocks * options.block_dim * SizeOf(options.value_type), 0);
+          options.columns(blocks) * SizeOf(options.value_type), 0);
     }
   }
+  if (options.has_budget()) budget = StartBudget(*this);
 }
 
 int64_t TableState::num_entries() const {
@@ -42,16 +64,17 @@ std::vector<int64_t> TableState::SortedKeys(int min_stored) const {
   return keys;
 }
 
-void TableState::Read(int64_t key, const Cell* cell, int blocks,
-                      float* to) const {
+void TableState::ReadColumns(int64_t key, const Cell* cell, int64_t end,
+                             float* to) const {
   int64_t column = 0;
   if (cell != nullptr) {
-    column = std::min<int>(cell->stored, blocks) * options.block_dim;
+    column = std::min(options.columns(cell->stored), end);
     DecodeValues(options.value_type, ShardOf(key).values(*cell), column, to);
   }
+  if (budget) return budget->Read(key, column, end, to);
   // Saved tables depend on this: each byte of a hash picks one column's row.
   static_assert(kInitialRows == 256);
-  const int64_t width = options.width(), end = blocks * options.block_dim;
+  const int64_t width = options.width();
   const uint64_t salt = Hash(key, Salt(seed, 0, 0));
   while (column < end) {
     const uint64_t rows = Hash(column / 8, salt);
@@ -66,9 +89,9 @@ Cell* TableState::Insert(int64_t key, int blocks) {
   const uint32_t row = shard.pools[blocks].Allocate();
   Cell* const cell = shard.index.Insert(
       {key, row, static_cast<uint8_t>(blocks), 0, false, true});
-  const int64_t columns = blocks * options.block_dim;
+  const int64_t columns = options.columns(blocks);
   float values[kMaxTableWidth];
-  Read(key, nullptr, blocks, values);
+  ReadColumns(key, nullptr, columns, values);
   EncodeValues(options.value_type, values, columns, shard.values(*cell));
   slot_layout.Fill(0, columns, shard.slots(*cell));
   shard.counters(*cell) = {0, 0, static_cast<uint32_t>(step)};
@@ -82,11 +105,11 @@ void TableState::SetStored(Cell& cell, int blocks) {
   moved.row = shard.pools[blocks].Allocate();
   moved.stored = static_cast<uint8_t>(blocks);
 
-  const int64_t before = cell.stored * options.block_dim;
-  const int64_t after = blocks * options.block_dim;
+  const int64_t before = options.columns(cell.stored);
+  const int64_t after = options.columns(blocks);
   const int64_t kept = std::min(before, after);
   float values[kMaxTableWidth];
-  Read(cell.key, &cell, blocks, values);
+  ReadColumns(cell.key, &cell, after, values);
   EncodeValues(options.value_type, values, after, shard.values(moved));
   for (int s = 0; s < slot_layout.count(); ++s) {
     std::copy_n(shard.slots(cell) + s * before, kept,
@@ -102,16 +125,21 @@ void TableState::SetRule(const SlotLayout& layout) {
   if (!layout.SameRule(slot_layout)) {
     std::vector<MappedArray<float>> arrays;
     for (const Shard& shard : shards) {
-      for (int blocks = 0; blocks <= options.num_blocks; ++blocks) {
-        arrays.push_back(shard.pools[blocks].MakeSlots(
-            blocks * options.block_dim * layout.count()));
+      for (int blocks = 0; blocks <= options.max_stored(); ++blocks) {
+        arrays.push_back(shard.pools[blocks].MakeSlots(options.columns(blocks) *
+                                                       layout.count()));
       }
+    }
+    if (budget) {
+      MappedArray<float> wide = budget->wide.MakeSlots(layout);
+      budget->narrow.slots = budget->narrow.MakeSlots(layout);
+      budget->wide.slots = std::move(wide);
     }
     auto array = arrays.begin();
     for (Shard& shard : shards) {
-      for (int blocks = 0; blocks <= options.num_blocks; ++blocks) {
+      for (int blocks = 0; blocks <= options.max_stored(); ++blocks) {
         RowPool& pool = shard.pools[blocks];
-        const int64_t columns = blocks * options.block_dim;
+        const int64_t columns = options.columns(blocks);
         pool.SetSlots(std::move(*array++), columns * layout.count());
         for (int64_t row = 0; row < pool.end(); ++row)
           layout.Fill(0, columns, pool.slots(row));

@@ -8,8 +8,10 @@
 #define BHE_CORE_TABLE_STATE_H_
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
+#include "cc/core/budget.h"
 #include "cc/core/frequency_policy.h"
 #include "cc/core/journal.h"
 #include "cc/core/key_index.h"
@@ -51,11 +53,14 @@ struct TableState {
   }
 
   // Writes the first `blocks` blocks of `key`, whose cell may be null: the
-  // stored ones, then initial values.
-  void Read(int64_t key, const Cell* cell, int blocks, float* to) const;
+  // stored ones, then initial values or, with a budget, shared ones.
+  void Read(int64_t key, const Cell* cell, int blocks, float* to) const {
+    ReadColumns(key, cell, blocks * options.block_dim, to);
+  }
+  void ReadColumns(int64_t key, const Cell* cell, int64_t end, float* to) const;
 
-  // Each leaves the table as it was if it throws. New blocks get their initial
-  // values and fresh slots. Insert needs room in the index.
+  // Each leaves the table as it was if it throws. New blocks get the values
+  // that they read as, and fresh slots. Insert needs room in the index.
   Cell* Insert(int64_t key, int blocks);
   void SetStored(Cell& cell, int blocks);
   void SetRule(const SlotLayout& layout);
@@ -69,6 +74,7 @@ struct TableState {
   SlotLayout slot_layout;
   int64_t step = 0;
   int64_t evictions = 0;
+  std::optional<Budget> budget;
 
   // The rest is not saved.
   Journal journal;

@@ -1,9 +1,9 @@
 #include "cc/core/table_update.h"
 
 #include <algorithm>
-#include <cmath>
 #include <vector>
 
+#include "cc/core/final_gradient.h"
 #include "cc/core/table_lookup.h"
 #include "cc/core/tile.h"
 
@@ -13,74 +13,12 @@ namespace {
 // How many keys lie between asking for a row and updating it.
 constexpr int64_t kPrefetchKeys = 8;
 
-// The gradient as the rule takes it: scaled, regularized and clipped.
-class FinalGradient {
- public:
-  FinalGradient(const Update& update, int64_t width)
-      : gradient_(*update.sum.gradient),
-        factor_(update.sum.factor),
-        extra_(update.extra_gradient),
-        width_(width) {
-    if (update.settings.clipnorm > 0) {
-      scale_ = static_cast<float>(update.settings.clipnorm /
-                                  std::max(Norm(), update.settings.clipnorm));
-    }
-    bound_ = static_cast<float>(update.settings.clipvalue);
-  }
-
-  // The gradient of key i, in `buffer` unless it needs no work.
-  BHE_INLINE const float* Get(int64_t i, float* __restrict buffer) const {
-    const float* const from = gradient_.values.get() + gradient_.offsets[i];
-    if (factor_ == 1 && extra_ == nullptr && scale_ == 1 && !(bound_ > 0))
-      return from;
-    const int64_t count = gradient_.offsets[i + 1] - gradient_.offsets[i];
-    for (int64_t c = 0; c < count; ++c) {
-      const float value =
-          (from[c] * factor_ + (extra_ ? extra_[i * width_ + c] : 0)) * scale_;
-      buffer[c] =
-          bound_ > 0 ? std::min(std::max(value, -bound_), bound_) : value;
-    }
-    return buffer;
-  }
-
- private:
-  double Norm() const {
-    if (extra_ == nullptr) return std::abs(factor_) * gradient_.norm;
-    double squares = 0;
-    float buffer[kMaxTableWidth];
-    for (int64_t i = 0; i < gradient_.size(); ++i) {
-      const float* const values = Get(i, buffer);
-      for (int64_t c = 0; c < gradient_.offsets[i + 1] - gradient_.offsets[i];
-           ++c) {
-        squares += double{values[c]} * values[c];
-      }
-    }
-    return std::sqrt(squares);
-  }
-
-  const SparseGradient& gradient_;
-  const float factor_;
-  const float* const extra_;
-  const int64_t width_;
-  float scale_ = 1;
-  float bound_ = 0;
-};
-
 // The cell of each key, with the blocks that the gradient needs. It is null for
 // a key that has no blocks and that no policy counts.
 std::vector<Cell*> MakeRoom(const Executor& executor,
                             const SparseGradient& gradient, TableState& state) {
   std::vector<Cell*> cells(gradient.size());
-  const auto find = [&] {
-    executor.ForRanges(gradient.size(), kCostPerFind,
-                       [&](int64_t begin, int64_t end) {
-                         for (int64_t i = begin; i < end; i += kFindChunk) {
-                           FindCells(state, &gradient.keys[i],
-                                     std::min(kFindChunk, end - i), &cells[i]);
-                         }
-                       });
-  };
-  find();
+  FindAllCells(executor, state, gradient.keys, cells.data());
 
   const bool counts_all = state.options.policy.rule != PolicyRule::kNone;
   std::vector<int64_t> short_of_room, new_keys(state.shards.size());
@@ -95,7 +33,7 @@ std::vector<Cell*> MakeRoom(const Executor& executor,
   bool moved = false;
   for (size_t s = 0; s < new_keys.size(); ++s)
     moved |= state.shards[s].index.Reserve(new_keys[s]);
-  if (moved) find();
+  if (moved) FindAllCells(executor, state, gradient.keys, cells.data());
 
   for (const int64_t i : short_of_room) {
     if (cells[i] == nullptr) {
@@ -125,7 +63,8 @@ void PreviewUpdate(const Executor& executor, const TableState& state,
         for (int64_t i = begin; i < end; ++i) {
           const Shard& shard = state.ShardOf(gradient.keys[i]);
           const Cell* const cell = shard.index.Find(gradient.keys[i]);
-          const int stored = cell != nullptr ? cell->stored : 0;
+          const int stored =
+              cell != nullptr && !state.budget ? cell->stored : 0;
           state.Read(gradient.keys[i], cell,
                      std::max<int>(stored, gradient.blocks[i]),
                      before + i * width);

@@ -22,7 +22,7 @@ struct Update {
 };
 
 // Writes each key's blocks, stored or read, before and after the rule, padded
-// with zeros. It changes nothing.
+// with zeros. It changes nothing. With a budget, only `before` has a meaning.
 void PreviewUpdate(const Executor& executor, const TableState& state,
                    const Update& update, float* before, float* after);
 

@@ -14,22 +14,6 @@ constexpr int64_t kNever = TableOptions::kNever;
 constexpr int64_t kLargeTable = 1 << 16;
 constexpr int64_t kHeadroom = 32;
 
-// Gives back the memory of pools that are mostly holes. A few holes stay, for
-// new keys to fill.
-void Compact(Shard& shard) {
-  std::vector<char> sparse;
-  for (const RowPool& pool : shard.pools)
-    sparse.push_back(pool.end() - pool.live() > pool.live() / 4);
-  if (std::count(sparse.begin(), sparse.end(), true) == 0) return;
-  shard.index.ForEach([&](Cell& cell) {
-    if (sparse[cell.stored])
-      cell.row = shard.pools[cell.stored].Lower(cell.row);
-  });
-  for (size_t blocks = 0; blocks < sparse.size(); ++blocks) {
-    if (sparse[blocks]) shard.pools[blocks].Trim();
-  }
-}
-
 // Returns how many keys went.
 template <typename Doomed>
 int64_t RemoveIf(TableState& state, const Doomed& doomed) {
@@ -120,6 +104,20 @@ void EvictColdest(TableState& state) {
 }
 
 }  // namespace
+
+void Compact(Shard& shard) {
+  std::vector<char> sparse;
+  for (const RowPool& pool : shard.pools)
+    sparse.push_back(pool.end() - pool.live() > pool.live() / 4);
+  if (std::count(sparse.begin(), sparse.end(), true) == 0) return;
+  shard.index.ForEach([&](Cell& cell) {
+    if (sparse[cell.stored])
+      cell.row = shard.pools[cell.stored].Lower(cell.row);
+  });
+  for (size_t blocks = 0; blocks < sparse.size(); ++blocks) {
+    if (sparse[blocks]) shard.pools[blocks].Trim();
+  }
+}
 
 void FinishStep(TableState& state) {
   const PolicyOptions& policy = state.options.policy;

@@ -12,6 +12,10 @@ namespace bhe {
 // Expired keys are looked for at every step whose number this divides.
 inline constexpr int64_t kStepsBetweenExpiry = 100;
 
+// Gives back the memory of pools that are mostly holes. A few holes stay, for
+// new keys to fill.
+void Compact(Shard& shard);
+
 // Does whatever is due after the step that has just ended.
 void FinishStep(TableState& state);
 

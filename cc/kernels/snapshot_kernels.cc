@@ -62,7 +62,7 @@ absl::Status ExportDelta(TableResource& resource, OpKernelContext* context) {
   int64_t* step;
   TF_RETURN_IF_ERROR(AllocateOutput(context, 0, {}, &delta));
   TF_RETURN_IF_ERROR(AllocateOutput(context, 1, {}, &step));
-  *delta = WriteDelta(resource.table, since, *step);
+  *delta = WriteDelta(WithoutBudget(resource), since, *step);
   return absl::OkStatus();
 }
 
@@ -70,7 +70,7 @@ absl::Status ImportDelta(TableResource& resource, OpKernelContext* context) {
   const tstring& delta = *DataOfShape<tstring>("delta", context->input(1), {});
   int64_t* step;
   TF_RETURN_IF_ERROR(AllocateOutput(context, 0, {}, &step));
-  *step = ApplyDelta(resource.table, {delta.data(), delta.size()});
+  *step = ApplyDelta(WithoutBudget(resource), {delta.data(), delta.size()});
   return absl::OkStatus();
 }
 

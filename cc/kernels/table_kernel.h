@@ -23,6 +23,15 @@ class TableResource : public tensorflow::ResourceBase {
   Table table;
 };
 
+// For the ops that count a key's width in blocks.
+inline Table& WithoutBudget(TableResource& resource) {
+  if (resource.table.options().has_budget()) {
+    Refuse("\"", resource.table.name(),
+           "\" has a budget, which alone decides what it stores");
+  }
+  return resource.table;
+}
+
 // Input 0 must be the handle of a `Resource`.
 template <typename Resource>
 class ResourceKernel : public CoreKernel {

@@ -55,7 +55,7 @@ class CreateKernel : public CoreKernel {
 };
 
 absl::Status UpsertKeys(TableResource& resource, OpKernelContext* context) {
-  Table& table = resource.table;
+  Table& table = WithoutBudget(resource);
   const Tensor& keys = context->input(1);
   TableBatch batch;
   TensorShape shape = ReadBatch<float>(context, {}, batch);
@@ -76,13 +76,13 @@ absl::Status UpsertKeys(TableResource& resource, OpKernelContext* context) {
 
 absl::Status RemoveKeys(TableResource& resource, OpKernelContext* context) {
   const auto keys = context->input(1).flat<int64_t>();
-  resource.table.Write(
+  WithoutBudget(resource).Write(
       [&](TableState& state) { Remove(keys.data(), keys.size(), state); });
   return absl::OkStatus();
 }
 
 absl::Status EvictKeys(TableResource& resource, OpKernelContext*) {
-  resource.table.Write(Evict);
+  WithoutBudget(resource).Write(Evict);
   return absl::OkStatus();
 }
 
@@ -93,7 +93,7 @@ absl::Status DescribeKeys(TableResource& resource, OpKernelContext* context) {
   float* frequencies;
   TF_RETURN_IF_ERROR(AllocateOutput(context, 0, input.shape(), &blocknums));
   TF_RETURN_IF_ERROR(AllocateOutput(context, 1, input.shape(), &frequencies));
-  resource.table.Read([&](const TableState& state) {
+  WithoutBudget(resource).Read([&](const TableState& state) {
     const PolicyOptions& policy = state.options.policy;
     for (int64_t i = 0; i < keys.size(); ++i) {
       const Shard& shard = state.ShardOf(keys(i));
@@ -109,7 +109,7 @@ absl::Status DescribeKeys(TableResource& resource, OpKernelContext* context) {
 }
 
 absl::Status ExportKeys(TableResource& resource, OpKernelContext* context) {
-  return resource.table.Read([&](const TableState& state) {
+  return WithoutBudget(resource).Read([&](const TableState& state) {
     const std::vector<int64_t> sorted = state.SortedKeys(1);
     const int64_t count = sorted.size(), width = state.options.width();
     int64_t* keys;
@@ -131,7 +131,7 @@ absl::Status ExportKeys(TableResource& resource, OpKernelContext* context) {
 
 absl::Status PackKeys(TableResource& resource, OpKernelContext* context) {
   const bool granted = *DataOfShape<bool>("granted", context->input(1), {});
-  return resource.table.Read([&](const TableState& state) {
+  return WithoutBudget(resource).Read([&](const TableState& state) {
     const TablePack pack(state, granted);
     int64_t *keys, *seed;
     uint8_t* blocks;
@@ -154,17 +154,17 @@ absl::Status Stats(TableResource& resource, OpKernelContext* context) {
   const TableOptions& options = resource.table.options();
   int64_t *by_width, *by_shard;
   TF_RETURN_IF_ERROR(
-      AllocateOutput(context, 0, {options.num_blocks + 1}, &by_width));
+      AllocateOutput(context, 0, {options.max_stored() + 1}, &by_width));
   TF_RETURN_IF_ERROR(
       AllocateOutput(context, 1, {options.num_shards}, &by_shard));
-  std::fill_n(by_width, options.num_blocks + 1, 0);
+  std::fill_n(by_width, options.max_stored() + 1, 0);
   return resource.table.Read([&](const TableState& state) {
     int64_t value_bytes = 0, slot_bytes = 0,
             index_bytes = state.journal.bytes();
     for (const Shard& shard : state.shards) {
       *by_shard++ = shard.index.size();
       index_bytes += shard.index.bytes();
-      for (int blocks = 0; blocks <= options.num_blocks; ++blocks) {
+      for (int blocks = 0; blocks <= options.max_stored(); ++blocks) {
         const RowPool& pool = shard.pools[blocks];
         by_width[blocks] += pool.live();
         value_bytes += pool.live() * pool.value_bytes();

@@ -27,6 +27,7 @@ absl::Status ReadTableOptions(Context* c, TableOptions* options) {
     options->steps_to_live_l2reg = Attr<int64_t>(c, "steps_to_live_l2reg");
     options->max_keys = Attr<int64_t>(c, "max_keys");
     options->part = {Attr<int64_t>(c, "part"), Attr<int64_t>(c, "num_parts")};
+    options->memory = Attr<int64_t>(c, "memory");
     options->Check();
     return absl::OkStatus();
   });

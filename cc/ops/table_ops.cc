@@ -46,6 +46,7 @@ REGISTER_OP("BheTable")
     .Attr("max_keys: int = -1")
     .Attr("part: int = 0")
     .Attr("num_parts: int = 1")
+    .Attr("memory: int = -1")
     .Attr("label: string = ''")
     .Attr("container: string = ''")
     .Attr("shared_name: string = ''")
@@ -249,6 +250,42 @@ REGISTER_OP("BheTableStats")
     .Output("slot_bytes: int64")
     .Output("index_bytes: int64")
     .SetShapeFn(Ranks<1, 1, 0, 0, 0, 0, 0, 0>);
+
+// These four need a table with a budget. The first three results are those of
+// the frozen table; `training_bytes` adds to what BheTableStats counts.
+REGISTER_OP("BheBudgetStats")
+    .Input("table: resource")
+    .Output("bytes: int64")
+    .Output("shared_bytes: int64")
+    .Output("value_bits: int64")
+    .Output("training_bytes: int64")
+    .SetShapeFn(Ranks<0, 0, 0, 0>);
+
+// The own rows by level from 1 up, the hottest first, and the shared rows.
+REGISTER_OP("BheBudgetPack")
+    .Input("table: resource")
+    .Output("keys_by_level: int64")
+    .Output("hashes: int64")
+    .Output("values: float")
+    .Output("wide: float")
+    .Output("narrow: float")
+    .Output("seed: int64")
+    .Output("value_bits: int64")
+    .SetShapeFn(Ranks<1, 1, 1, 2, 2, 0, 0>);
+
+// cc/core/budget_update.h explains these two.
+REGISTER_OP("BheBudgetGetRows")
+    .Input("table: resource")
+    .Input("keys: int64")
+    .Output("rows: float")
+    .SetShapeFn(Ranks<2>);
+
+REGISTER_OP("BheBudgetSetRows")
+    .Input("table: resource")
+    .Input("keys: int64")
+    .Input("before: float")
+    .Input("after: float")
+    .SetShapeFn(NoOutputs);
 
 // A whole snapshot at once, for checkpoints.
 REGISTER_OP("BheTableSave")

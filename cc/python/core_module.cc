@@ -7,7 +7,9 @@
 #include <vector>
 
 #include "cc/core/delta.h"
+#include "cc/core/frozen_size.h"
 #include "cc/core/hash.h"
+#include "cc/core/key_filter.h"
 #include "cc/core/keys.h"
 #include "cc/core/parking.h"
 #include "cc/core/table_gather.h"
@@ -94,6 +96,19 @@ void CheckTable(int64_t block_dim, int64_t num_blocks,
   options.Check();
 }
 
+// The salt, the tags and the owners.
+py::tuple PlaceArray(const Int64Array& hashes, int tag_bits) {
+  KeyFilter filter;
+  {
+    const py::gil_scoped_release unlocked;
+    filter = PlaceKeys(hashes.data(), hashes.size(), tag_bits);
+  }
+  return py::make_tuple(
+      filter.salt,
+      py::array_t<uint32_t>(filter.tags.size(), filter.tags.data()),
+      Int64Array(filter.owners.size(), filter.owners.data()));
+}
+
 std::vector<std::string> SupportedIsaNames() {
   std::vector<std::string> names;
   for (const Isa isa : SupportedIsas()) names.push_back(IsaName(isa));
@@ -116,6 +131,14 @@ PYBIND11_MODULE(_core, module) {
   module.attr("SPAN_SIZE_BITS") = kSpanSizeBits;
   module.attr("MASKED_SPAN") = kMaskedSpan;
   module.attr("RECEIPT_SIZE") = kReceiptSize;
+
+  module.def("min_memory", MinMemory, "width"_a);
+  module.def("tag_bits", TagBits, "value_bits"_a, "width"_a);
+  module.def("place_keys", PlaceArray, "hashes"_a, "tag_bits"_a);
+  module.attr("MAX_MEMORY") = kMaxMemory;
+  module.attr("MAX_TABLE_WIDTH") = kMaxTableWidth;
+  module.attr("SLOTS_PER_BUCKET") = kSlotsPerBucket;
+  module.attr("TAG_FACTOR") = kTagFactor;
 
   py::class_<BinaryCode>(module, "BinaryCode")
       .def(py::init<int64_t, int64_t, std::string_view>(), "length"_a, "t"_a,

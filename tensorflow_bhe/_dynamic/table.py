@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import tensorflow as tf
@@ -11,12 +11,19 @@ from tensorflow.python.training.saving.saveable_object import SaveableObject, Sa
 
 from tensorflow_bhe._dynamic.checkpoint import Parts, Restorable, load_into
 from tensorflow_bhe._dynamic.lookup_ops import lookup
-from tensorflow_bhe._dynamic.options import TableOptions
 from tensorflow_bhe._native import ops
 
 
 def unique_name() -> str:
     return f"bhe_table_{uuid.uuid4().hex}"
+
+
+class Options(Protocol):
+    @property
+    def embedding_block_dimension(self) -> int: ...
+    @property
+    def embedding_block_num(self) -> int: ...
+    def op_arguments(self, part: int, num_parts: int) -> dict[str, Any]: ...
 
 
 class Table(Restorable, tf.saved_model.experimental.TrackableResource):
@@ -25,7 +32,7 @@ class Table(Restorable, tf.saved_model.experimental.TrackableResource):
     def __init__(
         self,
         label: str,
-        options: TableOptions,
+        options: Options,
         seed: int,
         pool: NDArray[np.float32],
         server: str | None = None,

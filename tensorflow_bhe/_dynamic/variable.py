@@ -1,10 +1,8 @@
 import functools
-import itertools
 import random
 from typing import Any, NamedTuple
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from tensorflow_bhe._arguments import as_64_bits, as_in_range
@@ -120,15 +118,7 @@ class DynamicDimensionVariable(TableVariable):
     def _read(
         self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch, combiner: str | None
     ) -> tf.Tensor:
-        return self._table.lookup(
-            tf.convert_to_tensor(self._anchor.value) if self._anchor.trainable else None,
-            keys,
-            combiner,
-            weights=None if batch.weights is None else tf.cast(batch.weights, tf.float32),
-            row_splits=batch.row_splits,
-            mask_key=mask_key,
-            blocknums=batch.blocknums,
-        )
+        return self._anchor.read(keys, mask_key, batch, combiner)
 
     def _keys(self, ids: Any) -> tf.Tensor:
         """Takes int64 under any key_dtype, since that is how `export` gives the keys of strings."""
@@ -214,16 +204,10 @@ class DynamicDimensionVariable(TableVariable):
         return self._table.resource_handle
 
     def save_own_variables(self, store: Any) -> None:
-        def keep(chunk: bytes) -> None:
-            store[f"chunk_{next(numbers)}"] = np.frombuffer(chunk, np.uint8)
-
-        numbers = itertools.count()
-        self._table.save_chunks(keep)
+        self._snapshot.save_to(store)
 
     def load_own_variables(self, store: Any) -> None:
-        names = (f"chunk_{number}" for number in itertools.count())
-        present = itertools.takewhile(lambda name: name in store, names)
-        self._table.load_chunks(np.asarray(store[name]).tobytes() for name in present)
+        self._snapshot.load_from(store)
 
     def _table_config(self) -> dict[str, Any]:
         config = {

@@ -1,5 +1,6 @@
 """The two Keras weights that stand for a table, so that stock Keras trains and restores it."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from tensorflow_bhe._batch import Batch
 from tensorflow_bhe._dynamic.server_table import ServerTable
 from tensorflow_bhe._dynamic.table import Table
 from tensorflow_bhe._dynamic.updater import Updater
@@ -24,6 +26,20 @@ class Anchor(keras.Variable):
     def __init__(self, name: str, updater: Updater) -> None:
         self._updater = updater
         super().__init__("zeros", (core.RECEIPT_SIZE,), "float32", autocast=False, name=name)
+
+    def read(
+        self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch, combiner: str | None
+    ) -> tf.Tensor:
+        """A lookup whose gradient comes to this weight, if it is trainable."""
+        return self._updater.table.lookup(
+            tf.convert_to_tensor(self.value) if self.trainable else None,
+            keys,
+            combiner,
+            weights=None if batch.weights is None else tf.cast(batch.weights, tf.float32),
+            row_splits=batch.row_splits,
+            mask_key=mask_key,
+            blocknums=batch.blocknums,
+        )
 
     @property
     def overwrite_with_gradient(self) -> bool:
@@ -51,6 +67,20 @@ class SnapshotWeight(keras.Variable):
         """`make_table` gets the device that the strategy chose for this weight."""
         super().__init__("zeros", (), "float32", trainable=False, autocast=False, name="snapshot")
         self._table = make_table(self.value.device)
+
+    def save_to(self, store: Any) -> None:
+        """`store` is a layer's part of a Keras file."""
+
+        def keep(chunk: bytes) -> None:
+            store[f"chunk_{next(numbers)}"] = np.frombuffer(chunk, np.uint8)
+
+        numbers = itertools.count()
+        self._table.save_chunks(keep)
+
+    def load_from(self, store: Any) -> None:
+        names = (f"chunk_{number}" for number in itertools.count())
+        present = itertools.takewhile(lambda name: name in store, names)
+        self._table.load_chunks(np.asarray(store[name]).tobytes() for name in present)
 
     def numpy(self) -> NDArray[np.object_]:
         chunks: list[bytes] = []

@@ -7,13 +7,14 @@ import tensorflow as tf
 
 from tensorflow_bhe._arguments import one_of
 from tensorflow_bhe._dynamic.variable import DynamicDimensionVariable
+from tensorflow_bhe._frozen.adaptive import FrozenAdaptiveEmbedding
 from tensorflow_bhe._frozen.copier import Copier
 from tensorflow_bhe._frozen.hashed import FrozenHashedEmbedding
 from tensorflow_bhe._frozen.table import FrozenDynamicEmbedding, FrozenVariable
-from tensorflow_bhe.layers import DynamicDimensionEmbedding
+from tensorflow_bhe.layers import AdaptiveEmbedding, DynamicDimensionEmbedding
 from tensorflow_bhe.layers._hashed_embedding import HashedEmbedding
 
-_FROZEN = FrozenHashedEmbedding | FrozenVariable
+_FROZEN = FrozenAdaptiveEmbedding | FrozenHashedEmbedding | FrozenVariable
 
 
 class NotFreezableError(ValueError):
@@ -29,7 +30,7 @@ def freeze(model_or_layer: keras.Layer, dtype: Any = None, unknown: str = "initi
     Args:
         model_or_layer: Any Keras model or layer, a column or a dynamic-dimension variable.
         dtype: How the embeddings are stored: `"float32"`, `"float16"`, `"int8"`, or None for as
-            they are.
+            they are. Only with None does an adaptive layer keep to its `memory`.
         unknown: What a dynamic table reads for a block that it does not store: its `"initial"`
             values, as in training, or `"zeros"`.
 
@@ -54,6 +55,8 @@ def freeze(model_or_layer: keras.Layer, dtype: Any = None, unknown: str = "initi
             raise ValueError(f'"{layer.name}" is frozen already; freeze the original')
         if _behaves_as(layer, HashedEmbedding):
             return FrozenHashedEmbedding.of(layer, dtype)
+        if _behaves_as(layer, AdaptiveEmbedding):
+            return FrozenAdaptiveEmbedding.of(layer, dtype)
         if _behaves_as(layer, DynamicDimensionVariable):
             return FrozenVariable.of(layer, dtype, unknown)
         if _behaves_as(layer, DynamicDimensionEmbedding):

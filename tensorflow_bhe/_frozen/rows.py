@@ -1,9 +1,12 @@
-"""A frozen layer's matrix of values, at the precision that it is stored in."""
+"""A frozen layer's matrix of values: storing it at some precision, and reading it."""
 
 import keras
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
+
+from tensorflow_bhe._batch import Batch
+from tensorflow_bhe._pooling import pool, unmasked
 
 _INT8_PEAK = 127
 
@@ -19,6 +22,30 @@ def constant_weight(
 def gather(weight: keras.Variable, indices: tf.Tensor) -> tf.Tensor:
     # Gathering from the variable itself would make every later read of it a copy.
     return tf.gather(tf.convert_to_tensor(weight), indices)
+
+
+def keep(vectors: tf.Tensor, kept: tf.Tensor) -> tf.Tensor:
+    return tf.where(kept[..., tf.newaxis], vectors, tf.zeros([], vectors.dtype))
+
+
+def finish_lookup(
+    vectors: tf.Tensor,
+    width: int,
+    keys: tf.Tensor,
+    mask_key: tf.Tensor | None,
+    batch: Batch,
+    combiner: str | None,
+) -> tf.Tensor:
+    """Gives a vector for each key the shape of the keys, and then masks and pools."""
+    vectors = tf.reshape(vectors, tf.concat([tf.shape(keys), [width]], 0))
+    vectors = tf.ensure_shape(vectors, keys.shape.concatenate([width]))
+    counted = unmasked(keys, mask_key)
+    if mask_key is not None:
+        vectors = keep(vectors, counted)
+    if combiner is None:
+        return vectors
+    weights = None if batch.weights is None else tf.cast(batch.weights, vectors.dtype)
+    return pool(vectors, combiner, counted, weights, batch.row_splits)
 
 
 class Rows:

@@ -21,9 +21,15 @@ from tensorflow_bhe._dynamic.blocknums import checked_blocknums
 from tensorflow_bhe._dynamic.policy import FrequencyPolicy
 from tensorflow_bhe._dynamic.reader import TableReader, TableVariable
 from tensorflow_bhe._dynamic.variable import DynamicDimensionVariable
-from tensorflow_bhe._frozen.rows import Rows, constant_weight, gather, weight_bytes
+from tensorflow_bhe._frozen.rows import (
+    Rows,
+    constant_weight,
+    finish_lookup,
+    gather,
+    keep,
+    weight_bytes,
+)
 from tensorflow_bhe._native import core
-from tensorflow_bhe._pooling import pool, unmasked
 
 _PAGE = 8
 _MAX_BLOCKS = 2**31 - 2 * _PAGE
@@ -133,7 +139,7 @@ class FrozenVariable(TableVariable):
         rows = _stock_ops.initial_rows(keys, tf.convert_to_tensor(self._seed), columns)
         initial = tf.gather(tf.reshape(self._pool, [-1]), rows * columns + tf.range(columns))
         initial = tf.reshape(initial, [-1, self._initial_blocks, self._block_dim])
-        initial = _keep(initial, ~tf.sequence_mask(stored, self._initial_blocks))
+        initial = keep(initial, ~tf.sequence_mask(stored, self._initial_blocks))
         initial = tf.pad(initial, [[0, 0], [0, self._num_blocks - self._initial_blocks], [0, 0]])
         return tf.tensor_scatter_nd_add(vectors, short, tf.cast(initial, vectors.dtype))
 
@@ -158,16 +164,7 @@ class FrozenVariable(TableVariable):
                 rows = tf.where(blocks < blocknums[:, tf.newaxis], rows, 0)
                 vectors = tf.pad(tf.reshape(vectors, [-1, self._block_dim]), [[1, 0], [0, 0]])
                 vectors = tf.gather(vectors, rows)
-
-        vectors = tf.reshape(vectors, tf.concat([tf.shape(keys), [self.output_dim]], 0))
-        vectors = tf.ensure_shape(vectors, keys.shape.concatenate([self.output_dim]))
-        counted = unmasked(keys, mask_key)
-        if mask_key is not None:
-            vectors = _keep(vectors, counted)
-        if combiner is None:
-            return vectors
-        weights = None if batch.weights is None else tf.cast(batch.weights, vectors.dtype)
-        return pool(vectors, combiner, counted, weights, batch.row_splits)
+        return finish_lookup(vectors, self.output_dim, keys, mask_key, batch, combiner)
 
     def stats(self) -> dict[str, float]:
         """The keys, the bytes of the weights, and the most that freezing changed a value."""
@@ -185,10 +182,6 @@ class FrozenVariable(TableVariable):
             "unknown": self._unknown,
             "max_error": self._max_error,
         }
-
-
-def _keep(vectors: tf.Tensor, kept: tf.Tensor) -> tf.Tensor:
-    return tf.where(kept[..., tf.newaxis], vectors, tf.zeros([], vectors.dtype))
 
 
 @keras.saving.register_keras_serializable("tensorflow_bhe")

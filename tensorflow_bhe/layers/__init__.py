@@ -1,8 +1,15 @@
 """Keras layers that embed IDs."""
 
+from tensorflow_bhe.layers._adaptive_embedding import AdaptiveEmbedding
 from tensorflow_bhe.layers._binary_code_hash_embedding import BinaryCodeHashEmbedding
 from tensorflow_bhe.layers._dynamic_dimension_embedding import DynamicDimensionEmbedding
 from tensorflow_bhe.layers._hash_embedding import HashEmbedding
 from tensorflow_bhe.layers._qr_embedding import QREmbedding
 
-__all__ = ["BinaryCodeHashEmbedding", "DynamicDimensionEmbedding", "HashEmbedding", "QREmbedding"]
+__all__ = [
+    "AdaptiveEmbedding",
+    "BinaryCodeHashEmbedding",
+    "DynamicDimensionEmbedding",
+    "HashEmbedding",
+    "QREmbedding",
+]

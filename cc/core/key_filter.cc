@@ -1,0 +1,72 @@
+#include "cc/core/key_filter.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "cc/core/errors.h"
+#include "cc/core/hash.h"
+
+namespace bhe {
+namespace {
+
+// How many keys one insertion may push to their other bucket.
+constexpr int kMaxMoves = 10000;
+
+bool TryToPlace(const int64_t* hashes, int64_t count, int tag_bits,
+                KeyFilter& filter) {
+  const int64_t buckets = BucketsFor(count);
+  filter.tags.assign(buckets * kSlotsPerBucket, 0);
+  filter.owners.assign(buckets * kSlotsPerBucket, -1);
+  const auto other = [&](int64_t bucket, uint32_t tag) {
+    const int64_t difference = Scale(tag * kTagFactor, buckets) - bucket;
+    return difference < 0 ? difference + buckets : difference;
+  };
+  const auto find = [&](int64_t bucket, uint32_t tag) -> int64_t {
+    for (const int64_t each : {bucket, other(bucket, tag)}) {
+      for (int64_t k = 0; k < kSlotsPerBucket; ++k) {
+        if (filter.tags[each * kSlotsPerBucket + k] == tag) return each;
+      }
+    }
+    return -1;
+  };
+  const auto settle = [&](int64_t bucket, uint32_t tag, int64_t owner) {
+    for (int64_t k = 0; k < kSlotsPerBucket; ++k) {
+      const int64_t slot = bucket * kSlotsPerBucket + k;
+      if (filter.tags[slot] != 0) continue;
+      filter.tags[slot] = tag;
+      filter.owners[slot] = owner;
+      return true;
+    }
+    return false;
+  };
+
+  for (int64_t i = 0; i < count; ++i) {
+    const uint64_t bits = Hash(hashes[i], filter.salt);
+    uint32_t tag = std::max<uint32_t>(bits & ~(~uint64_t{0} << tag_bits), 1);
+    int64_t bucket = Scale(bits >> 32, buckets), owner = i;
+    if (find(bucket, tag) >= 0 || settle(bucket, tag, owner)) continue;
+    for (int moves = 0; !settle(bucket = other(bucket, tag), tag, owner);) {
+      if (++moves > kMaxMoves) return false;
+      const int64_t slot =
+          bucket * kSlotsPerBucket + Hash(moves, bits) % kSlotsPerBucket;
+      std::swap(tag, filter.tags[slot]);
+      std::swap(owner, filter.owners[slot]);
+    }
+  }
+  return true;
+}
+
+}  // namespace
+
+KeyFilter PlaceKeys(const int64_t* hashes, int64_t count, int tag_bits) {
+  if (tag_bits < 8 || tag_bits > 32)
+    Refuse("tag_bits = ", tag_bits, " is impossible; use 8 to 32");
+  // Only a small filter is likely to need a second try.
+  KeyFilter filter;
+  for (uint64_t attempt = 0;; ++attempt) {
+    filter.salt = Salt(count, attempt, 0);
+    if (TryToPlace(hashes, count, tag_bits, filter)) return filter;
+  }
+}
+
+}  // namespace bhe

@@ -1,0 +1,68 @@
+"""What an adaptive layer does with its input, live or frozen."""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tensorflow_bhe._arguments import as_in_range
+from tensorflow_bhe._batch import Batch
+from tensorflow_bhe._id_embedding import IdEmbedding
+from tensorflow_bhe._keys import AnyTensor
+from tensorflow_bhe._native import core
+from tensorflow_bhe._placement import in_xla
+
+_MAX_FEATURES = 2**20
+
+
+class BudgetedEmbedding(IdEmbedding):
+    """A subclass holds the vectors, and supplies `_read`."""
+
+    def __init__(self, output_dim: int, **kwargs: Any) -> None:
+        super().__init__(as_in_range("output_dim", output_dim, 1, core.MAX_TABLE_WIDTH), **kwargs)
+        if self.num_features is not None:
+            as_in_range("num_features", self.num_features, 1, _MAX_FEATURES)
+        self.supports_jit = False
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        """The widths that an ID's own row can have."""
+        powers = range((self.output_dim - 1).bit_length())
+        return (*(2**power for power in powers), self.output_dim)
+
+    def _read(self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch) -> tf.Tensor:
+        raise NotImplementedError
+
+    def _to_keys(self, ids: tf.Tensor) -> tf.Tensor:
+        if in_xla():
+            raise ValueError(
+                f'XLA cannot compile the adaptive layer "{self.name}"; pass jit_compile=False, or '
+                "call it outside the compiled function"
+            )
+        with tf.device("CPU"):
+            return super()._to_keys(ids)
+
+    def _embed(self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch) -> tf.Tensor:
+        if batch.features is not None and self.num_features is not None:
+            # Saved layers depend on this: each feature's keys are its IDs plus its own offset.
+            hashes = core.hash_keys(np.arange(self.num_features), 0)
+            with tf.device("CPU"):
+                moved = keys + tf.gather(hashes - hashes[0], batch.features)
+                keys = moved if mask_key is None else tf.where(keys == mask_key, keys, moved)
+        return self._read(keys, mask_key, batch)
+
+    def call(self, ids: AnyTensor, weights: AnyTensor | None = None) -> AnyTensor:
+        return self._look_up(ids, weights, None, self.mask_value)
+
+    def compute_output_spec(
+        self, ids: keras.KerasTensor, weights: keras.KerasTensor | None = None
+    ) -> keras.KerasTensor:
+        return self._output_spec(ids, weights)
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "output_dim": self.output_dim,
+            "num_features": self.num_features,
+        }
