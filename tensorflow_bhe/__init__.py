@@ -1,6 +1,6 @@
 """Small, fast ID embeddings for TensorFlow and Keras 3."""
 
-from tensorflow_bhe import layers, numpy
+from tensorflow_bhe import callbacks, layers, numpy
 from tensorflow_bhe._dynamic.embedding_lookup import embedding_lookup, embedding_lookup_sparse
 from tensorflow_bhe._dynamic.get_variable import get_dynamic_dimension_embedding_variable
 from tensorflow_bhe._dynamic.policy import FrequencyPolicy
@@ -19,6 +19,7 @@ __all__ = [
     "DynamicDimensionVariable",
     "FrequencyPolicy",
     "binary_code_hash",
+    "callbacks",
     "embedding_lookup",
     "embedding_lookup_sparse",
     "freeze",

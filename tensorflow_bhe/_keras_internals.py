@@ -128,3 +128,8 @@ def fill_copy(made: keras.Layer, layer: keras.Layer, copy_of: Callable[[Any], An
             setattr(made, name, copy_of(value))
         else:
             vars(made)[name] = copy_of(value)
+
+
+def all_layers(layer: keras.Layer) -> list[keras.Layer]:
+    """`layer` and all that it holds, at any depth, each once."""
+    return list(layer._flatten_layers())

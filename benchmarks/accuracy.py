@@ -1,0 +1,94 @@
+"""AUC against bytes for every embedding: the tables and the plot of docs/accuracy.md.
+
+It runs the code of `tensorflow-bhe compare` on each file that it is given, and on synthetic data in
+which all IDs are equally frequent.
+"""
+
+import argparse
+import pickle
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+
+from tensorflow_bhe._tools.comparison import Budget, Comparison, compare
+from tensorflow_bhe._tools.examples import Examples, read_examples
+from tensorflow_bhe._tools.methods import FULL, all_methods
+from tensorflow_bhe._tools.report import save_plot
+
+WIDTH = 16
+BUDGETS: list[Budget] = [Fraction(1, ratio) for ratio in (10, 100, 1000)]
+# The title and the label of each data set.
+DATA = {
+    "movietweetings": ("MovieTweetings", "rating>=8"),
+    "epinions": ("Epinions", "rating>=4"),
+    "flat": ("Flat (synthetic)", None),
+    "amazon_books": ("Amazon Books (ranking)", None),
+}
+
+
+def flat_examples(rows: int = 300_000, ids: int = 10_000) -> Examples:
+    """Users and items are drawn uniformly, and each adds a bias of its own to the log-odds."""
+    random = np.random.default_rng(0)
+    columns = random.integers(0, ids, (2, rows))
+    logits = np.take_along_axis(random.normal(size=(2, ids)), columns, axis=1).sum(axis=0)
+    return Examples.of(columns.tolist(), random.random(rows) < 1 / (1 + np.exp(-logits)))
+
+
+def print_markdown(panels: dict[str, Comparison]) -> None:
+    """A cell has the AUC at each budget, with the best of its column in bold."""
+    print(f"| method | {' | '.join(panels)} |\n{'|---' * (len(panels) + 1)}|")
+    print(f"| {FULL} | {' | '.join(f'{each.full.test_auc:.4f}' for each in panels.values())} |")
+
+    def figure(comparison: Comparison, budget: Budget, name: str) -> str:
+        aucs = {each.method.name: each.score.test_auc for each in comparison.results[budget]}
+        if name not in aucs:
+            return "-"
+        text = f"{aucs[name]:.3f}".lstrip("0")
+        return f"**{text}**" if aucs[name] == max(aucs.values()) else text
+
+    for method in all_methods(WIDTH):
+        cells = (" ".join(figure(x, at, method.name) for at in BUDGETS) for x in panels.values())
+        print(f"| {method.name} | {' | '.join(cells)} |".replace("8-bit*", r"8-bit\*"))
+    for title, comparison in panels.items():
+        shares = (
+            f"{each.score.test_auc / comparison.full.test_auc:.1%} at {budget}"
+            for budget, results in comparison.results.items()
+            for each in results
+            if each.method.name == "adaptive"
+        )
+        print(f"\n{title}: {comparison.full.bytes:,.0f} bytes; adaptive keeps {', '.join(shares)}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in DATA:
+        if name != "flat":
+            parser.add_argument(f"--{name.replace('_', '-')}", metavar="CSV")
+    parser.add_argument("--flat", action="store_true")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument(
+        "--out",
+        type=Path,
+        default=Path("build/accuracy"),
+        help="keeps each data set's results, so that they can be run apart (%(default)s)",
+    )
+    args = parser.parse_args()
+    args.out.mkdir(parents=True, exist_ok=True)
+
+    for name, (_, label) in DATA.items():
+        if source := getattr(args, name):
+            columns = ["user_id", "item_id"]
+            examples = flat_examples() if name == "flat" else read_examples(source, columns, label)
+            comparison = compare(examples, [*all_methods(WIDTH)], BUDGETS, WIDTH, range(args.seeds))
+            (args.out / f"{name}.pickle").write_bytes(pickle.dumps(comparison))
+    files = {title: args.out / f"{name}.pickle" for name, (title, _) in DATA.items()}
+    panels = {title: pickle.loads(x.read_bytes()) for title, x in files.items() if x.exists()}
+    if not panels:
+        parser.error("name at least one data set")
+    print_markdown(panels)
+    save_plot(panels, str(args.out / "accuracy.png"))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The `tensorflow-bhe` command. Its dependencies are in the extra `tools`."""

@@ -1,0 +1,108 @@
+"""What the embeddings of a saved model hold."""
+
+import importlib
+import sys
+import zipfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import keras
+import numpy as np
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+from tensorflow_bhe._dynamic.reader import TableReader, TableVariable
+from tensorflow_bhe._dynamic.variable import DynamicDimensionVariable
+from tensorflow_bhe._frozen.freeze import freeze
+from tensorflow_bhe._frozen.rows import weight_bytes
+from tensorflow_bhe._keras_internals import all_layers
+from tensorflow_bhe._tools.examples import InputError
+from tensorflow_bhe.layers._budgeted_embedding import BudgetedEmbedding
+from tensorflow_bhe.layers._hashed_embedding import HashedEmbedding
+
+
+@dataclass(frozen=True)
+class Summary:
+    layer: keras.Layer
+    keys: int | None  # None for a layer that hashes, and so knows no ID.
+    widths: str
+    bytes: int
+
+
+def load_model(path: str, modules: Sequence[str]) -> keras.Layer:
+    """`modules` register the model's own classes."""
+    if not Path(path).is_file():
+        raise InputError(f"there is no file {path}")
+    if not path.endswith(".keras") or not zipfile.is_zipfile(path):
+        raise InputError(f'{path} is not a whole .keras file; make one with model.save("m.keras")')
+    if modules:
+        sys.path.insert(0, "")
+    for module in modules:
+        try:
+            importlib.import_module(module)
+        except ImportError as error:
+            raise InputError(f"cannot import {module}: {error}") from None
+    try:
+        return keras.saving.load_model(Path(path).resolve(), compile=False)
+    except (KeyError, OSError, TypeError, ValueError, zipfile.BadZipFile) as error:
+        cause: BaseException = error
+        while cause.__context__ is not None and not cause.__suppress_context__:
+            cause = cause.__context__
+        raise InputError(
+            f"cannot load {path}: {str(cause).partition('Full object config')[0][:600]}\nIf the "
+            "model has classes of its own, name the module that registers them with --import"
+        ) from None
+
+
+def _by_width(widths: Sequence[int], counts: Sequence[int]) -> str:
+    pairs = zip(widths, counts, strict=True)
+    return "\n".join(f"{width}: {count:,}" for width, count in pairs if count)
+
+
+def summarize(model: keras.Layer) -> Iterator[Summary]:
+    layers = all_layers(model)
+    readers = (x for x in layers if isinstance(x, TableReader) and x._variable() is not x)
+    owners = {id(reader._variable()): reader for reader in readers}
+    for layer in layers:
+        if isinstance(layer, BudgetedEmbedding):
+            stats = layer.stats()
+            widths = _by_width(layer.widths, np.asarray(stats["keys_by_width"]).tolist())
+            yield Summary(layer, int(stats["keys"]), widths, int(stats["bytes"]))
+        elif isinstance(layer, TableVariable):
+            frozen = freeze(layer) if isinstance(layer, DynamicDimensionVariable) else layer
+            counts = np.bincount(frozen._blocks.numpy().ravel())[1:].tolist()
+            widths = _by_width([frozen._block_dim * (k + 1) for k in range(len(counts))], counts)
+            yield Summary(owners.get(id(layer), layer), sum(counts), widths, weight_bytes(frozen))
+        elif isinstance(layer, HashedEmbedding):
+            keys = layer._scheme.input_dim or None
+            yield Summary(layer, keys, str(layer.output_dim), weight_bytes(layer))
+        elif isinstance(layer, keras.layers.Embedding):
+            yield Summary(layer, layer.input_dim, str(layer.output_dim), weight_bytes(layer))
+
+
+def print_summaries(summaries: Sequence[Summary], distinct_ids: int | None) -> None:
+    figures = ("keys", "width: keys", "bytes", "compression")
+    columns = (Column(name, justify="right", no_wrap=True) for name in figures)
+    table = Table(Column("embedding", overflow="fold"), *columns, box=box.HORIZONTALS, show_lines=True)
+    for each in summaries:
+        ids = distinct_ids or each.keys
+        table.add_row(
+            f"{each.layer.name}\n{type(each.layer).__name__}",
+            "hashed" if each.keys is None else f"{each.keys:,}",
+            each.widths,
+            f"{each.bytes:,}",
+            f"{4 * each.layer.output_dim * ids / each.bytes:,.1f}x" if ids and each.bytes else "-",
+        )
+    console = Console(markup=False, highlight=False, emoji=False)
+    console.print(table)
+    console.print(
+        "Bytes are those of the frozen layer. Compression is against a float32 table of "
+        + (
+            f"{distinct_ids:,} IDs."
+            if distinct_ids
+            else "its keys. A hashed or adaptive layer serves more IDs than it has keys; say how "
+            "many with --distinct-ids."
+        )
+    )

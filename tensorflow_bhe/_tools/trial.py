@@ -1,0 +1,135 @@
+"""Trains one model on one split, and scores it frozen. docs/accuracy.md gives the method."""
+
+from dataclasses import dataclass
+
+import keras
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from tensorflow_bhe._frozen.freeze import freeze
+from tensorflow_bhe._frozen.rows import weight_bytes
+from tensorflow_bhe._tools.examples import Examples, InputError
+from tensorflow_bhe._tools.methods import Recipe
+
+BATCH = 1024
+_SCORING_BATCH = 2**16
+_EMBEDDING = "embedding"
+
+
+class Split:
+    """A random 80% to train on, 10% to choose the epoch by, and 10% to score."""
+
+    def __init__(self, examples: Examples, seed: int) -> None:
+        self.examples, self.seed = examples, seed
+        count = len(examples.ids)
+        order = np.random.default_rng(seed).permutation(count)
+        self._parts = np.split(order, [int(0.8 * count), int(0.9 * count)])
+        if (labels := examples.labels) is not None and any(
+            labels[part].all() or not labels[part].any() for part in self._parts
+        ):
+            raise InputError(
+                f"only {min(labels.sum(), (~labels).sum())} of {count:,} rows have the rarer "
+                "label, too few for each part of the split to get one; use more rows"
+            )
+        # A full table has a row for each ID seen in training, and row 0 for the others.
+        seen = np.unique(examples.ids[self._parts[0]])
+        self.full_rows = len(seen) + 1
+        self._rows = np.zeros(examples.ids.max() + 1, np.int64)
+        self._rows[seen] = np.arange(1, self.full_rows)
+
+    def part(
+        self, number: int, numbered: bool, epoch: int = 0
+    ) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+        ids = self.examples.ids[self._parts[number]]
+        ids = self._rows[ids] if numbered else ids
+        if self.examples.labels is not None:
+            return ids, self.examples.labels[self._parts[number]]
+        # Shuffling the last column draws negatives by popularity, so a bias alone learns nothing.
+        random = np.random.default_rng([self.seed, number, epoch])
+        negatives = np.column_stack([ids[:, :-1], random.permutation(ids[:, -1])])
+        order = random.permutation(2 * len(ids))
+        return np.concatenate([ids, negatives])[order], order < len(ids)
+
+
+@dataclass(frozen=True)
+class Score:
+    validation_auc: float
+    test_auc: float
+    bytes: float
+
+
+def auc(scores: NDArray[np.floating], labels: NDArray[np.bool_]) -> float:
+    """The chance that a positive outscores a negative. A tie counts half."""
+    negatives, positives = np.sort(scores[~labels]), scores[labels]
+    beaten = sum(np.searchsorted(negatives, positives, side).sum() for side in ("left", "right"))
+    return float(beaten / 2 / len(positives) / len(negatives))
+
+
+def make_model(embedding: keras.Layer, width: int, features: int, ranking: bool) -> keras.Model:
+    embedding.name = _EMBEDDING
+    ids = keras.Input((features,), dtype="int64")
+    vectors = embedding(ids)
+    if vectors.shape[-1] < width:
+        vectors = keras.ops.pad(vectors, [(0, 0), (0, 0), (0, width - vectors.shape[-1])])
+    columns = keras.ops.unstack(vectors, axis=1)
+    # The sum of the products of all pairs of columns.
+    products, total = [], columns[0]
+    for column in columns[1:]:
+        products.append(total * column)
+        total = total + column
+    crossed = [sum(products[1:], products[0])] if products else []
+    if ranking:
+        logits = keras.ops.sum(crossed[0], axis=1, keepdims=True)
+    else:
+        hidden = keras.layers.Dense(32, "relu")(keras.ops.concatenate([*columns, *crossed], axis=1))
+        logits = keras.layers.Dense(1)(hidden)
+    model = keras.Model(ids, logits)
+    model.compile(
+        keras.optimizers.Adagrad(0.1 if ranking else 0.05),
+        # Each row hears from few examples in a batch, so the loss is summed and not averaged.
+        keras.losses.BinaryCrossentropy(from_logits=True, reduction="sum"),
+        steps_per_execution=64,
+        jit_compile=False,
+    )
+    return model
+
+
+def _deploy(model: keras.Model, recipe: Recipe) -> tuple[keras.Model, int]:
+    """The frozen model, and the bytes of its embedding."""
+    frozen = freeze(model, **recipe.freezing)
+    embedding = frozen.get_layer(_EMBEDDING)
+    if not recipe.one_scale:
+        return frozen, weight_bytes(embedding)
+    [table] = embedding.weights
+    values = table.numpy()
+    low, step = values.min(), np.ptp(values) / 255 or 1
+    table.assign(low + np.rint((values - low) / step) * step)
+    return frozen, values.size + 8
+
+
+def run_trial(split: Split, recipe: Recipe, width: int, epochs: int) -> Score:
+    """Of the epoch that is best on the validation part."""
+    keras.utils.clear_session(free_memory=False)
+    keras.utils.set_random_seed(split.seed)
+    examples = split.examples
+    model = make_model(
+        recipe.make(split.seed), width, examples.ids.shape[1], ranking=examples.labels is None
+    )
+
+    def score(frozen: keras.Model, part: int) -> float:
+        ids, labels = split.part(part, recipe.numbered)
+        batches = np.split(ids, range(_SCORING_BATCH, len(ids), _SCORING_BATCH))
+        return auc(np.concatenate([frozen(batch).numpy()[:, 0] for batch in batches]), labels)
+
+    scores = []
+    for epoch in range(epochs):
+        ids, labels = (tf.constant(each) for each in split.part(0, recipe.numbered, epoch))
+        # Slicing whole batches is far quicker than joining single examples.
+        batches = tf.data.Dataset.range(0, len(ids), BATCH).map(
+            lambda at, ids=ids, labels=labels: (ids[at : at + BATCH], labels[at : at + BATCH])
+        )
+        model.fit(batches, shuffle=False, verbose=0)
+        frozen, size = _deploy(model, recipe)
+        scores.append(Score(score(frozen, 1), score(frozen, 2), size))
+    return max(scores, key=lambda each: each.validation_auc)

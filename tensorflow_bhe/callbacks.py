@@ -1,0 +1,85 @@
+"""Keras callbacks."""
+
+import os
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tensorflow_bhe._dynamic.variable import DynamicDimensionVariable
+from tensorflow_bhe._keras_internals import all_layers
+from tensorflow_bhe.layers import AdaptiveEmbedding, DynamicDimensionEmbedding
+
+__all__ = ["EmbeddingStats"]
+
+
+class EmbeddingStats(keras.callbacks.Callback):
+    """After each epoch, logs the `stats()` of every adaptive layer and dynamic table.
+
+    They appear in the history as `"<layer name>/<stat>"`. A vector gives an entry for each of its
+    values, such as `"items/keys_by_width/4"`: there the number is columns for an adaptive layer,
+    and blocks for a dynamic table. Callbacks that come later in the list see the entries too.
+
+    Args:
+        log_dir: If given, a folder to write them to for TensorBoard.
+
+    Example:
+        >>> layer = bhe.layers.AdaptiveEmbedding(1, "1KB", name="items")
+        >>> model = keras.Sequential([keras.Input((), dtype="int64"), layer])
+        >>> model.compile("adagrad", "mse")
+        >>> stats = bhe.callbacks.EmbeddingStats()
+        >>> history = model.fit(tf.range(3), tf.ones([3, 1]), callbacks=[stats], verbose=0)
+        >>> history.history["items/keys"]
+        [3]
+    """
+
+    def __init__(self, log_dir: str | os.PathLike[str] | None = None) -> None:
+        super().__init__()
+        self.log_dir = None if log_dir is None else os.fspath(log_dir)
+
+    def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
+        layers = all_layers(self.model)
+        # A model that is not built yet may still make its embeddings.
+        if self.model.built and not _tables(layers):
+            raise ValueError(
+                f'"{self.model.name}" has no adaptive layer or dynamic table, and only those have '
+                "stats that change; drop the EmbeddingStats callback"
+            )
+        self._writer = self.log_dir and tf.summary.create_file_writer(self.log_dir)
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
+        entries = {}
+        for name, table in _tables(all_layers(self.model)).items():
+            for stat, tensor in table.stats().items():
+                if tensor.shape.rank == 0:
+                    entries[f"{name}/{stat}"] = int(tensor)
+                    continue
+                values = np.asarray(tensor).tolist()
+                labels = getattr(table, "widths", range(len(values)))
+                entries |= {f"{name}/{stat}/{k}": v for k, v in zip(labels, values, strict=True)}
+        if logs is not None:
+            logs.update(entries)
+        if self._writer:
+            # tf.summary.scalar would need the tensorboard package on the training machine.
+            summary = tf.compat.v1.Summary(
+                value=[{"tag": tag, "simple_value": value} for tag, value in entries.items()]
+            )
+            with self._writer.as_default():
+                tf.summary.experimental.write_raw_pb(summary.SerializeToString(), step=epoch)
+            self._writer.flush()
+
+    def on_train_end(self, logs: dict[str, Any] | None = None) -> None:
+        if self._writer:
+            self._writer.close()
+
+
+def _tables(layers: list[keras.Layer]) -> dict[str, Any]:
+    """By the name of the layer that the user made, with a number if an earlier one has it."""
+    owners = {id(x.variable): x for x in layers if isinstance(x, DynamicDimensionEmbedding)}
+    tables: dict[str, Any] = {}
+    for layer in layers:
+        if isinstance(layer, AdaptiveEmbedding | DynamicDimensionVariable):
+            name = owners.get(id(layer), layer).name
+            tables[f"{name}#{len(tables) + 1}" if name in tables else name] = layer
+    return tables
