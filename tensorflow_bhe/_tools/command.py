@@ -31,7 +31,7 @@ def _budgets(text: str) -> list[int | Fraction]:
             budgets.append(Fraction(each) if "/" in each else as_bytes(each))
         except (ValueError, ZeroDivisionError):
             budgets.append(0)
-        if budgets[-1] <= 0 or re.fullmatch(r"\d{3}", each) and re.search(rf"\d,{each}", text):
+        if budgets[-1] <= 0 or (re.fullmatch(r"\d{3}", each) and re.search(rf"\d,{each}", text)):
             raise argparse.ArgumentTypeError(
                 f"{each!r} is not a budget; use sizes such as 64KB, or shares of a full table such "
                 "as 1/100, with commas only between them"
@@ -82,7 +82,9 @@ def _make_parser() -> argparse.ArgumentParser:
     about = "print each embedding's keys, widths, bytes and compression"
     add = commands.add_parser("inspect", help=about, description=about).add_argument
     add("model", help="a .keras file, frozen or not")
-    add("--distinct-ids", type=_up_to(2**63), metavar="N", help="how many IDs each embedding serves")
+    add(
+        "--distinct-ids", type=_up_to(2**63), metavar="N", help="how many IDs each embedding serves"
+    )
     add(
         "--import",
         dest="modules",

@@ -28,7 +28,9 @@ class Examples:
     labels: NDArray[np.bool_] | None
 
     @classmethod
-    def of(cls, columns: Sequence[Sequence[object]], labels: NDArray[np.bool_] | None) -> "Examples":
+    def of(
+        cls, columns: Sequence[Sequence[object]], labels: NDArray[np.bool_] | None
+    ) -> "Examples":
         numbers: dict[tuple[int, object], int] = {}
         ids = [
             [numbers.setdefault((place, each), len(numbers)) for each in column]

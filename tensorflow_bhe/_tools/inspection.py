@@ -85,7 +85,9 @@ def summarize(model: keras.Layer) -> Iterator[Summary]:
 def print_summaries(summaries: Sequence[Summary], distinct_ids: int | None) -> None:
     figures = ("keys", "width: keys", "bytes", "compression")
     columns = (Column(name, justify="right", no_wrap=True) for name in figures)
-    table = Table(Column("embedding", overflow="fold"), *columns, box=box.HORIZONTALS, show_lines=True)
+    table = Table(
+        Column("embedding", overflow="fold"), *columns, box=box.HORIZONTALS, show_lines=True
+    )
     for each in summaries:
         ids = distinct_ids or each.keys
         table.add_row(

@@ -33,7 +33,9 @@ class Recipe:
     one_scale: bool = False
 
     def make(self, seed: int) -> keras.Layer:
-        return self.layer(*self.arguments, **self.options | ({} if self.numbered else {"seed": seed}))
+        return self.layer(
+            *self.arguments, **self.options | ({} if self.numbered else {"seed": seed})
+        )
 
     def code(self) -> str:
         options = [f"{name}={value!r}" for name, value in self.options.items() if name != "policy"]
@@ -74,7 +76,9 @@ def _hashed(
     bins = (memory - (8 if storage == "one scale" else 0)) // (row_bytes * hashes)
     options = {"num_bins": bins, "num_hashes": hashes, "num_features": space.num_features}
     freezing = {"dtype": "int8"} if storage == "int8" else {}
-    recipe = Recipe(layers.HashEmbedding, (width,), options, freezing, False, storage == "one scale")
+    recipe = Recipe(
+        layers.HashEmbedding, (width,), options, freezing, False, storage == "one scale"
+    )
     return recipe if bins > 0 else None
 
 
