@@ -122,7 +122,7 @@ py_test(
     srcs = glob(["tests/*.py"]),
     data = glob([
         "README.md",
-        "docs/*.md",
+        "docs/*",
         "examples/*.c",
         "examples/*.py",
         "benchmarks/*.py",

@@ -10,7 +10,7 @@ export TF_CPP_MIN_LOG_LEVEL ?= 2
 CC_FILES := $(wildcard cc/*/*.cc cc/*/*.h)
 CC_TEST_FILES := $(wildcard tests/*/*.cc tests/*/*.h benchmarks/*.cc examples/*.c)
 
-.PHONY: demo test test-core test-cuda test-python test-gpu-ops gpu-check gpu-programs lint format bench bench-servers native clean
+.PHONY: demo test test-core test-cuda test-python test-gpu-ops gpu-check gpu-programs lint format bench bench-accuracy bench-servers native clean
 
 demo: native $(VENV)/demo.stamp
 	$(BIN)/python examples/demo.py $(ARGS)
@@ -39,7 +39,11 @@ format: $(VENV)/dev.stamp
 bench: native
 	$(BIN)/python benchmarks/hashed_lookup.py $(ARGS)
 	$(BIN)/python benchmarks/dynamic_table.py $(ARGS)
+	$(BIN)/python benchmarks/adaptive_layer.py $(ARGS)
 	$(BIN)/python benchmarks/serving.py $(ARGS)
+
+bench-accuracy: native $(VENV)/demo.stamp
+	$(BIN)/python benchmarks/accuracy.py $(ARGS)
 
 bench-servers: native
 	PYTHONPATH=examples $(BIN)/python benchmarks/servers.py $(ARGS)

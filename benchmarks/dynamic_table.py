@@ -2,27 +2,19 @@
 
 import argparse
 import functools
-import gc
-import os
 import time
-from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
-from harness import NUM_KEYS, Step, all_keys, draw_ranks, race, traced
+from harness import NUM_KEYS, Step, all_keys, draw_ranks, race, resident_bytes, traced
 
 import tensorflow_bhe as bhe
 
 BATCH, DIMENSION, BLOCKS = 65_536, 8, 4
 WIDTH = DIMENSION * BLOCKS
 RATE = 0.05
-
-
-def resident_bytes() -> int:
-    gc.collect()
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
 class Trainer:

@@ -1,9 +1,12 @@
 """The IDs and the timing that the benchmarks share."""
 
+import gc
 import itertools
+import os
 import statistics
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -37,6 +40,12 @@ def draw_stream(size: int, count: int) -> NDArray[np.int64]:
 def draw_batches(size: int, kind: str) -> list[tf.Tensor]:
     batches = all_keys()[draw_ranks(size)]
     return [tf.as_string(batch) if kind == "string" else tf.constant(batch) for batch in batches]
+
+
+def resident_bytes(collect: bool = True) -> int:
+    if collect:
+        gc.collect()
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
 def traced(step: Step, **arguments: Any) -> Step:

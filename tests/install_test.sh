@@ -28,4 +28,4 @@ pip freeze | grep -E '^tensorflow(.cpu)?==' | tee after
 [ "$tensorflow" = none ] || diff before after  # The user's TensorFlow stays as it was.
 
 cp -r "$checkout/tests" "$checkout/pyproject.toml" .
-pytest --quiet -m "not slow" tests/test_{deltas,freeze_layers,hash_ops,import,keras,keras_internals,raw_ops,saving,table_layers,table_saving,xla}.py
+pytest --quiet -m "not slow" tests/test_{adaptive_saving,callbacks,deltas,freeze_layers,hash_ops,import,keras,keras_internals,raw_ops,saving,table_layers,table_saving,xla}.py

@@ -27,11 +27,12 @@ def test_page_prints_what_it_says(page, python):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([\w/.-]+\.md)", page.read_text())
+    targets = re.findall(r"\]\(([\w/.-]+\.(?:md|png))", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-PUBLIC = [getattr(module, name) for module in (bhe, bhe.layers) for name in module.__all__]
+MODULES = bhe, bhe.callbacks, bhe.layers
+PUBLIC = [getattr(module, name) for module in MODULES for name in module.__all__]
 
 
 @pytest.mark.parametrize("item", [item for item in PUBLIC if callable(item)])

@@ -32,6 +32,7 @@ def test_public_names():
         "DynamicDimensionVariable",
         "FrequencyPolicy",
         "binary_code_hash",
+        "callbacks",
         "embedding_lookup",
         "embedding_lookup_sparse",
         "freeze",
@@ -43,9 +44,11 @@ def test_public_names():
         "sparse_column_with_dynamice_dimension_embedding",
     ]
     assert names(bhe.layers) == [
+        "AdaptiveEmbedding",
         "BinaryCodeHashEmbedding",
         "DynamicDimensionEmbedding",
         "HashEmbedding",
         "QREmbedding",
     ]
+    assert bhe.callbacks.__all__ == ["EmbeddingStats"]
     assert bhe.numpy.__all__ == ["binary_code_hash", "hash_ids"]

@@ -44,13 +44,15 @@ def make_model(seed=1):
     code = bhe.layers.BinaryCodeHashEmbedding(
         6, length=6, t=3, combiner="sum", embeddings_initializer=start
     )
-    vectors = table(ids) * code(ids) + table(ids[:, :1])
+    adaptive = bhe.layers.AdaptiveEmbedding(6, 352, combiner="sum", embeddings_constraint="non_neg")
+    vectors = table(ids) * code(ids) + table(ids[:, :1]) + adaptive(ids)
     return keras.Model(ids, keras.layers.Dense(1, kernel_initializer=start)(vectors))
 
 
 def state(model):
     variable = model.get_layer("table").variable
     numbers = [*variable.export(), variable.blocknums(BATCHES), variable.frequencies(BATCHES)]
+    numbers += [model(BATCHES[0])]
     return [np.asarray(x) for x in (*numbers, variable.stats()["step"], *model.trainable_weights)]
 
 

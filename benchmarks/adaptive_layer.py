@@ -1,0 +1,102 @@
+"""Times the adaptive layer beside the dynamic one, and weighs it over a long stream."""
+
+import argparse
+import time
+
+import keras
+import numpy as np
+import tensorflow as tf
+from harness import NUM_KEYS, Step, all_keys, draw_stream, race, resident_bytes, traced
+
+import tensorflow_bhe as bhe
+
+WIDTH, BLOCKS, BATCH = 32, 4, 65_536
+FULL_BYTES = 4 * WIDTH * NUM_KEYS
+RATIOS = (10, 100, 1000)
+TURNS = 10
+
+
+def training_step(layer: keras.Layer) -> Step:
+    optimizer = keras.optimizers.Adagrad(0.05)
+    optimizer.build(layer.trainable_variables)
+
+    def step(ids: tf.Tensor) -> None:
+        with tf.GradientTape() as tape:
+            output = layer(ids)
+        # The gradient of half the sum of squares is the output itself.
+        gradients = tape.gradient(output, layer.trainable_variables, output)
+        optimizer.apply(gradients, layer.trainable_variables)
+
+    return traced(step)
+
+
+def report_speed(stream: str, size: int, count: int, seconds: float) -> None:
+    """Means over a stream that never repeats, so that squeezes and folds are in them."""
+    if stream == "Zipf":
+        keys = draw_stream(size, count)
+    else:
+        keys = np.random.default_rng(1).choice(all_keys(), (count, size))
+    batches = [tf.constant(batch) for batch in keys]
+    layers = {"dynamic": bhe.layers.DynamicDimensionEmbedding(WIDTH // BLOCKS, BLOCKS)}
+    layers |= {str(k): bhe.layers.AdaptiveEmbedding(WIDTH, FULL_BYTES // k) for k in RATIOS}
+    steps = {name: training_step(layer) for name, layer in layers.items()}
+    times = dict.fromkeys(steps, 0.0)
+    for turn in range(TURNS):
+        for name, step in steps.items():
+            start = time.perf_counter()
+            for batch in batches[turn::TURNS]:
+                step(batch)
+            times[name] += (time.perf_counter() - start) * 1e9 / keys.size
+
+    def print_row(work: str, times: dict[str, float]) -> None:
+        peer = times.pop("dynamic")
+        cells = " | ".join(f"{each:.0f} ({each / peer:.2f})" for each in times.values())
+        print(f"| {work} | {stream} | {size:,} | {peer:.0f} | {cells} |", flush=True)
+
+    print_row("step", times)
+    if stream == "Zipf" and size == BATCH:
+        print_row("lookup", race({k: traced(x) for k, x in layers.items()}, batches, seconds))
+        frozen = {name: traced(bhe.freeze(layer)) for name, layer in layers.items()}
+        print_row("frozen lookup", race(frozen, batches, seconds))
+
+
+def report_memory(memory: str, distinct_ids: int) -> None:
+    """Each batch has IDs that never come again, and as many hot ones."""
+    layer = bhe.layers.AdaptiveEmbedding(WIDTH, memory)
+    step, hot, half = training_step(layer), draw_stream(BATCH // 2, 64), BATCH // 2
+    step(tf.zeros(BATCH, tf.int64))
+    start, most, slowest = resident_bytes(), 0, 0.0
+    for number, first in enumerate(range(0, distinct_ids, half)):
+        batch = tf.constant(np.append(hot[number % len(hot)], np.arange(first, first + half)))
+        began = time.perf_counter()
+        step(batch)
+        slowest = max(slowest, time.perf_counter() - began)
+        most = max(most, resident_bytes(collect=False) - start)
+    frozen = bhe.freeze(layer).stats()["bytes"]
+    print(
+        f"| {memory} | {frozen:,} | {most / 1e6:,.0f} | {most / layer.memory:.0f}x "
+        f"| {slowest * 1e3:,.0f} |",
+        flush=True,
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=0.7, help="time for each timed lookup")
+    parser.add_argument("--headline", action="store_true", help="skip the 10^8 distinct IDs")
+    args = parser.parse_args()
+    print(f"\n{NUM_KEYS:,} keys, {WIDTH} wide, Adagrad. ns for each ID, and the time ratio.\n")
+    print(f"| work | IDs | batch | dynamic | {' | '.join(f'1/{k}' for k in RATIOS)} |")
+    print("|---|---|--:|--:|--:|--:|--:|")
+    for stream in ("Zipf", "uniform"):
+        for size, count in (BATCH, 400), (1024, 8000):
+            report_speed(stream, size, count, args.seconds)
+    if not args.headline:
+        print("\n| memory | frozen bytes | resident MB | multiple | slowest step, ms |")
+        print("|---|--:|--:|--:|--:|")
+        for memory in ("1MB", "16MB", "100MB"):
+            report_memory(memory, 10**8)
+
+
+if __name__ == "__main__":
+    main()
