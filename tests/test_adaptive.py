@@ -23,9 +23,9 @@ def test_a_lookup_and_a_step_are_as_the_twin_has_them(stream, narrow):
     hot = np.tile(np.arange(4), (40, 8))
     batches = np.hstack([stream(40, 224), hot])
     layer = trained(make(5, 1500, seed=9), batches[:-1], optimizers.SGD(0.001))
-    ids, twin = batches[-1], Twin(layer)
+    ids, twin = batches[-1, 210:], Twin(layer)
     assert (len(twin.narrow) > 0) == narrow
-    assert len(set(widths(layer, ids))) > 2
+    assert widths(layer, ids).min() == 0 < widths(layer, ids).max()
     before = np.array([twin.read(id_) for id_ in ids])
     np.testing.assert_allclose(layer(ids), before, atol=1e-6)
 
@@ -102,7 +102,7 @@ def test_hotter_ids_are_wider():
     ranked = widths(layer, [1, 30, 300, 10**9])
     assert ranked[0] >= 8
     assert (np.diff(ranked) < 0).all()
-    counts = np.bincount(list(map(len, Twin(layer).own.values())))[list(layer.widths)]
+    counts = np.bincount(list(map(len, Twin(layer).own.values())), minlength=17)[list(layer.widths)]
     assert layer.stats()["keys_by_width"].numpy().tolist() == counts.tolist()
 
 

@@ -120,7 +120,7 @@ def test_the_parts_are_apart_and_unseen_ids_share_a_row():
     assert not split.part(2, numbered=True)[0].any()
 
 
-@pytest.mark.parametrize("method", all_methods(8), ids=lambda method: method.name)
+@pytest.mark.parametrize("method", [*all_methods(8)], ids=lambda method: method.name)
 def test_each_method_fits_its_budget_and_its_line_of_code_makes_it(method):
     recipe = method.recipe(Space(8, 2, 2000), 5000)
     layer = recipe.make(seed=0)

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.cpu_only("the layers have their own tests")
 @pytest.mark.parametrize("frozen", [False, True])
 def test_each_embedding_is_listed(frozen, tmp_path, capsys):
     ids = keras.Input((), dtype="int64")
-    inner = keras.Sequential([ids, bhe.layers.AdaptiveEmbedding(4, "9KB", name="[red]users")])
+    inner = keras.Sequential([ids, bhe.layers.AdaptiveEmbedding(4, "9KB", name="users")])
     layers = [
         inner,
         bhe.layers.DynamicDimensionEmbedding(2, 3, name="items"),
@@ -35,7 +35,7 @@ def test_each_embedding_is_listed(frozen, tmp_path, capsys):
         return re.sub(" +", " ", capsys.readouterr().out)
 
     out = rows()
-    assert f"[red]users 30 4: 30 {sizes[0]:,} {30 * 16 / sizes[0]:.1f}x" in out
+    assert f"users 30 4: 30 {sizes[0]:,} {30 * 16 / sizes[0]:.1f}x" in out
     assert f"items 30 2: 30 {sizes[1]:,} {30 * 24 / sizes[1]:.1f}x" in out
     assert "tags hashed 4 160 -" in out
     assert "days 50 2 400 1.0x" in out

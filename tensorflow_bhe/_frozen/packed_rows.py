@@ -80,7 +80,7 @@ def _best_scale(values: NDArray[np.float32], top: int) -> tuple[np.float32, np.f
     if len(values) > _SAMPLE:
         sample = np.random.default_rng(0).choice(values, _SAMPLE)
     ranges = [(values.min(), values.max())]
-    ranges += [np.quantile(sample, [clip, 1 - clip]) for clip in _CLIPS]
+    ranges += [tuple(np.quantile(sample, [clip, 1 - clip])) for clip in _CLIPS]
     scales = [(np.float32(low), np.float32(max((high - low) / top, 1e-37))) for low, high in ranges]
 
     def error(scale: tuple[np.float32, np.float32]) -> float:

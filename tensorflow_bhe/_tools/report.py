@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
@@ -51,7 +52,7 @@ def save_plot(panels: Mapping[str, Comparison], path: str) -> None:
     across = min(len(panels), 2)
     down = -(-len(panels) // across)
     figure = Figure(figsize=(1.6 + 4.4 * across, 0.6 + 3.4 * down), layout="constrained")
-    legend = {}
+    legend: dict[str, Artist] = {}
     for place, (title, comparison) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(down, across, place)
         axes.set_title(title, parse_math=False)

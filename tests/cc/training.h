@@ -18,7 +18,8 @@ inline std::unique_ptr<Table> TableWith(const TableOptions& options) {
 // Looks up skewed keys in bags of two, and parks the output as its own
 // gradient.
 inline std::vector<float> LookUpAndPark(const Executor& executor, Table& table,
-                                 int64_t count, std::mt19937_64& random) {
+                                        int64_t count,
+                                        std::mt19937_64& random) {
   std::vector<int64_t> keys(count), blocks(count);
   for (int64_t& key : keys) key = Fmix64(random() % (1 + random() % 9000));
   TableBatch batch{
@@ -37,8 +38,8 @@ inline std::vector<float> LookUpAndPark(const Executor& executor, Table& table,
   return receipt;
 }
 
-inline void Train(const Executor& executor, Table& table, int steps, int64_t count,
-           RuleKind kind = RuleKind::kAdam) {
+inline void Train(const Executor& executor, Table& table, int steps,
+                  int64_t count, RuleKind kind = RuleKind::kAdam) {
   std::mt19937_64 random(4);
   for (int step = 0; step < steps; ++step) {
     std::vector<float> receipts = LookUpAndPark(executor, table, count, random);
