@@ -44,9 +44,10 @@ def run(tmp_path, monkeypatch):
         ("a.tsv", as_csv(separator="\t").encode()),
         ("a.csv", as_csv(header="\ufeffUser, Item ,STARS", separator=";", end="\r\n").encode()),
         ("a.csv", f"Ratings\n\n{as_csv()},,\n".encode()),
+        ("a.csv", f"Ratings,,\n,,\n{as_csv()}  \n".encode()),
         ("a.parquet", None),
     ],
-    ids=["odd name", "gzip", "tabs", "spreadsheet", "title", "parquet"],
+    ids=["odd name", "gzip", "tabs", "spreadsheet", "title", "padded title", "parquet"],
 )
 def test_files_as_people_save_them(tmp_path, name, data):
     (tmp_path / name).write_bytes(data or as_csv().encode())
@@ -79,6 +80,9 @@ BAR = ["--label", "stars>=4"]
         (as_csv([(1, 2, 3)] * 200 + [(1, 2, 5)]), BAR, "only 1 of 201 rows"),
         (as_csv([*ROWS, (1, 2, "four")]), BAR, "data row 2001 has stars = 'four'"),
         (as_csv([*ROWS, (1, "", 3)]), BAR, "data row 2001 has no item"),
+        (as_csv(header="user,item,User"), ["--ranking"], "more than one column 'user'"),
+        ("", BAR, "is empty"),
+        (as_csv([*ROWS, ("Smith, J", 2, 3)]), BAR, "row 2001 has '3' beyond the header's last"),
         (as_csv(ROWS[:99]), BAR, "has 99 data rows"),
         (as_csv([*ROWS, ("é", 1, 1)]).encode("latin-1"), BAR, "UTF-8"),
         (as_csv(), ["--label", "user"], "named twice"),

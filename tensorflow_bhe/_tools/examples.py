@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 MIN_ROWS, MAX_ROWS = 100, 10_000_000
+_TOP_ROWS = 50  # The header is among them.
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 
 
@@ -64,35 +65,60 @@ def _read_columns(path: str, names: Sequence[str]) -> tuple[list[int], list[list
     """The numbers of the rows that are not blank, and those rows of the named columns, as text."""
     if not Path(path).is_file():
         raise InputError(f"there is no file {path}")
+    if Path(path).stat().st_size == 0:
+        raise InputError(f"{path} is empty")
     pattern = glob.escape(str(Path(path).resolve()))
     try:
         if Path(path).suffix.lower() in (".parquet", ".pq"):
-            table = duckdb.read_parquet(pattern)
+            table, start = duckdb.read_parquet(pattern), 0
+            _, places, unnamed = _find_header([table.columns], names, path)
         else:
-            table = duckdb.read_csv(pattern, all_varchar=True, header=True)
-        places = [_place_of(name, table.columns, path) for name in names]
-        if len(set(places)) < len(places):
-            raise InputError(f"a column is named twice in {list(names)}; name each once")
+            # Padding, which needs a single thread, lets titles and blank lines be short.
+            table = duckdb.read_csv(
+                pattern, all_varchar=True, header=False, null_padding=True, parallel=False
+            )
+            start, places, unnamed = _find_header(table.limit(_TOP_ROWS).fetchall(), names, path)
         # By position, so that no name is read as SQL.
-        cells = ", ".join(f"coalesce(CAST(#{place} AS VARCHAR), '')" for place in places)
-        rows = table.project(cells).limit(MAX_ROWS + 1)
+        cells = ", ".join(f"coalesce(CAST(#{k} AS VARCHAR), '')" for k in (*places, *unnamed))
+        rows = table.project(cells).limit(MAX_ROWS + 1, start)
         if rows.shape[0] > MAX_ROWS:
             raise InputError(f"{path} has over {MAX_ROWS:,} rows; compare on a sample of it")
         columns = [[cell.strip() for cell in each] for each in rows.fetchnumpy().values()]
     except duckdb.Error as error:
-        cause = "\n".join(str(error).splitlines()[:6])
-        raise InputError(f"cannot read {path} as UTF-8 CSV or as .parquet: {cause}") from None
+        cause = str(error).split("Possible")[0].split("The search space")[0].strip()[:600]
+        raise InputError(
+            f"cannot read {path}: {cause}\nUse .parquet, or CSV in UTF-8 with one kind of line "
+            "end and closed quotes"
+        ) from None
+    while len(columns) > len(places):
+        if extra := next(((k, cell) for k, cell in enumerate(columns.pop(), 1) if cell), None):
+            raise InputError(
+                f"data row {extra[0]} has {extra[1]!r} beyond the header's last column; name that "
+                "column, or put quotes around cells that hold the separator"
+            )
     kept = [number for number, row in enumerate(zip(*columns, strict=True)) if any(row)]
     return [number + 1 for number in kept], [[each[k] for k in kept] for each in columns]
 
 
-def _place_of(name: str, header: Sequence[str], path: str) -> int:
-    for place, each in enumerate(header, 1):
-        if each.strip().casefold() == name.strip().casefold():
-            return place
-    raise InputError(
-        f"{path} has no column {name.strip()!r}; its header has {', '.join(map(repr, header))}"
-    )
+def _find_header(
+    top: Sequence[Sequence[str | None]], names: Sequence[str], path: str
+) -> tuple[int, list[int], range]:
+    """The rows to skip, and the places, from 1, of the named columns and those past the header."""
+    wanted = [name.strip().casefold() for name in names]
+    if len(set(wanted)) < len(wanted):
+        raise InputError(f"a column is named twice in {list(names)}; name each once")
+    rows = [[(cell or "").strip().casefold() for cell in row] for row in top]
+    if not rows:
+        raise InputError(f"{path} is empty")
+    best = max(rows, key=lambda row: (len(set(wanted) & set(row)), len(row) - row.count("")))
+    number = rows.index(best)
+    for name, folded in zip(names, wanted, strict=True):
+        if best.count(folded) != 1:
+            header = ", ".join(repr(cell) for cell in top[number] if cell)
+            count = "more than one" if folded in best else "no"
+            raise InputError(f"{path} has {count} column {name.strip()!r}; its header has {header}")
+    last = max(place for place, cell in enumerate(best, 1) if cell)
+    return number + 1, [best.index(name) + 1 for name in wanted], range(last + 1, len(best) + 1)
 
 
 def _as_number(text: str) -> float:
