@@ -2,6 +2,7 @@
 
 import argparse
 import time
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -65,16 +66,17 @@ def report_memory(memory: str, distinct_ids: int) -> None:
     layer = bhe.layers.AdaptiveEmbedding(WIDTH, memory)
     step, hot, half = training_step(layer), draw_stream(BATCH // 2, 64), BATCH // 2
     step(tf.zeros(BATCH, tf.int64))
-    start, most, slowest = resident_bytes(), 0, 0.0
+    start, slowest = resident_bytes(), 0.0
+    Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak so far.
     for number, first in enumerate(range(0, distinct_ids, half)):
         batch = tf.constant(np.append(hot[number % len(hot)], np.arange(first, first + half)))
         began = time.perf_counter()
         step(batch)
         slowest = max(slowest, time.perf_counter() - began)
-        most = max(most, resident_bytes(collect=False) - start)
+    peak = 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) - start
     frozen = bhe.freeze(layer).stats()["bytes"]
     print(
-        f"| {memory} | {frozen:,} | {most / 1e6:,.0f} | {most / layer.memory:.0f}x "
+        f"| {memory} | {frozen:,} | {peak / 1e6:,.0f} | {peak / layer.memory:.0f}x "
         f"| {slowest * 1e3:,.0f} |",
         flush=True,
     )
@@ -92,9 +94,9 @@ def main() -> None:
         for size, count in (BATCH, 400), (1024, 8000):
             report_speed(stream, size, count, args.seconds)
     if not args.headline:
-        print("\n| memory | frozen bytes | resident MB | multiple | slowest step, ms |")
+        print("\n| memory | frozen bytes | peak MB | multiple | slowest step, ms |")
         print("|---|--:|--:|--:|--:|")
-        for memory in ("1MB", "16MB", "100MB"):
+        for memory in ("1MB", "10MB"):
             report_memory(memory, 10**8)
 
 

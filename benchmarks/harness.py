@@ -42,9 +42,8 @@ def draw_batches(size: int, kind: str) -> list[tf.Tensor]:
     return [tf.as_string(batch) if kind == "string" else tf.constant(batch) for batch in batches]
 
 
-def resident_bytes(collect: bool = True) -> int:
-    if collect:
-        gc.collect()
+def resident_bytes() -> int:
+    gc.collect()
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 

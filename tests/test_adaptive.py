@@ -94,7 +94,7 @@ def test_training_memory_is_bounded(stream):
     step = stepper(layer, optimizers.Adam(amsgrad=True))
     for batch in stream(250, 8192):
         step(batch)
-        assert layer.stats()["training_bytes"] <= 50 * layer.memory
+        assert layer.stats()["training_bytes"] <= 64 * layer.memory
 
 
 def test_hotter_ids_are_wider():

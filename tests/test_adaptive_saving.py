@@ -104,6 +104,17 @@ def test_spare_room_buys_precision(memory, bits, error):
     assert stats["keys"] == 400
 
 
+@pytest.mark.filterwarnings("ignore:with dtype")
+@pytest.mark.parametrize(("dtype", "bits"), [(None, 4), ("int8", 8), ("float16", 16)])
+def test_many_wide_rows_are_stored_within_the_stated_error(dtype, bits):
+    ids = np.arange(300)
+    layer = trained(make(1000, "200KB"), [ids] * 3)
+    frozen = bhe.freeze(layer, dtype=dtype)
+    stats = frozen.stats()
+    assert stats["value_bits"] == bits
+    assert np.abs(frozen(ids) - layer(ids)).max() <= stats["max_error"] + 1e-6 < 2 ** (1 - bits / 2)
+
+
 def test_few_ids_are_mistaken_for_another():
     ids = flat(5000)
     layer = trained(make(1, 9000), [ids] * 4)

@@ -1,6 +1,7 @@
 #include "cc/core/budget_upkeep.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "cc/core/frozen_size.h"
@@ -34,48 +35,64 @@ float Demand(const TableOptions& options, int level) {
 // Added to a count, so that a price can part keys that are equally frequent.
 float Jitter(uint64_t hash) { return ((hash >> 42) + 1) * 0x1p-24f; }
 
-// The lowest price at which the own rows take at most `bytes`.
+// A price at which the own rows take at most `bytes`, and below which they do
+// not.
 float ClearingPrice(const TableState& state, int64_t bytes) {
-  const std::vector<RowPool>& pools = state.shards[0].pools;
   const int levels = state.options.max_stored();
-  // For each level, the price at which each key that has it gives it up.
-  std::vector<std::vector<float>> bids(levels + 1);
+  // For each level, the price at which each key that has it gives it up, as
+  // bits: floats from 0 up are in the order of theirs.
+  std::vector<std::vector<uint32_t>> bids(levels + 1);
   for (int stored = 1; stored <= levels; ++stored) {
-    const RowPool& pool = pools[stored];
+    const RowPool& pool = state.shards[0].pools[stored];
     for (int level = 1; level <= stored; ++level) {
       const float demand = Demand(state.options, level);
       const size_t before = bids[level].size();
       bids[level].resize(before + pool.end());
-      for (int64_t row = 0; row < pool.end(); ++row)  // A free row bids 0.
-        bids[level][before + row] = pool.counters(row).freq_acc / demand;
+      for (int64_t row = 0; row < pool.end(); ++row) {  // A free row bids 0.
+        const float bid = pool.counters(row).freq_acc / demand;
+        std::memcpy(&bids[level][before + row], &bid, sizeof(bid));
+      }
     }
   }
-  std::vector<int64_t> keys(levels + 1);
-  const auto fits = [&](float price) {
-    int64_t wider = 0;
-    for (int level = levels; level > 0; --level) {
-      uint32_t above = 0;
-      for (const float bid : bids[level]) above += bid > price;
-      keys[level] = above - std::exchange(wider, above);
-    }
+  // The price is found a byte at a time. `bids` keeps those that begin as it
+  // does, and `above` counts the higher ones.
+  std::vector<int64_t> above(levels + 1), keys(levels + 1);
+  const auto fits = [&] {
+    for (int level = 1; level <= levels; ++level)
+      keys[level] = above[level] - (level < levels ? above[level + 1] : 0);
     return OwnBytes(state.options, keys, kFewestBits) <= bytes;
   };
-  // Floats from 0 up are in the order of their bits.
-  const auto as_float = [](uint32_t bits) {
-    float value;
-    std::memcpy(&value, &bits, sizeof(value));
-    return value;
-  };
-  uint32_t low = 0, high = 0x7F7FFFFF;
-  while (low < high) {
-    const uint32_t middle = low + (high - low) / 2;
-    if (fits(as_float(middle))) {
-      high = middle;
-    } else {
-      low = middle + 1;
+  uint32_t bits = 0;
+  for (int shift = 24; shift >= 0; shift -= 8) {
+    std::vector<std::array<int64_t, 256>> counts(levels + 1);
+    for (int level = 1; level <= levels; ++level) {
+      for (const uint32_t bid : bids[level])
+        ++counts[level][bid >> shift & 255];
+    }
+    const auto count = [&](uint32_t digit, int sign) {
+      for (int level = 1; level <= levels; ++level)
+        above[level] += sign * counts[level][digit];
+    };
+    uint32_t digit = 255;
+    for (; digit > 0; --digit) {
+      count(digit, 1);
+      if (fits()) continue;
+      count(digit, -1);
+      break;
+    }
+    bits |= digit << shift;
+    for (std::vector<uint32_t>& each : bids) {
+      size_t kept = 0;
+      for (const uint32_t bid : each) {
+        each[kept] = bid;
+        kept += (bid >> shift & 255) == digit;
+      }
+      each.resize(kept);
     }
   }
-  return as_float(high);
+  float price;
+  std::memcpy(&price, &bits, sizeof(price));
+  return price;
 }
 
 void Squeeze(int64_t bytes, TableState& state) {
@@ -84,7 +101,19 @@ void Squeeze(int64_t bytes, TableState& state) {
   if (budget.sketch.size() == 0) budget.sketch.Allocate(state.options.memory);
   const float price = ClearingPrice(state, bytes);
   budget.gauges.price = std::max<double>(budget.gauges.price, price);
+  // Read in the order of the rows, so that the scan of the index, which meets
+  // them in no order, can pass over most keys without a cache miss.
+  std::vector<std::vector<char>> safe(shard.pools.size());
+  for (int level = 1; level <= state.options.max_stored(); ++level) {
+    const RowPool& pool = shard.pools[level];
+    const float demand = Demand(state.options, level);
+    safe[level].resize(pool.end());
+    for (int64_t row = 0; row < pool.end(); ++row)
+      safe[level][row] = pool.counters(row).freq_acc / demand > price;
+  }
   shard.index.EraseIf([&](Cell& cell) {
+    if (cell.row < safe[cell.stored].size() && safe[cell.stored][cell.row])
+      return false;
     const float count = shard.counters(cell).freq_acc;
     int level = cell.stored;
     while (level > 0 && !(count / Demand(state.options, level) > price))
@@ -100,6 +129,12 @@ void Squeeze(int64_t bytes, TableState& state) {
   });
   Compact(shard);
   ++state.scans;
+}
+
+// Makes the own rows fit in `room`.
+void Fit(int64_t room, TableState& state) {
+  if (OwnBytes(state.options, KeysByLevel(state), kFewestBits) > room)
+    Squeeze(room - room / kHeadroom, state);
 }
 
 void HalveCounts(TableState& state) {
@@ -123,6 +158,8 @@ void Divide(bool share, TableState& state) {
   const int64_t memory = state.options.memory;
   const int64_t bytes = memory - memory / kOwnShare -
                         SharedBytes(budget, kFewestBits) - 2 * sizeof(float);
+  // First, so that the old rows and the new are never held together.
+  Fit(memory / kOwnShare, state);
   // Two rows fit a byte.
   budget.narrow = SharedRows(kNarrowBlocks, bytes / kNarrowBlocks * 2, 1,
                              state.slot_layout);
@@ -203,10 +240,7 @@ void KeepBudget(TableState& state) {
     HalveCounts(state);
     gauges.since_halving = 0;
   }
-  if (FrozenBytes(state, kFewestBits) > memory) {
-    const int64_t room = memory - SharedBytes(*state.budget, kFewestBits);
-    Squeeze(room - room / kHeadroom, state);
-  }
+  Fit(memory - SharedBytes(*state.budget, kFewestBits), state);
 }
 
 }  // namespace bhe

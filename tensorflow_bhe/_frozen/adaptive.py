@@ -8,6 +8,7 @@ import warnings
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tensorflow_bhe import _stock_ops
@@ -79,8 +80,9 @@ class FrozenAdaptiveEmbedding(BudgetedEmbedding):
 
     @classmethod
     def of(cls, layer: AdaptiveEmbedding, dtype: str | None) -> "FrozenAdaptiveEmbedding":
+        # Unlike .numpy(), this makes no copy.
         counts, hashes, values, wide, narrow, seed, finest = (
-            part.numpy() for part in ops.bhe_budget_pack(layer._table.resource_handle)
+            np.asarray(part) for part in ops.bhe_budget_pack(layer._table.resource_handle)
         )
         bits = int(finest) if dtype is None else _BITS[dtype]
         own, contents = [], []
@@ -113,7 +115,7 @@ class FrozenAdaptiveEmbedding(BudgetedEmbedding):
         errors += [frozen._narrow.fill(narrow)] if len(narrow) else []
         for each, (tags, owners, rows) in zip(frozen._own, contents, strict=True):
             each.tags.assign(tags.astype(each.tags.dtype))
-            errors.append(each.rows.fill(rows[owners]))  # An empty slot copies the last row.
+            errors.append(each.rows.fill(rows, owners))  # An empty slot copies the last row.
         frozen._config.max_error = max(errors)
         if (size := weight_bytes(frozen)) > layer.memory:
             warnings.warn(

@@ -10,6 +10,7 @@ from tensorflow_bhe._frozen.rows import constant_weight, gather
 # The shares of the values that a scale may clip at each end, and how many values choose among them.
 _CLIPS = (0.0003, 0.001, 0.003, 0.006, 0.01, 0.02, 0.04)
 _SAMPLE = 2**16
+_SLICE = 2**16
 
 
 class PackedRows:
@@ -29,25 +30,36 @@ class PackedRows:
             self._scale = constant_weight(layer, f"{name}_scale", (2,), "float32")
             setattr(layer, f"_{name}_scale", self._scale)
 
-    def fill(self, values: NDArray[np.float32]) -> float:
-        """Returns the largest error."""
+    def fill(self, values: NDArray[np.float32], order: NDArray[np.int64] | None = None) -> float:
+        """Stores `values[order]`, and returns the largest error."""
         limit = 65504 if self._bits == 16 else 1e37
-        if self._bits < 32 and not (peak := np.abs(values).max()) <= limit:
+        if self._bits < 32 and not (peak := max(values.max(), -values.min())) <= limit:
             raise ValueError(
                 f'"{self._layer_name}" has a value of {peak}, which {self._bits} bits cannot '
                 "hold; lower the learning rate if training has diverged, or else use "
                 'dtype="float32"'
             )
-        if self._bits > 8:
-            stored = values.astype(self._values.dtype, copy=False)
-            self._values.assign(stored)
-            return 0.0 if stored is values else float(np.abs(stored - values).max())
-        top = 2**self._bits - 1
-        offset, step = _best_scale(values.ravel(), top)
-        codes = _encode(values, offset, step, top)
-        self._scale.assign(np.array([offset, step]))
-        self._values.assign(codes[::2] | codes[1::2] << 4 if self._bits == 4 else codes)
-        return float(np.abs(offset + codes * step - values).max())
+        if self._bits <= 8:
+            top = 2**self._bits - 1
+            offset, step = _best_scale(values.ravel(), top)
+            self._scale.assign(np.array([offset, step]))
+        stored, error = np.empty(self._values.shape, self._values.dtype), 0.0
+        rows_in_one = 2 if self._bits == 4 else 1
+        # A slice at a time, as the values may be eight times the budget.
+        size = _SLICE // stored.shape[1]
+        for first in range(0, len(stored), size):
+            rows = slice(first * rows_in_one, (first + size) * rows_in_one)
+            exact = values[rows] if order is None else values[order[rows]]
+            if self._bits > 8:
+                stored[first : first + size] = read = exact.astype(stored.dtype)
+            else:
+                codes = _encode(exact, offset, step, top)
+                packed = codes[::2] | codes[1::2] << 4 if self._bits == 4 else codes
+                stored[first : first + size], read = packed, offset + codes * step
+            if self._bits < 32:
+                error = max(error, float(np.abs(read - exact).max()))
+        self._values.assign(stored)
+        return error
 
     def read(self, rows: tf.Tensor) -> tf.Tensor:
         if self._bits == 4:

@@ -25,7 +25,7 @@ class AdaptiveEmbedding(BudgetedEmbedding):
     Args:
         output_dim: The width of the result, from 1 to 4096.
         memory: Bytes, or text such as `"64MB"` or `"1GiB"`; from `256 + 16 * output_dim` bytes
-            to 4 GiB. Training takes up to 50 times as much.
+            to 4 GiB. Training takes up to 64 times as much, and one batch's rows.
         seed: Chooses the hash function and the initial values.
         optimizer: Trains this layer in place of the model's optimizer.
         combiner: None, `"sum"`, `"mean"` or `"sqrtn"`.
