@@ -68,7 +68,7 @@ def _rows(keys: tf.Tensor, scheme: "Scheme", features: tf.Tensor | None) -> list
     return [tf.cast(x, dtype) + first for x, first in zip(indices, layout.first_rows, strict=True)]
 
 
-def hash_keys(keys: tf.Tensor, seed: int) -> tf.Tensor:
+def hash_keys(keys: tf.Tensor, seed: int | tf.Tensor) -> tf.Tensor:
     return tf.bitcast(_hash(tf.bitcast(keys, tf.uint64), seed, None, 0), tf.int64)
 
 
@@ -103,10 +103,10 @@ def narrow_rows(hashes: tf.Tensor, blocks: int, block_rows: int) -> tf.Tensor:
 
 
 def filter_places(
-    hashes: tf.Tensor, salt: int, tag_bits: int, buckets: int
+    hashes: tf.Tensor, salt: tf.Tensor, tag_bits: int, buckets: int
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """As cc/core/key_filter.h: each hash's tag, and its two buckets on a new last axis."""
-    mixed = _fmix64(hashes + _unsigned(salt))
+    mixed = _fmix64(hashes + tf.cast(salt, tf.uint64))
     tags = tf.maximum(tf.bitcast(_bits(mixed, 0, tag_bits), tf.int64), 1)
     first = _scale(_bits(mixed, 32, 32), buckets)
     sums = _scale(_bits(tf.bitcast(tags, tf.uint64) * _unsigned(core.TAG_FACTOR), 0, 32), buckets)

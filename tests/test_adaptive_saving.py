@@ -125,6 +125,14 @@ def test_few_ids_are_mistaken_for_another():
         assert 0 < wrong.mean() < most
 
 
+def test_the_weights_of_another_freeze_bring_its_answers():
+    first, second = (
+        bhe.freeze(trained(make(1, seed=count), [np.arange(count)])) for count in (100, 101)
+    )
+    first.set_weights(second.get_weights())
+    np.testing.assert_array_equal(first(np.arange(200)), second(np.arange(200)))
+
+
 def test_diverged_values_are_refused():
     layer = trained(make(), [np.arange(200)] * 3, keras.optimizers.SGD(1e30))
     with pytest.raises(ValueError, match="lower the learning rate"):

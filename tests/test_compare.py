@@ -67,6 +67,14 @@ def test_ids_are_text_and_labels_are_not(tmp_path):
     assert read.labels[:4].tolist() == [True, False, True, False]
 
 
+def test_no_row_is_taken_for_a_quotation_a_comment_or_a_partition(tmp_path):
+    rows = [[f"#{k}" if k % 9 == 8 else k, 2 + k % 2 * 8, "x"] for k in range(30000)]
+    rows[10][2], rows[700][2], rows[-5][2] = "'Til Death", "Breakin'", '"a, ""b"""'
+    (path := tmp_path / "date=2024-01-01/a.csv").parent.mkdir()
+    path.write_text(as_csv(rows, "a,y,title"))
+    assert read_examples(str(path), ["a"], "y").labels.tolist() == [False, True] * 15000
+
+
 BAR = ["--label", "stars>=4"]
 
 
@@ -87,7 +95,10 @@ BAR = ["--label", "stars>=4"]
         (as_csv([*ROWS, ("é", 1, 1)]).encode("latin-1"), BAR, "UTF-8"),
         (as_csv(), ["--label", "user"], "named twice"),
         (as_csv(), [*BAR, "--memory", "1GB"], "saves nothing"),
-        (as_csv(), [*BAR, "--memory", "1,000"], "'000' is not a budget"),
+        (as_csv(), [*BAR, "--memory", "1,000"], "1,000 may be one number or two"),
+        (as_csv(), [*BAR, "--memory", "1/2,600,1/0"], "'1/0' is not a budget"),
+        (as_csv(), ["--label", "stars=>4"], "no known sign"),
+        (as_csv([*ROWS, (1, 2, "NaN")]), ["--label", "stars"], "data row 2001 has no stars"),
         (as_csv(), [*BAR, "--memory", "2"], "no method fits"),
         (as_csv(), [*BAR, "--methods", "magic"], "'magic' is unknown"),
         (as_csv(), [*BAR, "--plot", "nowhere/a.png"], "cannot write nowhere/a.png"),
@@ -161,6 +172,7 @@ def test_the_command_prints_a_table_and_code_and_draws(run, capsys, tmp_path):
     assert re.search(r"full table +1\.0000 +100\.0% +4,608 +1\.0x", out)
     assert "bhe.layers.AdaptiveEmbedding(16, memory=1536, num_features=2)" in out
     assert "100%  Q-R" in progress
+    assert "Only 200 rows" in progress
     assert "<svg" in (tmp_path / "p.svg").read_text()
 
 

@@ -65,6 +65,15 @@ def test_a_model_with_its_own_classes(tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out == "m.keras has no embedding.\n"
 
 
+def test_code_in_the_file_is_not_run(tmp_path, capsys):
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Lambda(lambda x: x)])
+    model.save(path := str(tmp_path / "m.keras"))
+    for options, message in ([], "has a Python lambda"), (["--import", "./a.py"], "module's name"):
+        with pytest.raises(SystemExit):
+            main(["inspect", path, *options])
+        assert message in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(("data", "message"), [(None, "there is no file"), (b"PK", "not a whole")])
 def test_a_bad_file_is_explained(data, message, tmp_path, capsys):
     if data:

@@ -35,8 +35,9 @@ inline std::vector<int64_t> KeysByLevel(const TableState& state) {
   return keys;
 }
 
+// With the seed.
 inline int64_t SharedBytes(const Budget& budget, int value_bits) {
-  return MatrixBytes(budget.wide.rows, budget.wide.width, value_bits) +
+  return sizeof(uint64_t) + MatrixBytes(budget.wide.rows, budget.wide.width, value_bits) +
          MatrixBytes(budget.narrow.rows, 1, value_bits);
 }
 
@@ -46,7 +47,8 @@ inline int64_t OwnBytes(const TableOptions& options,
   for (int level = 1; level <= options.max_stored(); ++level) {
     const int64_t slots = BucketsFor(keys[level]) * kSlotsPerBucket;
     const int64_t width = options.columns(level);
-    bytes += slots * TagBits(value_bits, width) / 8 +
+    if (slots == 0) continue;
+    bytes += sizeof(KeyFilter::salt) + slots * TagBits(value_bits, width) / 8 +
              MatrixBytes(slots, width, value_bits);
   }
   return bytes;

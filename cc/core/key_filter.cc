@@ -11,6 +11,8 @@ namespace {
 
 // How many keys one insertion may push to their other bucket.
 constexpr int kMaxMoves = 10000;
+// The narrow shared rows use the lowest ones.
+constexpr uint16_t kFirstSalt = 256;
 
 bool TryToPlace(const int64_t* hashes, int64_t count, int tag_bits,
                 KeyFilter& filter) {
@@ -63,8 +65,7 @@ KeyFilter PlaceKeys(const int64_t* hashes, int64_t count, int tag_bits) {
     Refuse("tag_bits = ", tag_bits, " is impossible; use 8 to 32");
   // Only a small filter is likely to need a second try.
   KeyFilter filter;
-  for (uint64_t attempt = 0;; ++attempt) {
-    filter.salt = Salt(count, attempt, 0);
+  for (filter.salt = kFirstSalt;; ++filter.salt) {
     if (TryToPlace(hashes, count, tag_bits, filter)) return filter;
   }
 }

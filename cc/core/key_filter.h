@@ -29,7 +29,7 @@ constexpr int64_t BucketsFor(int64_t keys) {
 }
 
 struct KeyFilter {
-  uint64_t salt;
+  uint16_t salt;
   // For each slot: its tag, and its key's place in `hashes`, or -1.
   std::vector<uint32_t> tags;
   std::vector<int64_t> owners;

@@ -41,8 +41,8 @@ def _rule_of(optimizer: Any) -> str:
             return name
     given = repr(optimizer) if isinstance(optimizer, str) else type(optimizer).__name__
     raise ValueError(
-        f"a dynamic table cannot be trained by {given}; use a Keras "
-        f"{', '.join(_RULES)} object, for the model or as the variable's own optimizer="
+        f"a dynamic or adaptive table cannot be trained by {given}; use a Keras "
+        f"{', '.join(_RULES)} object, for the model or as the table's own optimizer="
     )
 
 

@@ -27,23 +27,20 @@ class _OwnRows:
     """The keys of one width."""
 
     def __init__(
-        self,
-        layer: keras.Layer,
-        value_bits: int,
-        width: int,
-        buckets: int,
-        tag_bits: int,
-        salt: int,
+        self, layer: keras.Layer, value_bits: int, width: int, buckets: int, tag_bits: int
     ) -> None:
-        self.width, self._buckets, self._tag_bits, self._salt = width, buckets, tag_bits, salt
+        self.width, self._buckets, self._tag_bits = width, buckets, tag_bits
         shape = (buckets, core.SLOTS_PER_BUCKET)
         self.tags = constant_weight(layer, f"own_{width}_tags", shape, f"uint{tag_bits}")
         setattr(layer, f"_own_{width}_tags", self.tags)
+        self.salt = constant_weight(layer, f"own_{width}_salt", (), "uint16")
+        setattr(layer, f"_own_{width}_salt", self.salt)
         self.rows = PackedRows(layer, f"own_{width}", (shape[0] * shape[1], width), value_bits)
 
     def overwrite(self, vectors: tf.Tensor, hashes: tf.Tensor) -> tf.Tensor:
         """Puts the own columns of the keys that have them into their `vectors`."""
-        tags, buckets = _stock_ops.filter_places(hashes, self._salt, self._tag_bits, self._buckets)
+        salt = tf.convert_to_tensor(self.salt)
+        tags, buckets = _stock_ops.filter_places(hashes, salt, self._tag_bits, self._buckets)
         stored = tf.cast(gather(self.tags, buckets), tf.int64)
         found = tf.where(stored == tags[:, tf.newaxis, tf.newaxis])
         keys, choices, places = tf.unstack(found, 3, axis=1)
@@ -72,6 +69,7 @@ class FrozenAdaptiveEmbedding(BudgetedEmbedding):
         self._config = _Config(layout, keys_by_width, max_error)
         bits = layout["value_bits"]
         with tf.device("CPU"), keras.name_scope(self.name):
+            self._seed = constant_weight(self, "seed", (), "int64")
             self._wide = PackedRows(self, "wide", (layout["wide_rows"], self.output_dim), bits)
             if layout["narrow_rows"]:
                 self._narrow = PackedRows(self, "narrow", (layout["narrow_rows"], 1), bits)
@@ -92,13 +90,12 @@ class FrozenAdaptiveEmbedding(BudgetedEmbedding):
             tag_bits = core.tag_bits(bits, width)
             salt, tags, owners = core.place_keys(hashes[:count], tag_bits)
             tags = tags.reshape(-1, core.SLOTS_PER_BUCKET)
-            own.append({"width": width, "buckets": len(tags), "tag_bits": tag_bits, "salt": salt})
-            contents.append((tags, owners, values[: count * width].reshape(count, width)))
+            own.append({"width": width, "buckets": len(tags), "tag_bits": tag_bits})
+            contents.append((salt, tags, owners, values[: count * width].reshape(count, width)))
             hashes, values = hashes[count:], values[count * width :]
         frozen = cls(
             layer.output_dim,
             layout={
-                "seed": int(seed),
                 "value_bits": bits,
                 "wide_rows": len(wide),
                 "narrow_rows": len(narrow),
@@ -111,9 +108,11 @@ class FrozenAdaptiveEmbedding(BudgetedEmbedding):
             dtype=layer.dtype_policy,
             name=layer.name,
         )
+        frozen._seed.assign(seed)
         errors = [frozen._wide.fill(wide)]
         errors += [frozen._narrow.fill(narrow)] if len(narrow) else []
-        for each, (tags, owners, rows) in zip(frozen._own, contents, strict=True):
+        for each, (salt, tags, owners, rows) in zip(frozen._own, contents, strict=True):
+            each.salt.assign(salt)
             each.tags.assign(tags.astype(each.tags.dtype))
             errors.append(each.rows.fill(rows, owners))  # An empty slot copies the last row.
         frozen._config.max_error = max(errors)
@@ -138,7 +137,7 @@ class FrozenAdaptiveEmbedding(BudgetedEmbedding):
     def _read(self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch) -> tf.Tensor:
         with tf.device("CPU"):
             distinct, places = tf.unique(tf.reshape(keys, [-1]))
-            hashes = _stock_ops.hash_keys(distinct, self._config.layout["seed"])
+            hashes = _stock_ops.hash_keys(distinct, tf.convert_to_tensor(self._seed))
             hashes = tf.bitcast(hashes, tf.uint64)
             vectors = self._shared(hashes)
             # Wider rows come later, so that a false match among the narrow keys spoils none.

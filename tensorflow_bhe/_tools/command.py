@@ -1,8 +1,8 @@
 """Compares embeddings on your own data, and looks inside saved models."""
 
 import argparse
+import logging
 import os
-import re
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from importlib.util import find_spec
@@ -31,10 +31,10 @@ def _budgets(text: str) -> list[int | Fraction]:
             budgets.append(Fraction(each) if "/" in each else as_bytes(each))
         except (ValueError, ZeroDivisionError):
             budgets.append(0)
-        if budgets[-1] <= 0 or (re.fullmatch(r"\d{3}", each) and re.search(rf"\d,{each}", text)):
+        if budgets[-1] <= 0:
             raise argparse.ArgumentTypeError(
                 f"{each!r} is not a budget; use sizes such as 64KB, or shares of a full table such "
-                "as 1/100, with commas only between them"
+                "as 1/100"
             )
     return list(dict.fromkeys(budgets))
 
@@ -101,6 +101,8 @@ def _compare(args: argparse.Namespace) -> None:
     from tensorflow_bhe._tools.examples import InputError, read_examples
     from tensorflow_bhe._tools.report import print_report, save_plot
 
+    # TensorFlow takes many short trainings for needless retracing, and warns.
+    logging.getLogger("tensorflow").addFilter(lambda note: "retracing" not in note.getMessage())
     columns = args.ids.split(",")
     if args.ranking and len(columns) < 2:
         raise InputError(f"--ids is {args.ids}, but --ranking needs a user's column and an item's")

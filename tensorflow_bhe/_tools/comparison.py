@@ -15,6 +15,7 @@ from tensorflow_bhe._tools.trial import Score, Split, run_trial
 
 # Bytes, or a share of the full table's.
 Budget = int | Fraction
+_FEW_TESTED = 2000
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,8 @@ def compare(
         raise InputError(f"no method fits in --memory {budgets[0]}; use more")
 
     console = Console(stderr=True, markup=False, highlight=False)
+    if (tested := len(examples.ids) // 10) < _FEW_TESTED:
+        console.print(f"Only {tested} rows are left to test on, so differences may be chance.")
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=console, transient=True) as progress:
         task = progress.add_task("", total=(len(plan) + 1) * len(splits))

@@ -7,18 +7,32 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import numpy as np
 from numpy.typing import NDArray
 
 MIN_ROWS, MAX_ROWS = 100, 10_000_000
+# Only the separator is guessed, since a wrong guess of quotes or comments loses rows unseen.
+_CSV: dict[str, Any] = {"quotechar": '"', "escapechar": '"', "comment": "", "skiprows": 0}
+_CSV |= {"all_varchar": True, "header": False, "hive_partitioning": False}
+# Padding, which needs a single thread, lets titles and blank lines be short.
+_CSV |= {"null_padding": True, "parallel": False}
 _TOP_ROWS = 50  # The header is among them.
+_GAPS = {"", "nan", "NaN"}
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 
 
 class InputError(ValueError):
     """The message tells the user what to change."""
+
+
+def require_file(path: str) -> None:
+    if Path(path).is_dir():
+        raise InputError(f"{path} is a folder; name one file")
+    if not Path(path).is_file():
+        raise InputError(f"there is no file {path}")
 
 
 @dataclass(frozen=True)
@@ -43,13 +57,15 @@ class Examples:
 def read_examples(path: str, id_columns: Sequence[str], label: str | None) -> Examples:
     """`label` is a column with two values, or a column and a bar, as in `"rating>=4"`."""
     rule = re.fullmatch(r"(.+?)(>=|<=|>|<)([^<>]*)", label or "")
+    if rule and rule[1].endswith("="):
+        raise InputError(f"the label {label} has no known sign; use >=, >, <= or <")
     label_column = [rule[1] if rule else label] if label is not None else []
     names = [*id_columns, *label_column]
     row_numbers, columns = _read_columns(path, names)
     for name, column in zip(names, columns, strict=True):
-        if "" in column:
+        for gap in _GAPS & set(column):
             raise InputError(
-                f"data row {row_numbers[column.index('')]} has no {name}; fill it in or drop it"
+                f"data row {row_numbers[column.index(gap)]} has no {name}; fill it in or drop it"
             )
     labels = None
     if rule:
@@ -63,20 +79,16 @@ def read_examples(path: str, id_columns: Sequence[str], label: str | None) -> Ex
 
 def _read_columns(path: str, names: Sequence[str]) -> tuple[list[int], list[list[str]]]:
     """The numbers of the rows that are not blank, and those rows of the named columns, as text."""
-    if not Path(path).is_file():
-        raise InputError(f"there is no file {path}")
+    require_file(path)
     if Path(path).stat().st_size == 0:
         raise InputError(f"{path} is empty")
     pattern = glob.escape(str(Path(path).resolve()))
     try:
         if Path(path).suffix.lower() in (".parquet", ".pq"):
-            table, start = duckdb.read_parquet(pattern), 0
+            table, start = duckdb.read_parquet(pattern, hive_partitioning=False), 0
             _, places, unnamed = _find_header([table.columns], names, path)
         else:
-            # Padding, which needs a single thread, lets titles and blank lines be short.
-            table = duckdb.read_csv(
-                pattern, all_varchar=True, header=False, null_padding=True, parallel=False
-            )
+            table = duckdb.read_csv(pattern, **_CSV)
             start, places, unnamed = _find_header(table.limit(_TOP_ROWS).fetchall(), names, path)
         # By position, so that no name is read as SQL.
         cells = ", ".join(f"coalesce(CAST(#{k} AS VARCHAR), '')" for k in (*places, *unnamed))
@@ -149,9 +161,9 @@ def _compare(
 
 
 def _two_classes(cells: list[str], name: str) -> NDArray[np.bool_]:
-    def meaning(cell: str) -> str:
+    def meaning(cell: str) -> tuple[float, str]:
         number = _as_number(cell)
-        return str(number) if math.isfinite(number) else cell.casefold()
+        return (number, "") if math.isfinite(number) else (math.inf, cell.casefold())
 
     meanings = {cell: meaning(cell) for cell in dict.fromkeys(cells)}
     classes = sorted(set(meanings.values()))

@@ -18,7 +18,7 @@ from tensorflow_bhe._dynamic.variable import DynamicDimensionVariable
 from tensorflow_bhe._frozen.freeze import freeze
 from tensorflow_bhe._frozen.rows import weight_bytes
 from tensorflow_bhe._keras_internals import all_layers
-from tensorflow_bhe._tools.examples import InputError
+from tensorflow_bhe._tools.examples import InputError, require_file
 from tensorflow_bhe.layers._budgeted_embedding import BudgetedEmbedding
 from tensorflow_bhe.layers._hashed_embedding import HashedEmbedding
 
@@ -33,13 +33,14 @@ class Summary:
 
 def load_model(path: str, modules: Sequence[str]) -> keras.Layer:
     """`modules` register the model's own classes."""
-    if not Path(path).is_file():
-        raise InputError(f"there is no file {path}")
+    require_file(path)
     if not path.endswith(".keras") or not zipfile.is_zipfile(path):
         raise InputError(f'{path} is not a whole .keras file; make one with model.save("m.keras")')
     if modules:
         sys.path.insert(0, "")
     for module in modules:
+        if module.endswith(".py") or not all(map(str.isidentifier, module.split("."))):
+            raise InputError(f"--import is {module}; use a module's name, as in my_package.layers")
         try:
             importlib.import_module(module)
         except ImportError as error:
@@ -50,6 +51,11 @@ def load_model(path: str, modules: Sequence[str]) -> keras.Layer:
         cause: BaseException = error
         while cause.__context__ is not None and not cause.__suppress_context__:
             cause = cause.__context__
+        if "safe_mode" in str(cause):
+            raise InputError(
+                f"{path} has a Python lambda, and loading that would run code from the file; "
+                "replace it with a registered layer or function"
+            ) from None
         raise InputError(
             f"cannot load {path}: {str(cause).partition('Full object config')[0][:600]}\nIf the "
             "model has classes of its own, name the module that registers them with --import"
