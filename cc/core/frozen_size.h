@@ -37,7 +37,8 @@ inline std::vector<int64_t> KeysByLevel(const TableState& state) {
 
 // With the seed.
 inline int64_t SharedBytes(const Budget& budget, int value_bits) {
-  return sizeof(uint64_t) + MatrixBytes(budget.wide.rows, budget.wide.width, value_bits) +
+  return sizeof(uint64_t) +
+         MatrixBytes(budget.wide.rows, budget.wide.width, value_bits) +
          MatrixBytes(budget.narrow.rows, 1, value_bits);
 }
 

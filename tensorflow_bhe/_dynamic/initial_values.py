@@ -29,7 +29,7 @@ def draw_pool(initializer: Any, width: int, seed: int) -> NDArray[np.float32]:
         except (TypeError, ValueError, tf.errors.InvalidArgumentError) as error:
             raise ValueError(
                 f"the initializer could not fill {shape}, the pool that initial values come from; "
-                "use one that suits any shape. A dynamic table takes single keys' values by upsert()"
+                "use one that suits any shape. A dynamic table takes keys' own values by upsert()"
             ) from error
     return np.broadcast_to(np.asarray(pool, np.float32), shape)
 

@@ -3,6 +3,7 @@
 import argparse
 import logging
 import os
+import re
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from importlib.util import find_spec
@@ -25,6 +26,11 @@ def _up_to(highest: int) -> Callable[[str], int]:
 
 
 def _budgets(text: str) -> list[int | Fraction]:
+    if number := re.search(r"(?<![/\d])\d+,\d+(?![/\d])", text):
+        raise argparse.ArgumentTypeError(
+            f"{number[0]} may be one number or two; write it without a comma, as in 1500 or 1.5KB, "
+            "or give each size a unit, as in 1000B,600B"
+        )
     budgets: list[int | Fraction] = []
     for each in text.split(","):
         try:

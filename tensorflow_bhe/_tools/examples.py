@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 MIN_ROWS, MAX_ROWS = 100, 10_000_000
 # Only the separator is guessed, since a wrong guess of quotes or comments loses rows unseen.
-_CSV: dict[str, Any] = {"quotechar": '"', "escapechar": '"', "comment": "", "skiprows": 0}
+_CSV: dict[str, Any] = {"quotechar": '"', "escapechar": '"', "comment": ""}
 _CSV |= {"all_varchar": True, "header": False, "hive_partitioning": False}
 # Padding, which needs a single thread, lets titles and blank lines be short.
 _CSV |= {"null_padding": True, "parallel": False}
