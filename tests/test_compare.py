@@ -131,7 +131,7 @@ def test_the_parts_are_apart_and_unseen_ids_share_a_row():
     parts = [split.part(k, numbered=False)[0].ravel() for k in range(3)]
     assert [len(part) for part in parts] == [80, 10, 10]
     assert sorted(np.concatenate(parts)) == list(range(100))
-    assert sorted(split.part(0, numbered=True)[0].ravel()) == list(range(1, 81))
+    assert split.part(0, numbered=True)[0].ravel().tolist() == list(range(1, 81))
     assert not split.part(2, numbered=True)[0].any()
 
 

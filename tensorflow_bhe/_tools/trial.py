@@ -33,7 +33,9 @@ class Split:
                 "label, too few for each part of the split to get one; use more rows"
             )
         # A full table has a row for each ID seen in training, and row 0 for the others.
-        seen = np.unique(examples.ids[self._parts[0]])
+        # They come in the order of training, since that of the file would tell Q-R of test pairs.
+        seen, firsts = np.unique(examples.ids[self._parts[0]], return_index=True)
+        seen = seen[np.argsort(firsts)]
         self.full_rows = len(seen) + 1
         self._rows = np.zeros(examples.ids.max() + 1, np.int64)
         self._rows[seen] = np.arange(1, self.full_rows)
