@@ -4,6 +4,7 @@ import doctest
 import re
 from pathlib import Path
 
+import keras
 import pytest
 import tensorflow as tf
 
@@ -37,6 +38,7 @@ PUBLIC = [getattr(module, name) for module in MODULES for name in module.__all__
 
 @pytest.mark.parametrize("item", [item for item in PUBLIC if callable(item)])
 def test_docstring_example(item):
-    test = doctest.DocTestParser().get_doctest(item.__doc__, {"bhe": bhe, "tf": tf}, "", None, 0)
+    names = {"bhe": bhe, "keras": keras, "tf": tf}
+    test = doctest.DocTestParser().get_doctest(item.__doc__, names, "", None, 0)
     failed, attempted = doctest.DocTestRunner().run(test)
     assert (failed, attempted > 0) == (0, True)
