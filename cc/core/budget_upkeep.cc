@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <utility>
 
 #include "cc/core/frozen_size.h"
 #include "cc/core/table_lookup.h"
+#include "cc/core/table_moves.h"
+#include "cc/core/table_scan.h"
 #include "cc/core/table_upkeep.h"
 
 namespace bhe {
@@ -95,46 +98,38 @@ float ClearingPrice(const TableState& state, int64_t bytes) {
   return price;
 }
 
-void Squeeze(int64_t bytes, TableState& state) {
+void Squeeze(const Executor& executor, int64_t bytes, TableState& state) {
   Budget& budget = *state.budget;
   Shard& shard = state.shards[0];
   if (budget.sketch.size() == 0) budget.sketch.Allocate(state.options.memory);
   const float price = ClearingPrice(state, bytes);
   budget.gauges.price = std::max<double>(budget.gauges.price, price);
-  // Read in the order of the rows, so that the scan of the index, which meets
-  // them in no order, can pass over most keys without a cache miss.
-  std::vector<std::vector<char>> safe(shard.pools.size());
-  for (int level = 1; level <= state.options.max_stored(); ++level) {
-    const RowPool& pool = shard.pools[level];
-    const float demand = Demand(state.options, level);
-    safe[level].resize(pool.end());
-    for (int64_t row = 0; row < pool.end(); ++row)
-      safe[level][row] = pool.counters(row).freq_acc / demand > price;
-  }
-  shard.index.EraseIf([&](Cell& cell) {
-    if (cell.row < safe[cell.stored].size() && safe[cell.stored][cell.row])
-      return false;
-    const float count = shard.counters(cell).freq_acc;
+  float demands[kMaxTableBlocks + 1];
+  for (int level = 1; level <= state.options.max_stored(); ++level)
+    demands[level] = Demand(state.options, level);
+  const auto outbid = [&](int level, const Counters& counters) {
+    return !(counters.freq_acc / demands[level] > price);
+  };
+  const auto loses = [&](const Cell& cell, const Counters& counters) {
+    return outbid(cell.stored, counters);
+  };
+  ChangeKeys(shard, SelectKeys(executor, shard, loses), [&](Cell& cell) {
+    const Counters& counters = shard.counters(cell);
     int level = cell.stored;
-    while (level > 0 && !(count / Demand(state.options, level) > price))
-      --level;
-    if (level > 0) {
-      state.SetStored(cell, level);
-      return false;
-    }
-    budget.sketch.RaiseTo(budget.HashOf(cell.key), count);
-    shard.pools[cell.stored].Free(cell.row);
+    while (level > 0 && outbid(level, counters)) --level;
+    if (level > 0) return state.SetStored(cell, level);
+    budget.sketch.RaiseTo(budget.HashOf(cell.key), counters.freq_acc);
+    shard.Erase(cell);
     ++state.evictions;
-    return true;
   });
   Compact(shard);
   ++state.scans;
 }
 
 // Makes the own rows fit in `room`.
-void Fit(int64_t room, TableState& state) {
+void Fit(const Executor& executor, int64_t room, TableState& state) {
   if (OwnBytes(state.options, KeysByLevel(state), kFewestBits) > room)
-    Squeeze(room - room / kHeadroom, state);
+    Squeeze(executor, room - room / kHeadroom, state);
 }
 
 void HalveCounts(TableState& state) {
@@ -147,7 +142,7 @@ void HalveCounts(TableState& state) {
   ++state.scans;
 }
 
-void Divide(bool share, TableState& state) {
+void Divide(const Executor& executor, bool share, TableState& state) {
   Budget& budget = *state.budget;
   if (share == (budget.narrow.rows > 0)) return;
   if (!share) {
@@ -159,7 +154,7 @@ void Divide(bool share, TableState& state) {
   const int64_t bytes = memory - memory / kOwnShare -
                         SharedBytes(budget, kFewestBits) - 2 * sizeof(float);
   // First, so that the old rows and the new are never held together.
-  Fit(memory / kOwnShare, state);
+  Fit(executor, memory / kOwnShare, state);
   // Two rows fit a byte.
   budget.narrow = SharedRows(kNarrowBlocks, bytes / kNarrowBlocks * 2, 1,
                              state.slot_layout);
@@ -180,13 +175,8 @@ std::vector<Cell*> Admit(const Executor& executor,
 
   std::vector<Cell*> cells(gradient.size());
   FindAllCells(executor, state, gradient.keys, cells.data());
-  struct Promotion {
-    int64_t place;
-    int level;
-    float count;
-  };
-  std::vector<Promotion> promotions;
-  int64_t new_keys = 0;
+  std::vector<Move> promotions;
+  std::vector<std::pair<int64_t, float>> newcomers;  // Places and counts.
   const bool sketched = budget.sketch.size() > 0;
   for (int64_t i = 0; i < gradient.size(); ++i) {
     if (const int64_t later = i + kPrefetchKeys; later < gradient.size()) {
@@ -208,39 +198,37 @@ std::vector<Cell*> Admit(const Executor& executor,
     int level = stored;
     while (level < levels && count > bars[level]) ++level;
     if (level > stored) {
-      promotions.push_back({i, level, count});
-      new_keys += stored == 0;
+      promotions.push_back({i, level});
+      if (stored == 0) newcomers.emplace_back(i, count);
     } else if (stored == 0) {
       budget.sketch.RaiseTo(hash, count);  // There is one, as there is a price.
       budget.gauges.missed += occurrences;
     }
   }
 
-  if (shard.index.Reserve(new_keys))
-    FindAllCells(executor, state, gradient.keys, cells.data());
-  for (const auto [place, level, count] : promotions) {
-    if (cells[place] == nullptr) {
-      cells[place] = state.Insert(gradient.keys[place], level);
-      shard.counters(*cells[place]).freq_acc = count;
-    } else {
-      state.SetStored(*cells[place], level);
-    }
-  }
+  MoveKeys(executor, gradient.keys, promotions, cells, state);
+  for (const auto& [place, count] : newcomers)
+    shard.counters(*cells[place]).freq_acc = count;
   return cells;
 }
 
-void KeepBudget(TableState& state) {
+void FitBudget(const Executor& executor, TableState& state) {
+  Fit(executor, state.options.memory - SharedBytes(*state.budget, kFewestBits),
+      state);
+}
+
+void KeepBudget(const Executor& executor, TableState& state) {
   BudgetGauges& gauges = state.budget->gauges;
   const int64_t memory = state.options.memory;
   if (gauges.seen >= kWindow * memory) {
-    Divide(gauges.missed > kMostMissed * gauges.seen, state);
+    Divide(executor, gauges.missed > kMostMissed * gauges.seen, state);
     gauges.seen = gauges.missed = 0;
   }
   if (gauges.since_halving >= kHalfLife * memory) {
     HalveCounts(state);
     gauges.since_halving = 0;
   }
-  Fit(memory - SharedBytes(*state.budget, kFewestBits), state);
+  FitBudget(executor, state);
 }
 
 }  // namespace bhe

@@ -17,7 +17,10 @@ std::vector<Cell*> Admit(const Executor& executor,
 
 // After a step: ages the counts, divides the budget between shared and own
 // rows, and narrows or evicts keys until the table fits.
-void KeepBudget(TableState& state);
+void KeepBudget(const Executor& executor, TableState& state);
+
+// Only the squeeze, if one is due. A step that ran out of memory leaves it due.
+void FitBudget(const Executor& executor, TableState& state);
 
 }  // namespace bhe
 

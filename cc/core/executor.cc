@@ -6,6 +6,7 @@
 #include <condition_variable>
 #include <memory>
 #include <mutex>
+#include <new>
 #include <thread>
 #include <utility>
 
@@ -67,18 +68,27 @@ int Executor::ThreadsFor(double cost) const {
       std::clamp<double>(cost / kMinCostPerThread, 1, max_threads_));
 }
 
-void Executor::Run(int64_t count, int threads,
-                   const std::function<void(int64_t)>& task) const {
-  const auto job = std::make_shared<Job>(count, &task);
-  for (int64_t helper = 1; helper < std::min<int64_t>(threads, count);
-       ++helper) {
-    schedule_([job] { job->Work(); });
+void Executor::RunTasks(int64_t count, int threads,
+                        const std::function<void(int64_t)>& task) const {
+  std::shared_ptr<Job> job;
+  try {
+    for (int64_t helper = 1; helper < std::min<int64_t>(threads, count);
+         ++helper) {
+      if (job == nullptr) job = std::make_shared<Job>(count, &task);
+      schedule_([job] { job->Work(); });
+    }
+  } catch (const std::bad_alloc&) {
+    // Fewer helpers will do.
+  }
+  if (job == nullptr) {
+    for (int64_t index = 0; index < count; ++index) task(index);
+    return;
   }
   job->Work();
   job->Wait();
 }
 
-void Executor::ForRanges(
+void Executor::RunRanges(
     int64_t count, double cost_per_item,
     const std::function<void(int64_t, int64_t)>& range) const {
   if (count == 0) return;

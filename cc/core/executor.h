@@ -20,7 +20,8 @@ class Executor {
   using Schedule = std::function<void(std::function<void()>)>;
 
   // `max_threads` counts the calling thread, which always takes part.
-  explicit Executor(Isa isa, int max_threads = 1, Schedule schedule = nullptr);
+  explicit Executor(Isa isa = Isa::kPortable, int max_threads = 1,
+                    Schedule schedule = nullptr);
 
   Isa isa() const { return isa_; }
 
@@ -28,15 +29,26 @@ class Executor {
   int ThreadsFor(double cost) const;
 
   // Calls `task(0)` to `task(count - 1)` on up to `threads` threads, and
-  // returns when all are done. Tasks must not throw.
-  void Run(int64_t count, int threads,
-           const std::function<void(int64_t)>& task) const;
+  // returns when all are done. Tasks must not throw, and then neither does
+  // this: with no memory for helpers, the caller works alone.
+  template <typename Task>
+  void Run(int64_t count, int threads, const Task& task) const {
+    RunTasks(count, threads, std::cref(task));  // A reference is not allocated.
+  }
 
-  // Covers [0, count) with calls of `range(begin, end)`.
+  // Covers [0, count) with calls of `range(begin, end)`, in the same way.
+  template <typename Range>
   void ForRanges(int64_t count, double cost_per_item,
-                 const std::function<void(int64_t, int64_t)>& range) const;
+                 const Range& range) const {
+    RunRanges(count, cost_per_item, std::cref(range));
+  }
 
  private:
+  void RunTasks(int64_t count, int threads,
+                const std::function<void(int64_t)>& task) const;
+  void RunRanges(int64_t count, double cost_per_item,
+                 const std::function<void(int64_t, int64_t)>& range) const;
+
   Isa isa_;
   int max_threads_;
   Schedule schedule_;

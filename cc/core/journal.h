@@ -6,7 +6,7 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <deque>
+#include <list>
 #include <vector>
 
 namespace bhe {
@@ -24,7 +24,7 @@ class Journal {
   // Past this many folds, sending the whole table is quicker than replaying.
   static constexpr int64_t kMaxFolds = 64;
 
-  const std::deque<Page>& pages() const { return pages_; }
+  const std::list<Page>& pages() const { return pages_; }
   // Whether it has all that happened from the end of `step` on.
   bool Covers(int64_t step) const { return step >= first_step_; }
   int64_t bytes() const {
@@ -66,7 +66,7 @@ class Journal {
     return pages_.back();
   }
 
-  std::deque<Page> pages_;
+  std::list<Page> pages_;
   int64_t first_step_ = 1;
   int64_t removed_ = 0;
   int64_t folds_ = 0;

@@ -7,7 +7,9 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 
+#include "cc/core/executor.h"
 #include "cc/core/hash.h"
 #include "cc/core/mapped_array.h"
 
@@ -26,12 +28,14 @@ struct Cell {
   bool used;
 };
 
-// Only Reserve, Erase and EraseIf move cells.
+// Only Reserve, Erase and Shrink move cells.
 class KeyIndex {
  public:
-  KeyIndex() { Rebuild(kMinCapacity); }
+  KeyIndex() { cells_.Resize(capacity_); }
 
   int64_t size() const { return size_; }
+  Cell* cells() const { return cells_.data(); }
+  int64_t capacity() const { return capacity_; }
   int64_t bytes() const { return capacity_ * sizeof(Cell); }
 
   // Where the search for `key` starts.
@@ -48,19 +52,16 @@ class KeyIndex {
   Cell* Find(int64_t key) const { return Find(key, Home(key)); }
 
   // Makes room for `extra` insertions. Returns whether cells moved.
-  bool Reserve(int64_t extra) {
+  bool Reserve(int64_t extra, const Executor& executor = Executor()) {
     if ((size_ + extra) * 4 <= capacity_ * 3) return false;
-    Rebuild(2 * (size_ + extra));
+    Rebuild(2 * (size_ + extra), executor);
     return true;
   }
 
   // The key must be absent, and room reserved.
   Cell* Insert(const Cell& entry) {
-    Cell* cell = Home(entry.key);
-    while (cell->used) cell = Next(cell);
-    *cell = entry;
     ++size_;
-    return cell;
+    return Place(entry);
   }
 
   // Closes the gap by moving later cells back, which leaves no tombstone.
@@ -82,15 +83,10 @@ class KeyIndex {
     }
   }
 
-  // `doomed` may be asked again about a cell that it has spared.
-  template <typename Doomed>
-  void EraseIf(const Doomed& doomed) {
-    for (Cell* cell = cells_.data(); cell != end(); ++cell) {
-      while (cell->used && doomed(*cell)) Erase(cell);
-    }
-    if (capacity_ > 8 * std::max(size_, kMinCapacity)) {
-      Rebuild(std::max(2 * size_, kMinCapacity));
-    }
+  // Gives back the memory of an index that is mostly empty.
+  void Shrink() {
+    if (capacity_ > 8 * std::max(size_, kMinCapacity))
+      Rebuild(std::max(2 * size_, kMinCapacity), Executor());
   }
 
  private:
@@ -104,21 +100,43 @@ class KeyIndex {
     return to - from + (to < from ? capacity_ : 0);
   }
 
+  Cell* Place(const Cell& entry) const {
+    Cell* cell = Home(entry.key);
+    while (cell->used) cell = Next(cell);
+    *cell = entry;
+    return cell;
+  }
+
   // Homes keep their order at any capacity, so this reads and writes in order.
-  void Rebuild(int64_t capacity) {
+  // In a larger index, keys that an empty cell parted stay apart, so threads
+  // can take the stretches between empty cells. A smaller one needs one thread.
+  void Rebuild(int64_t capacity, const Executor& executor) {
     MappedArray<Cell> other;
     other.Resize(capacity);
     std::swap(cells_, other);
-    std::swap(capacity_, capacity);
-    size_ = 0;
-    for (const Cell* cell = other.data(); cell != other.data() + capacity;
-         ++cell) {
-      if (cell->used) Insert(*cell);
-    }
+    const int64_t count = std::exchange(capacity_, capacity);
+    const auto old = [&](int64_t i) -> const Cell& {
+      return other.data()[i < count ? i : i - count];
+    };
+    executor.ForRanges(count, 2 * kCostPerRow, [&](int64_t begin, int64_t end) {
+      while (old(begin).used) ++begin;
+      while (old(end).used) ++end;
+      // Picked out first, as a branch on `used` is a toss of a coin.
+      constexpr int64_t kRun = 256;
+      for (const Cell* run[kRun]; begin < end;) {
+        const Cell** last = run;
+        for (const int64_t stop = std::min(begin + kRun, end); begin < stop;
+             ++begin) {
+          *last = &old(begin);
+          last += old(begin).used;
+        }
+        std::for_each(run, last, [&](const Cell* cell) { Place(*cell); });
+      }
+    });
   }
 
   MappedArray<Cell> cells_;
-  int64_t capacity_ = 0;
+  int64_t capacity_ = kMinCapacity;
   int64_t size_ = 0;
 };
 

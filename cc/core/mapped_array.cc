@@ -40,6 +40,7 @@ void Mapping::Resize(size_t bytes) {
     munmap(data_ + size, size_ - size);
     if (size == 0) data_ = nullptr;
   } else if (size > size_) {
+    if (before_growth != nullptr) before_growth(size - size_);
     char* const data = Map(size);
     if (size_ > 0 && mremap(data_, size_, size, MREMAP_MAYMOVE | MREMAP_FIXED,
                             data) == MAP_FAILED) {

@@ -25,6 +25,9 @@ class Mapping {
   // throw std::bad_alloc and change nothing.
   void Resize(size_t bytes);
 
+  // Called with the bytes to be added. Tests use it to run out of memory.
+  static inline void (*before_growth)(size_t) = nullptr;
+
  private:
   char* data_ = nullptr;
   size_t size_ = 0;

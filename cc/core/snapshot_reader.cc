@@ -70,13 +70,14 @@ void SnapshotReader::CheckComplete() const {
     RefuseSnapshot("it is cut short");
   }
   RequireSound(!budget_ ||
-               FrozenBytes(*state_, kFewestBits) <= budget_->memory);
+               SharedBytes(*state_->budget, kFewestBits) <= budget_->memory);
 }
 
 void SnapshotReader::Finish(
     const std::function<void(TableState&, TableState&)>& install) {
   CheckComplete();
   failed_ = true;
+  if (budget_) FitBudget(Executor(), *state_);
   state_->scans = 0;
   state_->journal.Forget(state_->step);
   table_.Write([&](TableState& state) {

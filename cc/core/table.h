@@ -55,12 +55,20 @@ class Table {
   }
 
   // One step. `update.sum` is the sum of `terms`, which Claim gave.
+  //
+  // If memory runs out, either no value has changed and the gradients still
+  // wait, or the step is whole and only its fold or eviction is not.
   void Commit(const Executor& executor, const Update& update,
               const std::vector<ScaledGradient>& terms) {
     Write([&](TableState& state) {
       (state.budget ? ApplyBudgetUpdate : ApplyUpdate)(executor, update, state);
       WithParking([&](Parking& parking) { parking.Release(terms); });
-      (state.budget ? KeepBudget : FinishStep)(state);
+      try {
+        (state.budget ? KeepBudget : FinishStep)(executor, state);
+      } catch (...) {
+        state.journal.Forget(state.step);  // No copy could replay half a fold.
+        throw;
+      }
     });
   }
 

@@ -12,8 +12,8 @@ namespace bhe {
 // Makes each key store exactly its `blocknums` blocks of `values`, which is
 // [keys, width]. Blocks that stay keep their slots. `batch` must have passed
 // CheckBatch; `frequencies` may be null. The last of a repeated key wins.
-void Upsert(const TableBatch& batch, const float* values,
-            const float* frequencies, TableState& state);
+void Upsert(const Executor& executor, const TableBatch& batch,
+            const float* values, const float* frequencies, TableState& state);
 
 // Forgets each key, with its slots and counters.
 void Remove(const int64_t* keys, int64_t count, TableState& state);

@@ -76,12 +76,38 @@ void TableState::ReadColumns(int64_t key, const Cell* cell, int64_t end,
   static_assert(kInitialRows == 256);
   const int64_t width = options.width();
   const uint64_t salt = Hash(key, Salt(seed, 0, 0));
+  const float* const pool = initial.data();
   while (column < end) {
-    const uint64_t rows = Hash(column / 8, salt);
-    do {
-      to[column] = initial[(rows >> column % 8 * 8 & 0xFF) * width + column];
-    } while (++column < end && column % 8 != 0);
+    uint64_t rows = Hash(column / 8, salt) >> column % 8 * 8;
+    for (const int64_t stop = std::min(end, (column | 7) + 1); column < stop;
+         ++column, rows >>= 8) {
+      to[column] = pool[(rows & 0xFF) * width + column];
+    }
   }
+}
+
+void TableState::FillRow(const Cell* from, const Cell& to,
+                         bool set_values) const {
+  const Shard& shard = ShardOf(to.key);
+  const int64_t before = from != nullptr ? options.columns(from->stored) : 0;
+  const int64_t after = options.columns(to.stored);
+  if (set_values && options.value_type == ValueType::kFloat32) {
+    ReadColumns(to.key, from, after,
+                reinterpret_cast<float*>(shard.values(to)));
+  } else if (set_values) {
+    float values[kMaxTableWidth];
+    ReadColumns(to.key, from, after, values);
+    EncodeValues(options.value_type, values, after, shard.values(to));
+  }
+  const int64_t kept = std::min(before, after);
+  for (int s = 0; kept > 0 && s < slot_layout.count(); ++s) {
+    std::copy_n(shard.slots(*from) + s * before, kept,
+                shard.slots(to) + s * after);
+  }
+  slot_layout.Fill(kept, after, shard.slots(to));
+  shard.counters(to) = from != nullptr
+                           ? shard.counters(*from)
+                           : Counters{0, 0, static_cast<uint32_t>(step)};
 }
 
 Cell* TableState::Insert(int64_t key, int blocks) {
@@ -89,12 +115,7 @@ Cell* TableState::Insert(int64_t key, int blocks) {
   const uint32_t row = shard.pools[blocks].Allocate();
   Cell* const cell = shard.index.Insert(
       {key, row, static_cast<uint8_t>(blocks), 0, false, true});
-  const int64_t columns = options.columns(blocks);
-  float values[kMaxTableWidth];
-  ReadColumns(key, nullptr, columns, values);
-  EncodeValues(options.value_type, values, columns, shard.values(*cell));
-  slot_layout.Fill(0, columns, shard.slots(*cell));
-  shard.counters(*cell) = {0, 0, static_cast<uint32_t>(step)};
+  FillRow(nullptr, *cell);
   return cell;
 }
 
@@ -104,19 +125,7 @@ void TableState::SetStored(Cell& cell, int blocks) {
   Cell moved = cell;
   moved.row = shard.pools[blocks].Allocate();
   moved.stored = static_cast<uint8_t>(blocks);
-
-  const int64_t before = options.columns(cell.stored);
-  const int64_t after = options.columns(blocks);
-  const int64_t kept = std::min(before, after);
-  float values[kMaxTableWidth];
-  ReadColumns(cell.key, &cell, after, values);
-  EncodeValues(options.value_type, values, after, shard.values(moved));
-  for (int s = 0; s < slot_layout.count(); ++s) {
-    std::copy_n(shard.slots(cell) + s * before, kept,
-                shard.slots(moved) + s * after);
-  }
-  slot_layout.Fill(kept, after, shard.slots(moved));
-  shard.counters(moved) = shard.counters(cell);
+  FillRow(&cell, moved);
   shard.pools[cell.stored].Free(cell.row);
   cell = moved;
 }

@@ -9,6 +9,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <type_traits>
 #include <vector>
 
 #include "cc/core/budget.h"
@@ -17,6 +18,7 @@
 #include "cc/core/key_index.h"
 #include "cc/core/row_pool.h"
 #include "cc/core/table_options.h"
+#include "cc/core/tile.h"
 #include "cc/core/update_rule.h"
 
 namespace bhe {
@@ -30,6 +32,18 @@ struct Shard {
   float* slots(const Cell& cell) const { return pool(cell).slots(cell.row); }
   Counters& counters(const Cell& cell) const {
     return pool(cell).counters(cell.row);
+  }
+  // Asks for all that an update of the key touches.
+  BHE_INLINE void Prefetch(const Cell& cell) const {
+    const RowPool& rows = pool(cell);
+    PrefetchRow(rows.values(0), cell.row, rows.value_bytes());
+    PrefetchRow(rows.slots(0), cell.row, rows.slot_floats());
+    __builtin_prefetch(&rows.counters(cell.row));
+  }
+  // Forgets the key.
+  void Erase(Cell& cell) {
+    pools[cell.stored].Free(cell.row);
+    index.Erase(&cell);
   }
 };
 
@@ -59,8 +73,12 @@ struct TableState {
   }
   void ReadColumns(int64_t key, const Cell* cell, int64_t end, float* to) const;
 
-  // Each leaves the table as it was if it throws. New blocks get the values
-  // that they read as, and fresh slots. Insert needs room in the index.
+  // Fills the row of `to` from the one that its key had, if any. New blocks get
+  // the values that they read as, and fresh slots.
+  void FillRow(const Cell* from, const Cell& to, bool set_values = true) const;
+
+  // Each leaves the table as it was if it throws. Insert needs room in the
+  // index. cc/core/table_moves.h does the first two for many keys.
   Cell* Insert(int64_t key, int blocks);
   void SetStored(Cell& cell, int blocks);
   void SetRule(const SlotLayout& layout);
@@ -83,6 +101,9 @@ struct TableState {
   // Changes made by hand since the last step. They order its deltas.
   int64_t edits = 0;
 };
+
+// Loading swaps two states, which must not stop halfway.
+static_assert(std::is_nothrow_swappable_v<TableState>);
 
 }  // namespace bhe
 

@@ -5,7 +5,7 @@
 
 #include "cc/core/final_gradient.h"
 #include "cc/core/table_lookup.h"
-#include "cc/core/tile.h"
+#include "cc/core/table_moves.h"
 
 namespace bhe {
 namespace {
@@ -21,27 +21,14 @@ std::vector<Cell*> MakeRoom(const Executor& executor,
   FindAllCells(executor, state, gradient.keys, cells.data());
 
   const bool counts_all = state.options.policy.rule != PolicyRule::kNone;
-  std::vector<int64_t> short_of_room, new_keys(state.shards.size());
+  std::vector<Move> moves;
   for (int64_t i = 0; i < gradient.size(); ++i) {
     const int blocks = gradient.blocks[i];
-    if (cells[i] != nullptr ? cells[i]->stored >= blocks
-                            : blocks == 0 && !counts_all)
-      continue;
-    short_of_room.push_back(i);
-    new_keys[state.ShardIndex(gradient.keys[i])] += cells[i] == nullptr;
+    if (cells[i] != nullptr ? cells[i]->stored < blocks
+                            : blocks > 0 || counts_all)
+      moves.push_back({i, blocks});
   }
-  bool moved = false;
-  for (size_t s = 0; s < new_keys.size(); ++s)
-    moved |= state.shards[s].index.Reserve(new_keys[s]);
-  if (moved) FindAllCells(executor, state, gradient.keys, cells.data());
-
-  for (const int64_t i : short_of_room) {
-    if (cells[i] == nullptr) {
-      cells[i] = state.Insert(gradient.keys[i], gradient.blocks[i]);
-    } else {
-      state.SetStored(*cells[i], gradient.blocks[i]);
-    }
-  }
+  MoveKeys(executor, gradient.keys, moves, cells, state);
   return cells;
 }
 
@@ -110,10 +97,7 @@ void ApplyUpdate(const Executor& executor, const Update& update,
             if (const Cell* later = i + kPrefetchKeys < end
                                         ? cells[i + kPrefetchKeys]
                                         : nullptr) {
-              const RowPool& pool = state.ShardOf(later->key).pool(*later);
-              PrefetchRow(pool.values(0), later->row, pool.value_bytes());
-              PrefetchRow(pool.slots(0), later->row, pool.slot_floats());
-              __builtin_prefetch(&pool.counters(later->row));
+              state.ShardOf(later->key).Prefetch(*later);
             }
             if (cells[i] == nullptr) continue;
             Cell& cell = *cells[i];

@@ -4,6 +4,8 @@
 #include <tuple>
 #include <vector>
 
+#include "cc/core/table_scan.h"
+
 namespace bhe {
 namespace {
 
@@ -16,68 +18,83 @@ constexpr int64_t kHeadroom = 32;
 
 // Returns how many keys went.
 template <typename Doomed>
-int64_t RemoveIf(TableState& state, const Doomed& doomed) {
-  ++state.scans;
-  const int64_t before = state.num_entries();
-  for (Shard& shard : state.shards) {
-    shard.index.EraseIf([&](const Cell& cell) {
-      if (!doomed(cell, shard.counters(cell))) return false;
-      state.journal.NoteRemoval(state.step, cell.key);
-      shard.pools[cell.stored].Free(cell.row);
-      return true;
-    });
-    Compact(shard);
-  }
-  return before - state.num_entries();
+int64_t RemoveIf(const Executor& executor, TableState& state, Shard& shard,
+                 const Doomed& doomed) {
+  const std::vector<int64_t> keys = SelectKeys(executor, shard, doomed);
+  ChangeKeys(shard, keys, [&](Cell& cell) {
+    state.journal.NoteRemoval(state.step, cell.key);
+    shard.Erase(cell);
+  });
+  return keys.size();
 }
 
-void Fold(TableState& state) {
-  std::vector<float> frequencies;
-  frequencies.reserve(state.num_entries());
+template <typename Doomed>
+void EvictIf(const Executor& executor, TableState& state,
+             const Doomed& doomed) {
+  ++state.scans;
+  for (Shard& shard : state.shards) {
+    state.evictions += RemoveIf(executor, state, shard, doomed);
+    Compact(shard);
+  }
+}
+
+void Fold(const Executor& executor, TableState& state) {
+  ++state.scans;
+  const FrequencyPolicy& policy = state.policy;
+  // One to spare, so that a frequency can be written before it is judged.
+  std::vector<float> frequencies(state.num_entries() + 1);
+  size_t listed = 0;
   // In the order of memory. A free row's zeros stay zeros, and are not listed.
   for (const Shard& shard : state.shards) {
     for (const RowPool& pool : shard.pools) {
       for (int64_t row = 0; row < pool.end(); ++row) {
-        if (state.policy.Decay(pool.counters(row)))
-          frequencies.push_back(pool.counters(row).freq_acc);
+        const bool counts = policy.Decay(pool.counters(row));
+        frequencies[listed] = pool.counters(row).freq_acc;
+        listed += counts;
       }
     }
   }
+  frequencies.resize(listed);
   state.policy.SetThresholds(std::move(frequencies));
-  state.journal.NoteFold(state.step, state.policy.thresholds());
+  state.journal.NoteFold(state.step, policy.thresholds());
   for (Shard& shard : state.shards) {
-    shard.index.ForEach([&](Cell& cell) {
-      const int blocks = state.policy.Regrade(cell, shard.counters(cell));
-      if (blocks < cell.stored) state.SetStored(cell, blocks);
+    const auto too_wide = [&](Cell& cell, const Counters& counters) {
+      return policy.Regrade(cell, counters) < cell.stored;
+    };
+    ChangeKeys(shard, SelectKeys(executor, shard, too_wide), [&](Cell& cell) {
+      state.SetStored(cell, policy.Width(cell, shard.counters(cell)));
     });
+    if (shard.pools[0].live() > 0) {
+      RemoveIf(executor, state, shard,
+               [&](const Cell& cell, const Counters& counters) {
+                 return cell.stored == 0 &&
+                        counters.freq_acc <= state.options.policy.min_frequency;
+               });
+    }
+    Compact(shard);
   }
-  RemoveIf(state, [&](const Cell& cell, const Counters& counters) {
-    return cell.stored == 0 &&
-           counters.freq_acc <= state.options.policy.min_frequency;
-  });
 }
 
-void EvictExpired(TableState& state) {
+void EvictExpired(const Executor& executor, TableState& state) {
   const TableOptions& options = state.options;
   if (options.steps_to_live == kNever && options.steps_to_live_l2reg == kNever)
     return;
-  state.evictions +=
-      RemoveIf(state, [&](const Cell& cell, const Counters& counters) {
-        const auto outlived = [&](int64_t steps) {
-          return steps != kNever && state.Idle(counters) > steps;
-        };
-        if (outlived(options.steps_to_live)) return true;
-        if (!outlived(options.steps_to_live_l2reg)) return false;
-        float values[kMaxTableWidth];
-        state.Read(cell.key, &cell, cell.stored, values);
-        double squares = 0;
-        for (int64_t c = 0; c < cell.stored * options.block_dim; ++c)
-          squares += double{values[c]} * values[c];
-        return squares / 2 < options.l2reg_theta;
-      });
+  EvictIf(executor, state, [&](const Cell& cell, const Counters& counters) {
+    const auto outlived = [&](int64_t steps) {
+      return steps != kNever && state.Idle(counters) > steps;
+    };
+    if (outlived(options.steps_to_live)) return true;
+    if (!outlived(options.steps_to_live_l2reg)) return false;
+    float values[kMaxTableWidth];
+    state.Read(cell.key, &cell, cell.stored, values);
+    double squares = 0;
+    for (int64_t c = 0; c < cell.stored * options.block_dim; ++c)
+      squares += double{values[c]} * values[c];
+    return squares / 2 < options.l2reg_theta;
+  });
 }
 
-void EvictColdest(TableState& state) {
+void EvictColdest(const Executor& executor, TableState& state) {
   const int64_t limit = state.options.max_keys;
   if (limit == kNever || state.num_entries() <= limit) return;
   const bool by_frequency = state.options.policy.rule != PolicyRule::kNone;
@@ -90,22 +107,24 @@ void EvictColdest(TableState& state) {
   std::vector<Warmth> all;
   all.reserve(state.num_entries());
   for (const Shard& shard : state.shards) {
-    shard.index.ForEach([&](const Cell& cell) {
-      all.push_back(warmth(cell, shard.counters(cell)));
-    });
+    SelectKeys(Executor(), shard,
+               [&](const Cell& cell, const Counters& counters) {
+                 all.push_back(warmth(cell, counters));
+                 return false;
+               });
   }
   const auto last =
       all.end() - 1 - (limit - (limit >= kLargeTable ? limit / kHeadroom : 0));
   std::nth_element(all.begin(), last, all.end());
-  state.evictions +=
-      RemoveIf(state, [&](const Cell& cell, const Counters& counters) {
-        return warmth(cell, counters) <= *last;
-      });
+  EvictIf(executor, state, [&](const Cell& cell, const Counters& counters) {
+    return warmth(cell, counters) <= *last;
+  });
 }
 
 }  // namespace
 
 void Compact(Shard& shard) {
+  shard.index.Shrink();
   std::vector<char> sparse;
   for (const RowPool& pool : shard.pools)
     sparse.push_back(pool.end() - pool.live() > pool.live() / 4);
@@ -119,19 +138,19 @@ void Compact(Shard& shard) {
   }
 }
 
-void FinishStep(TableState& state) {
+void FinishStep(const Executor& executor, TableState& state) {
   const PolicyOptions& policy = state.options.policy;
   if (policy.rule != PolicyRule::kNone && state.step % policy.update_every == 0)
-    Fold(state);
-  if (state.step % kStepsBetweenExpiry == 0) EvictExpired(state);
-  EvictColdest(state);
+    Fold(executor, state);
+  if (state.step % kStepsBetweenExpiry == 0) EvictExpired(executor, state);
+  EvictColdest(executor, state);
   state.journal.Trim(state.num_entries());
 }
 
-void Evict(TableState& state) {
+void Evict(const Executor& executor, TableState& state) {
   ++state.edits;
-  EvictExpired(state);
-  EvictColdest(state);
+  EvictExpired(executor, state);
+  EvictColdest(executor, state);
   state.journal.Trim(state.num_entries());
 }
 

@@ -50,7 +50,9 @@ absl::Status Stats(TableResource& resource, OpKernelContext* context) {
 }
 
 absl::Status Pack(TableResource& resource, OpKernelContext* context) {
-  return WithBudget(resource).Read([&](const TableState& state) {
+  Table& table = WithBudget(resource);
+  table.Write([](TableState& state) { FitBudget(Executor(), state); });
+  return table.Read([&](const TableState& state) {
     const Shard& shard = state.shards[0];
     // The key settles ties, so that the layout of the table decides nothing.
     std::vector<std::tuple<uint8_t, float, int64_t, uint32_t>> entries;

@@ -15,6 +15,16 @@
 
 namespace bhe {
 
+inline Executor ExecutorOf(tensorflow::OpKernelContext* context) {
+  const auto* pool = context->device()->tensorflow_cpu_worker_threads();
+  // tf.data lowers the second limit inside its own parallel loops.
+  const int threads =
+      std::min(pool->num_threads, tensorflow::GetPerThreadMaxParallelism());
+  return Executor(ActiveIsa(), threads, [pool](std::function<void()> helper) {
+    pool->workers->Schedule(std::move(helper));
+  });
+}
+
 class CoreKernel : public tensorflow::OpKernel {
  public:
   using Place = Executor;
@@ -22,16 +32,8 @@ class CoreKernel : public tensorflow::OpKernel {
   using OpKernel::OpKernel;
 
   void Compute(tensorflow::OpKernelContext* context) final {
-    const auto* pool = context->device()->tensorflow_cpu_worker_threads();
-    // tf.data lowers the second limit inside its own parallel loops.
-    const int threads =
-        std::min(pool->num_threads, tensorflow::GetPerThreadMaxParallelism());
-    const auto schedule = [pool](std::function<void()> helper) {
-      pool->workers->Schedule(std::move(helper));
-    };
-    context->SetStatus(Guarded([&] {
-      return Run(context, Executor(ActiveIsa(), threads, schedule));
-    }));
+    context->SetStatus(
+        Guarded([&] { return Run(context, ExecutorOf(context)); }));
   }
 
  private:

@@ -69,8 +69,9 @@ absl::Status UpsertKeys(TableResource& resource, OpKernelContext* context) {
           : nullptr;
   TF_RETURN_IF_ERROR(shape.AddDimWithStatus(table.options().width()));
   const auto* values = DataOfShape<float>("values", context->input(2), shape);
-  table.Write(
-      [&](TableState& state) { Upsert(batch, values, frequencies, state); });
+  table.Write([&](TableState& state) {
+    Upsert(ExecutorOf(context), batch, values, frequencies, state);
+  });
   return absl::OkStatus();
 }
 
@@ -81,8 +82,9 @@ absl::Status RemoveKeys(TableResource& resource, OpKernelContext* context) {
   return absl::OkStatus();
 }
 
-absl::Status EvictKeys(TableResource& resource, OpKernelContext*) {
-  WithoutBudget(resource).Write(Evict);
+absl::Status EvictKeys(TableResource& resource, OpKernelContext* context) {
+  WithoutBudget(resource).Write(
+      [&](TableState& state) { Evict(ExecutorOf(context), state); });
   return absl::OkStatus();
 }
 

@@ -19,7 +19,8 @@ absl::Status Guarded(const Body& body) {
     return absl::InvalidArgumentError(error.what());
   } catch (const std::bad_alloc&) {
     return absl::ResourceExhaustedError(
-        "out of memory for this batch of IDs; use smaller batches");
+        "out of memory; use smaller batches, or bound a table with max_keys or "
+        "steps_to_live");
   } catch (const std::runtime_error& error) {
     return absl::InternalError(error.what());
   }

@@ -10,10 +10,7 @@ namespace {
 using namespace testing;
 
 std::unique_ptr<Table> WithBudget(int64_t width, int64_t memory) {
-  TableOptions options;
-  options.block_dim = width;
-  options.memory = memory;
-  return TableWith(options);
+  return TableWith(BudgetOptions(width, memory));
 }
 
 bool HasNarrowRows(Table& table) {

@@ -5,6 +5,7 @@
 
 #include "cc/core/row_pool.h"
 #include "tests/cc/check.h"
+#include "tests/cc/threads.h"
 
 namespace bhe {
 namespace {
@@ -26,13 +27,29 @@ TEST(TheIndexEqualsAMap) {
       map.erase(key);
     }
     if (round % 9000 == 0) {
-      index.EraseIf([](const Cell& entry) { return entry.row % 50 != 0; });
-      for (auto at = map.begin(); at != map.end();)
+      for (auto at = map.begin(); at != map.end();) {
+        if (at->second % 50 != 0) index.Erase(index.Find(at->first));
         at = at->second % 50 != 0 ? map.erase(at) : std::next(at);
+      }
+      index.Shrink();
       CHECK(index.bytes() <= 8 * 16 * std::max<int64_t>(index.size(), 16));
     }
     CHECK(index.size() == static_cast<int64_t>(map.size()));
   }
+}
+
+TEST(AnIndexGrowsOnManyThreads) {
+  const Executor executor = testing::WithThreads(ActiveIsa(), 4);
+  KeyIndex index;
+  for (uint32_t key = 0; key < 400000; ++key) {
+    const bool moved = index.Reserve(1, executor);
+    index.Insert({key, key, 0, 0, false, true});
+    for (uint32_t old = 0; moved && old <= key; ++old)
+      CHECK(index.Find(old) != nullptr && index.Find(old)->row == old);
+  }
+  int64_t used = 0;
+  index.ForEach([&](const Cell&) { ++used; });
+  CHECK(used == 400000);
 }
 
 TEST(APoolReusesAndCompactsRows) {

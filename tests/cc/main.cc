@@ -10,6 +10,7 @@ int main() {
   }
   std::printf("\n");
 
+  std::setvbuf(stdout, nullptr, _IONBF, 0);  // A crash shows where it came.
   int failures = 0;
   for (const auto& [name, run] : bhe::testing::tests) {
     try {

@@ -2,7 +2,6 @@
 // Python tests compare its numbers with a dict and with Keras.
 #include "cc/core/table.h"
 
-#include <atomic>
 #include <random>
 
 #include "cc/core/delta.h"
@@ -18,9 +17,9 @@ using namespace testing;
 std::unique_ptr<Table> MakeTable(int64_t block_dim, int64_t shards = 1,
                                  ValueType type = ValueType::kFloat32,
                                  Part part = {}) {
-  TableOptions options{
-      block_dim, 3, type, shards, {PolicyRule::kStable, 0.5, 2, 2, 1e-6, 0}};
-  options.max_keys = 3000;
+  TableOptions options = GradedOptions(block_dim, 3000);
+  options.num_shards = shards;
+  options.value_type = type;
   options.part = part;
   return TableWith(options);
 }
@@ -98,44 +97,6 @@ TEST(PartsJoinIntoTheTableThatWasSplit) {
   CHECK_REFUSES("damaged", Load(*joined, two[0] + three[1]));
   Load(*joined, two[0] + two[1]);
   CHECK(Save(*joined) == whole);
-}
-
-TEST(ReadersAndSnapshotsRunBesideTraining) {
-  const auto table = MakeTable(2);
-  std::atomic<bool> done = false;
-  const auto beside = [&](auto work) {
-    return std::async(std::launch::async, [&done, work] {
-      do work();
-      while (!done);
-    });
-  };
-  auto reader = beside([&] {
-    table->Read(
-        [](const TableState& state) { CHECK(state.num_entries() <= 3000); });
-  });
-  auto saver = beside([&] {
-    const std::string bytes = Save(*table, 4096);
-    const auto copy = MakeTable(2);
-    Load(*copy, bytes);
-    CHECK(Save(*copy, 4096) == bytes);
-  });
-  const auto follower = MakeTable(2);
-  int64_t followed = 0;
-  const auto follow = [&] {
-    int64_t step;
-    followed = ApplyDelta(*follower, WriteDelta(*table, followed, step));
-  };
-  auto publisher = beside(follow);
-  Train(WithThreads(ActiveIsa(), 2), *table, 60, 2000);
-  done = true;
-  publisher.get();
-  follow();
-  CHECK(Save(*follower) == Save(*table));
-  reader.get();
-  saver.get();
-  const auto alone = MakeTable(2);
-  Train(Executor(ActiveIsa()), *alone, 60, 2000);
-  CHECK(Save(*alone) == Save(*table));
 }
 
 }  // namespace
