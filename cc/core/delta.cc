@@ -67,10 +67,9 @@ Head Decode(ChunkReader chunk) {
 uint64_t Mark(const TableState& state, const Shard& shard, const Cell& cell) {
   const PolicyOptions& policy = state.options.policy;
   uint32_t first = 0;
-  if (cell.stored > 0 &&
+  if (shard.pool(cell).value_bytes() > 0 &&
       (policy.rule == PolicyRule::kNone || policy.min_blocks > 0))
-    std::memcpy(&first, shard.values(cell),
-                state.options.value_type == ValueType::kFloat32 ? 4 : 2);
+    std::memcpy(&first, shard.values(cell), SizeOf(state.options.value_type));
   return Hash(uint64_t{first} << 32 | shard.counters(cell).last_step,
               Fmix64(cell.key));
 }

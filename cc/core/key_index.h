@@ -113,6 +113,7 @@ class KeyIndex {
   void Rebuild(int64_t capacity, const Executor& executor) {
     MappedArray<Cell> other;
     other.Resize(capacity);
+    Populate(executor, other.data(), other.data() + capacity);
     std::swap(cells_, other);
     const int64_t count = std::exchange(capacity_, capacity);
     const auto old = [&](int64_t i) -> const Cell& {

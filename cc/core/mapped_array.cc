@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <new>
 
 #include "cc/core/huge_pages.h"
@@ -33,6 +34,23 @@ char* Map(size_t size) {
 }
 
 }  // namespace
+
+void Populate(const Executor& executor, void* begin, void* end) {
+  constexpr int kPopulateWrite = 23;  // Older headers lack the name.
+  const size_t page = sysconf(_SC_PAGESIZE);
+  const size_t first = RoundUp(reinterpret_cast<uintptr_t>(begin), page);
+  const size_t last = reinterpret_cast<uintptr_t>(end);
+  if (last < first + 16 * page) return;  // Not worth a call of the system.
+  const size_t base = first / kHugePage * kHugePage;
+  executor.Run(RoundUp(last - base, kHugePage) / kHugePage,
+               executor.ThreadsFor(last - first), [&](int64_t index) {
+                 const size_t start = base + index * kHugePage;
+                 const size_t from = std::max(start, first);
+                 madvise(reinterpret_cast<void*>(from),
+                         std::min(start + kHugePage, last) - from,
+                         kPopulateWrite);
+               });
+}
 
 void Mapping::Resize(size_t bytes) {
   const size_t size = RoundUp(bytes, sysconf(_SC_PAGESIZE));

@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <utility>
 
+#include "cc/core/executor.h"
+
 namespace bhe {
 
 class Mapping {
@@ -32,6 +34,11 @@ class Mapping {
   char* data_ = nullptr;
   size_t size_ = 0;
 };
+
+// Makes the pages of a range that is about to be written. Threads that came to
+// them by writing would each clear the same huge page, and small ones would
+// fault one by one. It is only advice: nothing depends on the answer.
+void Populate(const Executor& executor, void* begin, void* end);
 
 template <typename T>
 class MappedArray {

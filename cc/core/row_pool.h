@@ -51,6 +51,15 @@ class RowPool {
     SetCapacity(std::max(live_ + extra, capacity_ + capacity_ / 2));
   }
 
+  // Readies the pages that so many reserved rows will be the first to use.
+  void Populate(const Executor& executor, int64_t extra) const {
+    const int64_t end = live_ + extra;
+    if (end <= end_) return;
+    bhe::Populate(executor, values(end_), values(end));
+    bhe::Populate(executor, slots(end_), slots(end));
+    bhe::Populate(executor, counters_.data() + end_, counters_.data() + end);
+  }
+
   uint32_t Allocate() {
     Reserve(1);
     if (live_++ == end_) return static_cast<uint32_t>(end_++);

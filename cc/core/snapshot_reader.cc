@@ -113,7 +113,7 @@ void SnapshotReader::GetHeader(ChunkReader& chunk) {
   const auto num_blocks = chunk.Get<int64_t>();
   const auto type = chunk.Get<ValueType>();
   const auto rule = chunk.Get<PolicyRule>();
-  RequireSound(type <= ValueType::kBfloat16 && rule <= PolicyRule::kDeepRec);
+  RequireSound(type <= ValueType::kNone && rule <= PolicyRule::kDeepRec);
   if (budget_ && block_dim != options.block_dim) {
     RefuseSnapshot("it has output_dim = ", block_dim, ", but \"", table_.name(),
                    "\" has ", options.block_dim,

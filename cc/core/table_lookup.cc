@@ -10,8 +10,8 @@
 namespace bhe {
 namespace {
 
-// How many keys lie between asking for a row and using it.
-constexpr int64_t kPrefetchKeys = 16;
+// How many keys lie between asking for a cell or a row and using it.
+constexpr int64_t kAhead = 16;
 
 struct Job {
   const TableState& state;
@@ -21,59 +21,72 @@ struct Job {
   int64_t* blocks_read;
 };
 
-int BlocksToRead(const Job& job, int64_t i, const Cell* cell) {
-  const TableBatch& batch = job.batch;
-  if (batch.keys.values[i] == batch.keys.mask) return 0;
-  if (batch.blocknums != nullptr)
-    return batch.blocknums[i * batch.blocknums_stride];
-  return PolicyWidth(job.state, cell);
-}
-
+// A key passes three stages, kAhead turns apart: its cell is asked for, then
+// its row, and then it is read. So memory is busy all the time.
 template <typename Tiling>
 BHE_INLINE inline void ReadKeys(const Job job, const Tiling tiling,
-                                int64_t begin, int64_t count) {
+                                int64_t begin, int64_t end) {
   const TableState& state = job.state;
-  const int64_t* const keys = job.batch.keys.values + begin;
+  // Copies, which the compiler knows that no store can change.
+  const TableBatch batch = job.batch;
+  const int64_t* const keys = batch.keys.values;
+  const Shard* const only =
+      state.shards.size() == 1 ? &state.shards[0] : nullptr;
   const int64_t block_dim = tiling.width, width = state.options.width();
   const bool floats = state.options.value_type == ValueType::kFloat32;
   const int stored_per_block = state.budget ? state.options.max_stored() : 1;
-
-  Cell* cells[kFindChunk];
-  FindCells(state, keys, count, cells);
-  const char* stored[kFindChunk];
-  const auto prefetch = [&](int64_t i) BHE_INLINE {
-    if (i >= count) return;
-    if (cells[i] == nullptr) {
-      if (state.budget) state.budget->Prefetch(keys[i]);
-      return;
-    }
-    const Shard& shard = state.ShardOf(keys[i]);
-    stored[i] = shard.values(*cells[i]);
-    PrefetchRow(stored[i], 0, shard.pool(*cells[i]).value_bytes());
+  const auto shard_of = [&](int64_t key) BHE_INLINE -> const Shard& {
+    return only != nullptr ? *only : state.ShardOf(key);
   };
-  for (int64_t i = 0; i < kPrefetchKeys; ++i) prefetch(i);
 
+  struct InFlight {
+    Cell* cell;
+    const char* stored;
+  };
+  constexpr uint64_t kRing = 4 * kAhead;
+  InFlight ring[kRing];
   float buffer[kMaxTableWidth];
-  for (int64_t i = 0; i < count; ++i) {
-    prefetch(i + kPrefetchKeys);
-    const int blocks = BlocksToRead(job, begin + i, cells[i]);
-    job.blocks_read[begin + i] = blocks;
+  for (int64_t i = begin - 2 * kAhead; i < end; ++i) {
+    if (const int64_t k = i + 2 * kAhead; k < end) {
+      Cell* const home = shard_of(keys[k]).index.Home(keys[k]);
+      __builtin_prefetch(home);
+      __builtin_prefetch(home + 2);  // Most searches end by here.
+      ring[k % kRing].cell = home;
+    }
+    if (const int64_t k = i + kAhead; k >= begin && k < end) {
+      const Shard& shard = shard_of(keys[k]);
+      auto& [cell, stored] = ring[k % kRing];
+      if ((cell = shard.index.Find(keys[k], cell)) != nullptr) {
+        stored = shard.values(*cell);
+        PrefetchRow(stored, 0, shard.pool(*cell).value_bytes());
+      } else if (state.budget) {
+        state.budget->Prefetch(keys[k]);
+      }
+    }
+    if (i < begin) continue;
+
+    const Cell* const cell = ring[i % kRing].cell;
+    const int blocks = keys[i] == batch.keys.mask ? 0
+                       : batch.blocknums != nullptr
+                           ? batch.blocknums[i * batch.blocknums_stride]
+                           : PolicyWidth(state, cell);
+    job.blocks_read[i] = blocks;
     const float* from = buffer;
-    if (floats && cells[i] != nullptr &&
-        cells[i]->stored >= blocks * stored_per_block) {
-      from = reinterpret_cast<const float*>(stored[i]);
+    if (floats && cell != nullptr &&
+        cell->stored >= blocks * stored_per_block) {
+      from = reinterpret_cast<const float*>(ring[i % kRing].stored);
     } else {
-      state.Read(keys[i], cells[i], blocks, buffer);
+      state.Read(keys[i], cell, blocks, buffer);
     }
 
-    const int64_t read = blocks * block_dim;
     if (job.shares != nullptr) {
-      const Share<float> share = job.shares[begin + i];
+      const Share<float> share = job.shares[i];
       AddScaled(tiling, blocks, from, share.factor,
                 job.output + share.bag * width);
       continue;
     }
-    float* const to = job.output + (begin + i) * width;
+    const int64_t read = blocks * block_dim;
+    float* const to = job.output + i * width;
     for (int64_t start = 0; start < width; start += block_dim) {
       tiling.ForEach([&](auto tile, int64_t column) BHE_INLINE {
         if (start < read) tile.Load(from + start + column);
@@ -124,15 +137,12 @@ void LookupInTable(const Executor& executor, const TableState& state,
                         first_bag, end_bag, job.shares);
           std::fill(output + first_bag * width, output + end_bag * width, 0.f);
         }
-        const int64_t end = batch.bags.first_key(end_bag);
-        for (int64_t i = batch.bags.first_key(first_bag); i < end;
-             i += kFindChunk) {
-          DispatchTiled<float>(executor.isa(), state.options.block_dim,
-                               [&](auto tiling) BHE_INLINE {
-                                 ReadKeys(job, tiling, i,
-                                          std::min(kFindChunk, end - i));
-                               });
-        }
+        DispatchTiled<float>(executor.isa(), state.options.block_dim,
+                             [&](auto tiling) BHE_INLINE {
+                               ReadKeys(job, tiling,
+                                        batch.bags.first_key(first_bag),
+                                        batch.bags.first_key(end_bag));
+                             });
       });
 }
 

@@ -23,8 +23,11 @@ bool Reserve(const Executor& executor, const std::vector<int64_t>& keys,
   }
   bool moved = false;
   for (size_t s = 0; s < state.shards.size(); ++s) {
-    for (int64_t pool = 0; pool < pools; ++pool)
+    for (int64_t pool = 0; pool < pools; ++pool) {
       state.shards[s].pools[pool].Reserve(new_rows[s * pools + pool]);
+      state.shards[s].pools[pool].Populate(executor,
+                                           new_rows[s * pools + pool]);
+    }
     moved |= state.shards[s].index.Reserve(new_keys[s], executor);
   }
   return moved;
@@ -60,8 +63,7 @@ void MoveKeys(const Executor& executor, const std::vector<int64_t>& keys,
     cell->stored = static_cast<uint8_t>(blocks);
   }
 
-  // Most of the time goes to the first touch of fresh pages.
-  const double cost = 16 * state.options.width() + kCostPerFind;
+  const double cost = 4 * state.options.width() + kCostPerFind;
   executor.ForRanges(count, cost, [&](int64_t begin, int64_t end) {
     for (int64_t m = begin; m < end; ++m) {
       if (m + kPrefetchMoves < end) {

@@ -83,8 +83,9 @@ void ApplyUpdate(const Executor& executor, const Update& update,
   state.edits = 0;
   const UpdateRule rule(update.settings, step);
   const bool fold_follows = step % options.policy.update_every == 0;
-  const bool in_place = options.value_type == ValueType::kFloat32 &&
-                        update.constrained == nullptr;
+  const bool in_place =
+      update.rows != nullptr || (options.value_type == ValueType::kFloat32 &&
+                                 update.constrained == nullptr);
   const uint64_t noise_salt = Salt(state.seed, 1, step);
   executor.ForRanges(
       gradient.size(), 4 * width + kCostPerFind,
@@ -107,10 +108,12 @@ void ApplyUpdate(const Executor& executor, const Update& update,
             if (!in_place)
               DecodeValues(options.value_type, shard.values(cell), stored,
                            values);
+            float* const row =
+                update.rows != nullptr
+                    ? update.rows + i * width
+                    : reinterpret_cast<float*>(shard.values(cell));
             rule.Apply(final_gradient.Get(i, buffer), read,
-                       in_place ? reinterpret_cast<float*>(shard.values(cell))
-                                : values,
-                       shard.slots(cell), stored);
+                       in_place ? row : values, shard.slots(cell), stored);
             for (int64_t c = 0; update.constrained != nullptr && c < stored;
                  ++c) {
               const float before = update.constrained[i * width + c];

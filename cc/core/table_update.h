@@ -19,6 +19,8 @@ struct Update {
   // change between them is made to the rule's result, which differs from the
   // preview's only if another thread has committed since.
   const float* constrained = nullptr;
+  // For a table with no values of its own: the keys' rows, updated in place.
+  float* rows = nullptr;
 };
 
 // Writes each key's blocks, stored or read, before and after the rule, padded

@@ -48,14 +48,15 @@ uint16_t ToBfloat16(float value, uint32_t dither) {
 }  // namespace
 
 const char* NameOf(ValueType type) {
-  return type == ValueType::kFloat32   ? "float32"
-         : type == ValueType::kFloat16 ? "float16"
-                                       : "bfloat16";
+  return type == ValueType::kFloat32    ? "float32"
+         : type == ValueType::kFloat16  ? "float16"
+         : type == ValueType::kBfloat16 ? "bfloat16"
+                                        : "none";
 }
 
 ValueType ParseValueType(std::string_view name) {
-  for (const ValueType type :
-       {ValueType::kFloat32, ValueType::kFloat16, ValueType::kBfloat16}) {
+  for (const ValueType type : {ValueType::kFloat32, ValueType::kFloat16,
+                               ValueType::kBfloat16, ValueType::kNone}) {
     if (name == NameOf(type)) return type;
   }
   Refuse("value_dtype = ", name,
@@ -66,6 +67,8 @@ void DecodeValues(ValueType type, const void* from, int64_t count, float* to) {
   const auto* const halves = static_cast<const uint16_t*>(from);
   if (type == ValueType::kFloat32) {
     std::copy_n(static_cast<const float*>(from), count, to);
+  } else if (type == ValueType::kNone) {
+    std::fill_n(to, count, 0.f);
   } else if (type == ValueType::kFloat16) {
     for (int64_t i = 0; i < count; ++i) to[i] = FromHalf(halves[i]);
   } else {
@@ -80,6 +83,7 @@ void EncodeValues(ValueType type, const float* from, int64_t count, void* to,
     std::copy_n(from, count, static_cast<float*>(to));
     return;
   }
+  if (type == ValueType::kNone) return;
   uint64_t dithers = 0;
   for (int64_t i = 0; i < count; ++i, dithers >>= 16) {
     if (i % 4 == 0) dithers = noise ? Hash(i, *noise) : 0x8000800080008000;

@@ -8,11 +8,17 @@
 
 namespace bhe {
 
-// Snapshots hold these numbers.
-enum class ValueType : uint8_t { kFloat32 = 0, kFloat16 = 1, kBfloat16 = 2 };
+// Snapshots hold these numbers. A table of kNone keeps only slots, for rows
+// that live in a matrix; its own values read as zeros.
+enum class ValueType : uint8_t {
+  kFloat32 = 0,
+  kFloat16 = 1,
+  kBfloat16 = 2,
+  kNone = 3
+};
 
 constexpr int64_t SizeOf(ValueType type) {
-  return type == ValueType::kFloat32 ? 4 : 2;
+  return type == ValueType::kFloat32 ? 4 : type == ValueType::kNone ? 0 : 2;
 }
 const char* NameOf(ValueType type);
 ValueType ParseValueType(std::string_view name);

@@ -6,6 +6,7 @@
 #include "cc/core/lookup_gradient.h"
 #include "cc/kernels/core_kernel.h"
 #include "cc/kernels/lookup_inputs.h"
+#include "cc/kernels/table_kernel.h"
 
 namespace bhe {
 namespace {
@@ -18,6 +19,15 @@ absl::Status Forward(OpKernelContext* context, const Executor& executor,
   TF_RETURN_IF_ERROR(AllocateOutput(context, 0, call.output_shape, &output));
   Lookup(executor, call.plan, call.inputs, output);
   return absl::OkStatus();
+}
+
+template <typename T>
+absl::Status AnchoredForward(OpKernelContext* context, const Executor& executor,
+                             const LookupCall<T>& call) {
+  tensorflow::core::RefCountPtr<TableResource> slots;
+  TF_RETURN_IF_ERROR(FindResource(context, context->num_inputs() - 2, slots));
+  CheckAnchor(slots->table, context);
+  return Forward(context, executor, call);
 }
 
 template <typename T>
@@ -64,6 +74,7 @@ absl::Status DenseBackward(OpKernelContext* context, const Executor& executor,
 
 BHE_REGISTER_TYPED("BheLookup", float, Forward);
 BHE_REGISTER_TYPED("BheLookup", double, Forward);
+BHE_REGISTER_TYPED("BheAnchoredLookup", float, AnchoredForward);
 BHE_REGISTER_TYPED("BheLookupGrad", float, Backward);
 BHE_REGISTER_TYPED("BheLookupGrad", double, Backward);
 BHE_REGISTER_CPU(

@@ -2,7 +2,10 @@
 #ifndef BHE_KERNELS_TABLE_KERNEL_H_
 #define BHE_KERNELS_TABLE_KERNEL_H_
 
+#include <algorithm>
+#include <cmath>
 #include <memory>
+#include <numeric>
 #include <string>
 #include <utility>
 
@@ -32,6 +35,15 @@ inline Table& WithoutBudget(TableResource& resource) {
   return resource.table;
 }
 
+template <typename Resource>
+absl::Status FindResource(OpKernelContext* context, int input,
+                          tensorflow::core::RefCountPtr<Resource>& resource) {
+  const Tensor& handle = context->input(input);
+  CheckShape(handle.dims() == 0, "the handle", handle, "be a scalar");
+  return LookupResource(context, handle.scalar<tensorflow::ResourceHandle>()(),
+                        &resource);
+}
+
 // Input 0 must be the handle of a `Resource`.
 template <typename Resource>
 class ResourceKernel : public CoreKernel {
@@ -40,11 +52,8 @@ class ResourceKernel : public CoreKernel {
 
  private:
   absl::Status Run(OpKernelContext* context, const Executor& executor) final {
-    const Tensor& handle = context->input(0);
-    CheckShape(handle.dims() == 0, "the handle", handle, "be a scalar");
     tensorflow::core::RefCountPtr<Resource> resource;
-    TF_RETURN_IF_ERROR(LookupResource(
-        context, handle.scalar<tensorflow::ResourceHandle>()(), &resource));
+    TF_RETURN_IF_ERROR(FindResource(context, 0, resource));
     return RunOn(*resource, context, executor);
   }
 
@@ -85,6 +94,40 @@ inline void ReadBlocknums(const Tensor& blocknums, const Tensor& keys,
              "be a scalar or have the shape of the IDs, ", &keys.shape());
   batch.blocknums = blocknums.flat<int64_t>().data();
   batch.blocknums_stride = blocknums.dims() > 0;
+}
+
+// The anchor is the last input.
+inline void CheckAnchor(const Table& table, OpKernelContext* context) {
+  const auto anchor = context->input(context->num_inputs() - 1).flat<float>();
+  if (std::count(anchor.data(), anchor.data() + anchor.size(), 0.f) !=
+      anchor.size()) {
+    Refuse("\"", table.name(),
+           "\" is not being trained, as its anchor was changed like an "
+           "ordinary variable. Apply a Keras 3 "
+           "optimizer to its trainable_variables, not to "
+           "tape.watched_variables(), and use no "
+           "tf.compat.v1 or tf_keras optimizer on it");
+  }
+}
+
+// From the keys, blocks, counts and values at inputs 1 to 4.
+inline SparseGradient ReadPacked(const Table& table, OpKernelContext* context,
+                                 const Executor& executor) {
+  const int64_t block_dim = table.options().block_dim;
+  TableBatch distinct;
+  const TensorShape shape = ReadBatch<float>(context, {}, distinct);
+  distinct.blocknums = DataOfShape<int64_t>("blocks", context->input(2), shape);
+  CheckBatch(distinct, table.options().num_blocks, table.name());
+  const auto* counts = DataOfShape<float>("counts", context->input(3), shape);
+  for (int64_t i = 0; i < distinct.keys.count; ++i) {
+    if (!(counts[i] >= 0) || std::isinf(counts[i]))
+      Refuse("counts[", i, "] = ", counts[i], "; use finite numbers from 0 up");
+  }
+  const int64_t rows = std::accumulate(
+      distinct.blocknums, distinct.blocknums + distinct.keys.count, int64_t{0});
+  const auto* upstream =
+      DataOfShape<float>("upstream", context->input(4), {rows, block_dim});
+  return GradientOfGather(executor, block_dim, distinct, counts, upstream);
 }
 
 }  // namespace bhe

@@ -75,6 +75,14 @@ BHE_REGISTER_LOOKUP_OP("BheLookup")
     .Output("output: T")
     .SetShapeFn(LookupShape<ReadLookupAttrs>);
 
+// The same, but its gradient is parked in the dynamic table `slots`, and the
+// anchor gets the receipt. Both are as in BheTableLookup.
+BHE_REGISTER_LOOKUP_OP("BheAnchoredLookup")
+    .Input("slots: resource")
+    .Input("anchor: float")
+    .Output("output: T")
+    .SetShapeFn(LookupShape<ReadLookupAttrs>);
+
 // The gradient of the table: each row that was read, once, with its sum. A GPU
 // adds the other rows of a small table, as zeros.
 BHE_REGISTER_LOOKUP_OP("BheLookupGrad")

@@ -187,6 +187,14 @@ BHE_REGISTER_TABLE_UPDATE_OP("BheTableCommit", BHE_RECEIPTS)
     .Attr("has_constrained: int >= 0")
     .SetShapeFn(NoOutputs);
 
+// For a table whose value_dtype is "none", and whose keys are rows of `matrix`.
+// The caller writes `values` to those `rows`.
+BHE_REGISTER_TABLE_UPDATE_OP("BheTableCommitRows", BHE_RECEIPTS)
+    .Input("matrix: float")
+    .Output("rows: int64")
+    .Output("values: float")
+    .SetShapeFn(Ranks<1, 2>);
+
 BHE_REGISTER_TABLE_UPDATE_OP("BheTableCommitTaken", BHE_TAKEN)
     .Input("constrained: has_constrained * float")
     .Attr("has_constrained: int >= 0")
