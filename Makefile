@@ -10,7 +10,7 @@ export TF_CPP_MIN_LOG_LEVEL ?= 2
 CC_FILES := $(wildcard cc/*/*.cc cc/*/*.h)
 CC_TEST_FILES := $(wildcard tests/*/*.cc tests/*/*.h benchmarks/*.cc examples/*.c)
 
-.PHONY: demo test test-core test-cuda test-python test-gpu-ops gpu-check gpu-programs lint format bench bench-accuracy bench-servers native clean
+.PHONY: demo test test-core test-cuda test-python test-gpu-ops gpu-check gpu-programs lint format bench bench-peers bench-accuracy bench-servers native clean
 
 demo: native $(VENV)/demo.stamp
 	$(BIN)/python examples/demo.py $(ARGS)
@@ -38,9 +38,17 @@ format: $(VENV)/dev.stamp
 
 bench: native
 	$(BIN)/python benchmarks/hashed_lookup.py $(ARGS)
-	$(BIN)/python benchmarks/dynamic_table.py $(ARGS)
 	$(BIN)/python benchmarks/adaptive_layer.py $(ARGS)
 	$(BIN)/python benchmarks/serving.py $(ARGS)
+	$(MAKE) bench-peers ARGS=$(filter --headline,$(ARGS))
+
+bench-peers: native build/peers/tfra.stamp build/peers/torch.stamp
+	$(BIN)/python benchmarks/against_peers.py $(ARGS)
+
+build/peers/%.stamp: benchmarks/peers/%.txt
+	$(PYTHON) -m venv --clear $(basename $@)
+	$(basename $@)/bin/python -m pip install --quiet --requirement $<
+	touch $@
 
 bench-accuracy: native $(VENV)/demo.stamp
 	$(BIN)/python benchmarks/accuracy.py $(ARGS)

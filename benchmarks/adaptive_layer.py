@@ -4,31 +4,16 @@ import argparse
 import time
 from pathlib import Path
 
-import keras
 import numpy as np
 import tensorflow as tf
-from harness import NUM_KEYS, Step, all_keys, draw_stream, race, resident_bytes, traced
+from harness import race, traced, training_step
+from workload import BATCH, BLOCKS, NUM_KEYS, WIDTH, all_keys, draw_stream, resident_bytes
 
 import tensorflow_bhe as bhe
 
-WIDTH, BLOCKS, BATCH = 32, 4, 65_536
 FULL_BYTES = 4 * WIDTH * NUM_KEYS
 RATIOS = (10, 100, 1000)
 TURNS = 10
-
-
-def training_step(layer: keras.Layer) -> Step:
-    optimizer = keras.optimizers.Adagrad(0.05)
-    optimizer.build(layer.trainable_variables)
-
-    def step(ids: tf.Tensor) -> None:
-        with tf.GradientTape() as tape:
-            output = layer(ids)
-        # The gradient of half the sum of squares is the output itself.
-        gradients = tape.gradient(output, layer.trainable_variables, output)
-        optimizer.apply(gradients, layer.trainable_variables)
-
-    return traced(step)
 
 
 def report_speed(stream: str, size: int, count: int, seconds: float) -> None:
@@ -40,7 +25,7 @@ def report_speed(stream: str, size: int, count: int, seconds: float) -> None:
     batches = [tf.constant(batch) for batch in keys]
     layers = {"dynamic": bhe.layers.DynamicDimensionEmbedding(WIDTH // BLOCKS, BLOCKS)}
     layers |= {str(k): bhe.layers.AdaptiveEmbedding(WIDTH, FULL_BYTES // k) for k in RATIOS}
-    steps = {name: training_step(layer) for name, layer in layers.items()}
+    steps = {name: traced(training_step(layer, layer)) for name, layer in layers.items()}
     times = dict.fromkeys(steps, 0.0)
     for turn in range(TURNS):
         for name, step in steps.items():
@@ -64,7 +49,8 @@ def report_speed(stream: str, size: int, count: int, seconds: float) -> None:
 def report_memory(memory: str, distinct_ids: int) -> None:
     """Each batch has IDs that never come again, and as many hot ones."""
     layer = bhe.layers.AdaptiveEmbedding(WIDTH, memory)
-    step, hot, half = training_step(layer), draw_stream(BATCH // 2, 64), BATCH // 2
+    step = traced(training_step(layer, layer))
+    hot, half = draw_stream(BATCH // 2, 64), BATCH // 2
     step(tf.zeros(BATCH, tf.int64))
     start, slowest = resident_bytes(), 0.0
     Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak so far.

@@ -1,50 +1,38 @@
-"""The IDs and the timing that the benchmarks share."""
+"""Steps and timing, for contestants that share a process."""
 
-import gc
 import itertools
-import os
 import statistics
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-import numpy as np
+import keras
 import tensorflow as tf
-from numpy.typing import NDArray
+from workload import RATE, draw_stream
 
-NUM_KEYS, SKEW = 2_000_000, 1.05
 NUM_BATCHES = 8
 ROUNDS = 7
 
 Step = Callable[[Any], Any]
 
 
-def all_keys(count: int = NUM_KEYS) -> NDArray[np.int64]:
-    """Random 64-bit keys, from the hottest to the coldest."""
-    return np.random.default_rng(0).integers(0, 2**63, count)
-
-
-def draw_ranks(size: int) -> NDArray[np.int64]:
-    """Zipf-distributed positions in `all_keys`, in several batches so that no run sees only one."""
-    odds = np.arange(1, NUM_KEYS + 1) ** -SKEW
-    return np.random.default_rng(1).choice(NUM_KEYS, (NUM_BATCHES, size), p=odds / odds.sum())
-
-
-def draw_stream(size: int, count: int) -> NDArray[np.int64]:
-    """`count` batches of keys, of which none comes twice."""
-    ranks = draw_ranks(size * -(-count // NUM_BATCHES))
-    return all_keys()[ranks.reshape(-1, size)[:count]]
-
-
 def draw_batches(size: int, kind: str) -> list[tf.Tensor]:
-    batches = all_keys()[draw_ranks(size)]
+    batches = draw_stream(size, NUM_BATCHES)
     return [tf.as_string(batch) if kind == "string" else tf.constant(batch) for batch in batches]
 
 
-def resident_bytes() -> int:
-    gc.collect()
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+def training_step(layer: keras.Layer, lookup: Step) -> Step:
+    """Adagrad on half the sum of squares, whose gradient is the output itself."""
+    optimizer = keras.optimizers.Adagrad(RATE)
+    optimizer.build(layer.trainable_variables)
+
+    def step(ids: tf.Tensor) -> None:
+        with tf.GradientTape() as tape:
+            output = lookup(ids)
+        gradients = tape.gradient(output, layer.trainable_variables, output)
+        optimizer.apply(gradients, layer.trainable_variables)
+
+    return step
 
 
 def traced(step: Step, **arguments: Any) -> Step:

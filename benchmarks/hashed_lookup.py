@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from harness import Step, draw_batches, race
+from workload import LENGTH, T
 
 import tensorflow_bhe as bhe
 from tensorflow_bhe._native import core
 
-LENGTH, T = 48, 12
 # (batch, width): the headline first.
 SIZES = [(65_536, 32), (4_096, 32), (256, 32), (65_536, 8), (65_536, 20), (65_536, 128)]
 # Two ways to write the lookup in stock ops: one gather and a sum over the blocks' axis, or a

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from dynamic_table import BATCH, BLOCKS, DIMENSION, Trainer
-from harness import NUM_KEYS, all_keys, draw_stream
+from trainer import Trainer
+from workload import BATCH, BLOCKS, DIMENSION, NUM_KEYS, all_keys, draw_stream
 from local_cluster import LocalCluster, connect, new_process
 from numpy.typing import NDArray
 

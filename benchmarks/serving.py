@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from dynamic_table import BATCH, WIDTH, Trainer
-from harness import NUM_KEYS, draw_batches, draw_stream, race, traced
+from harness import draw_batches, race, traced
+from trainer import Trainer
+from workload import BATCH, NUM_KEYS, WIDTH, draw_stream
 
 import tensorflow_bhe as bhe
 
