@@ -43,7 +43,7 @@ def _fresh_keras():
 def python(tmp_path):
     """Runs code in a new process, in `tmp_path`, and returns what it printed."""
 
-    def run(code, **variables):
+    def run(code, status=0, **variables):
         path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
         result = subprocess.run(
             [sys.executable, "-c", code],
@@ -53,7 +53,7 @@ def python(tmp_path):
             text=True,
             check=False,
         )
-        assert result.returncode == 0, result.stderr
+        assert result.returncode == status, result.stderr
         return result.stdout
 
     return run

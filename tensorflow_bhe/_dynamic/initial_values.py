@@ -21,11 +21,19 @@ def draw_pool(initializer: Any, width: int, seed: int) -> NDArray[np.float32]:
         config = initializer.get_config() if hasattr(initializer, "get_config") else {}
         if config.get("seed", 0) is None:
             initializer = initializer.from_config({**config, "seed": seed % (2**31 - 1) + 1})
+
+        def draw() -> tf.Tensor:
+            return initializer(shape, dtype="float32")
+
+        # Stateful generators start afresh in a function of their own. Keras's are stateless, and
+        # TensorFlow keeps some kilobytes of each function for good.
+        stateless = type(initializer).__module__.startswith("keras.")
         try:
-            # In a function of its own, where TensorFlow 1's stateful generators start afresh.
-            pool = tf.function(
-                lambda: initializer(shape, dtype="float32"), autograph=False
-            ).get_concrete_function()()
+            pool = (
+                draw()
+                if stateless
+                else tf.function(draw, autograph=False).get_concrete_function()()
+            )
         except (TypeError, ValueError, tf.errors.InvalidArgumentError) as error:
             raise ValueError(
                 f"the initializer could not fill {shape}, the pool that initial values come from; "
