@@ -49,8 +49,43 @@ def lookup(
     return ops.bhe_lookup(table, keys, **as_lists(_OPTIONAL_INPUTS, optional), **attrs)
 
 
+def anchored_lookup(
+    slots: tf.Tensor,
+    anchor: tf.Tensor,
+    table: tf.Tensor,
+    keys: tf.Tensor,
+    scheme: Scheme,
+    fusion: str,
+    combiner: str | None,
+    **optional: tf.Tensor | None,
+) -> tf.Tensor:
+    """The table's gradient is parked in `slots`, and `anchor` gets the receipt."""
+    attrs = {"fusion": fusion, "combiner": combiner or "none", **vars(scheme)}
+    inputs = as_lists(_OPTIONAL_INPUTS, optional)
+    return ops.bhe_anchored_lookup(table, keys, **inputs, slots=slots, anchor=anchor, **attrs)
+
+
+@tf.RegisterGradient("BheAnchoredLookup")
+def _anchored_gradient(op: tf.Operation, upstream: tf.Tensor) -> list[Any]:
+    sparse, *gradients = _gradients(op, upstream)
+    if wants_gradient(op, len(op.inputs) - 1):
+        rows = sparse.indices
+        gradients[-1] = ops.bhe_table_park_packed(
+            op.inputs[-2], rows, tf.ones_like(rows), tf.ones_like(rows, tf.float32), sparse.values
+        )
+    return [None, *gradients]
+
+
 @tf.RegisterGradient("BheLookup")
 def _lookup_gradient(op: tf.Operation, upstream: tf.Tensor) -> list[Any]:
+    gradients = _gradients(op, upstream)
+    if tf.distribute.get_strategy().num_replicas_in_sync > 1:
+        # The replicas' slices would be joined, and Keras's optimizers do not sum duplicate rows.
+        gradients[0] = tf.convert_to_tensor(gradients[0])
+    return gradients
+
+
+def _gradients(op: tf.Operation, upstream: tf.Tensor) -> list[Any]:
     table, keys, *_ = op.inputs
     optional = optional_inputs(op, _OPTIONAL_INPUTS)
     scheme = Scheme(**{field.name: text_attr(op, field.name) for field in fields(Scheme)})
@@ -67,9 +102,6 @@ def _lookup_gradient(op: tf.Operation, upstream: tf.Tensor) -> list[Any]:
     # tf.cond pairs this with zeros whose shape is int32.
     shape_type = tf.int32 if scheme.layout().num_rows < 2**31 else tf.int64
     gradients[0] = tf.IndexedSlices(values, rows, tf.shape(table, shape_type))
-    if tf.distribute.get_strategy().num_replicas_in_sync > 1:
-        # The replicas' slices would be joined, and Keras's optimizers do not sum duplicate rows.
-        gradients[0] = tf.convert_to_tensor(gradients[0])
 
     if "weights" in optional and wants_gradient(op, 2):
         vectors = lookup(

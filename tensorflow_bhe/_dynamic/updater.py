@@ -41,8 +41,9 @@ def _rule_of(optimizer: Any) -> str:
             return name
     given = repr(optimizer) if isinstance(optimizer, str) else type(optimizer).__name__
     raise ValueError(
-        f"a dynamic or adaptive table cannot be trained by {given}; use a Keras "
-        f"{', '.join(_RULES)} object, for the model or as the table's own optimizer="
+        f"a dynamic or adaptive table, or a layer with sparse_updates, cannot be trained by "
+        f"{given}; use a Keras {', '.join(_RULES)} object, for the model or as a table's own "
+        "optimizer="
     )
 
 
@@ -120,14 +121,10 @@ class Updater:
                 fix = "on parameter servers, use clipvalue or drop the table's regularizer"
                 _refuse(self.own_optimizer or applied, "clipnorm", fix)
 
-    def _update(
-        self,
-        optimizer: keras.Optimizer,
-        anchor: keras.Variable,
-        table: Table,
-        gradient: tf.Tensor | Taken,
-        clipped: bool = False,
-    ) -> None:
+    def _rule(
+        self, optimizer: keras.Optimizer, anchor: keras.Variable, table: Table, clipped: bool
+    ) -> dict[str, Any]:
+        """The arguments that the ops of an update share."""
         if optimizer is self.own_optimizer:
             rate = keras_internals.learning_rate_at(optimizer, lambda: table.stats()["step"])
         else:
@@ -138,7 +135,7 @@ class Updater:
             names.append("weight_decay")
         settings = {name: getattr(optimizer, name) for name in names} | {"learning_rate": rate}
         settings = {name: value for name, value in settings.items() if value is not None}
-        update = {
+        return {
             "table": table.resource_handle,
             "settings": [
                 float(value) if isinstance(value, int | float) else tf.cast(value, tf.float64)
@@ -148,6 +145,16 @@ class Updater:
             "rule": rule.lower(),
             "extra_gradient": [],
         }
+
+    def _update(
+        self,
+        optimizer: keras.Optimizer,
+        anchor: keras.Variable,
+        table: Table,
+        gradient: tf.Tensor | Taken,
+        clipped: bool = False,
+    ) -> None:
+        update = self._rule(optimizer, anchor, table, clipped)
         if isinstance(gradient, Taken):
             update |= gradient._asdict()
             preview, commit = ops.bhe_table_preview_taken, ops.bhe_table_commit_taken

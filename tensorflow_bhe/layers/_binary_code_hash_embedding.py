@@ -32,6 +32,8 @@ class BinaryCodeHashEmbedding(HashedEmbedding):
             the first start near 1.
         embeddings_regularizer: As in `keras.layers.Embedding`.
         embeddings_constraint: As in `keras.layers.Embedding`.
+        sparse_updates: If True, a step moves only the rows that it read, on the CPU. Keras's
+            optimizers otherwise pass over the whole table, which dominates a large one's time.
 
     Example:
         >>> layer = bhe.layers.BinaryCodeHashEmbedding(16, length=24, t=12)
@@ -60,6 +62,7 @@ class BinaryCodeHashEmbedding(HashedEmbedding):
         embeddings_initializer: Any = None,
         embeddings_regularizer: Any = None,
         embeddings_constraint: Any = None,
+        sparse_updates: bool = False,
         **kwargs: Any,
     ) -> None:
         if t is None:
@@ -88,6 +91,7 @@ class BinaryCodeHashEmbedding(HashedEmbedding):
             embeddings_initializer=embeddings_initializer,
             embeddings_regularizer=embeddings_regularizer,
             embeddings_constraint=embeddings_constraint,
+            sparse_updates=sparse_updates,
             **kwargs,
         )
 

@@ -1,18 +1,20 @@
 """The one mechanism of the hashed layers: a row scheme, a table and a fusion."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from tensorflow_bhe._arguments import one_of
+from tensorflow_bhe._arguments import as_bool, one_of
 from tensorflow_bhe._batch import Batch
 from tensorflow_bhe._id_embedding import IdEmbedding, Shape
 from tensorflow_bhe._keras_internals import model_choosing_jit
 from tensorflow_bhe._keys import AnyTensor
 from tensorflow_bhe._lookup_ops import Scheme, lookup
-from tensorflow_bhe._placement import beside
+from tensorflow_bhe._placement import beside, in_xla
 from tensorflow_bhe._pooling import pool, unmasked
+from tensorflow_bhe.layers._sparse_updates import SparseUpdates, check_sparse_updates
 from tensorflow_bhe.layers._table import DefaultInitializer, check_table_fits, read_table
 
 
@@ -32,6 +34,7 @@ class HashedEmbedding(IdEmbedding):
         embeddings_initializer: Any = None,
         embeddings_regularizer: Any = None,
         embeddings_constraint: Any = None,
+        sparse_updates: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(output_dim, **kwargs)
@@ -56,6 +59,10 @@ class HashedEmbedding(IdEmbedding):
         if not scheme.hashing and isinstance(self.mask_value, str):
             raise TypeError(f"mask_value = {self.mask_value!r}, but the IDs are integers; use one")
         check_table_fits(layout.approximate_rows, self._width, self.variable_dtype, self._SMALLER)
+        self.sparse_updates = as_bool("sparse_updates", sparse_updates)
+        if self.sparse_updates:
+            check_sparse_updates(self._width, self.variable_dtype, self.embeddings_regularizer)
+            self.supports_jit = False
 
     @property
     def supports_jit(self) -> bool:
@@ -90,14 +97,19 @@ class HashedEmbedding(IdEmbedding):
         default = DefaultInitializer(
             layout.second_table_start if self.fusion == "product" else None
         )
-        self.embeddings = self.add_weight(
-            name="embeddings",
-            shape=(layout.num_rows, self._width),
-            initializer=self.embeddings_initializer or default,
-            regularizer=self.embeddings_regularizer,
-            constraint=self.embeddings_constraint,
-            autocast=False,
-        )
+        with tf.device("CPU") if self.sparse_updates else nullcontext():
+            self.embeddings = self.add_weight(
+                name="embeddings",
+                shape=(layout.num_rows, self._width),
+                initializer=self.embeddings_initializer or default,
+                regularizer=self.embeddings_regularizer,
+                constraint=self.embeddings_constraint,
+                trainable=not self.sparse_updates,
+                autocast=False,
+            )
+        if self.sparse_updates:
+            self._updates = SparseUpdates(self.embeddings, self.name, self.embeddings_constraint)
+            self._updates.trainable = self.trainable
         self._build_fusion()
 
     def _build_fusion(self) -> None:
@@ -131,9 +143,15 @@ class HashedEmbedding(IdEmbedding):
     def _fuse(
         self, keys: tf.Tensor, fusion: str, combiner: str | None, **inputs: tf.Tensor | None
     ) -> tf.Tensor:
-        with beside(self.embeddings.value):
+        if self.sparse_updates and in_xla():
+            raise ValueError(
+                f'XLA cannot compile "{self.name}", which has sparse_updates=True; pass '
+                "jit_compile=False"
+            )
+        read = self._updates.lookup if self.sparse_updates else lookup
+        with tf.device("CPU") if self.sparse_updates else beside(self.embeddings.value):
             table = read_table(self.embeddings)
-            return lookup(table, keys, self._scheme, fusion, combiner, **inputs)
+            return read(table, keys, self._scheme, fusion, combiner, **inputs)
 
     def _embed(self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch) -> tf.Tensor:
         dtype = tf.float64 if self.variable_dtype == "float64" else tf.float32
@@ -161,4 +179,5 @@ class HashedEmbedding(IdEmbedding):
             "embeddings_initializer": serialize(self.embeddings_initializer),
             "embeddings_regularizer": serialize(self.embeddings_regularizer),
             "embeddings_constraint": serialize(self.embeddings_constraint),
+            **({"sparse_updates": True} if self.sparse_updates else {}),
         }

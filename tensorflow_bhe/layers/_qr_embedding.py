@@ -20,8 +20,8 @@ class QREmbedding(HashedEmbedding):
         num_remainders: The rows in the second table. The square root of `input_dim` makes the
             layer smallest.
         fusion: `"sum"`, `"mean"`, `"product"`, `"concat"` or `"lstm"`.
-        **kwargs: `combiner`, `mask_value` and the three `embeddings_*` arguments, as for
-            `BinaryCodeHashEmbedding`, and those of any Keras layer.
+        **kwargs: `combiner`, `mask_value`, `sparse_updates` and the three `embeddings_*`
+            arguments, as for `BinaryCodeHashEmbedding`, and those of any layer.
 
     Example:
         >>> layer = bhe.layers.QREmbedding(8, input_dim=1_000_000, num_remainders=1000)
