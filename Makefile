@@ -10,7 +10,7 @@ export TF_CPP_MIN_LOG_LEVEL ?= 2
 CC_FILES := $(wildcard cc/*/*.cc cc/*/*.h)
 CC_TEST_FILES := $(wildcard tests/*/*.cc tests/*/*.h benchmarks/*.cc examples/*.c)
 
-.PHONY: demo test test-core test-cuda test-python test-gpu-ops gpu-check gpu-programs lint format bench bench-peers bench-accuracy bench-servers native clean
+.PHONY: demo test test-core test-cuda test-python test-gpu-ops test-sanitized fuzz gpu-check gpu-programs lint format bench bench-peers bench-accuracy bench-servers native clean
 
 demo: native $(VENV)/demo.stamp
 	$(BIN)/python examples/demo.py $(ARGS)
@@ -86,6 +86,20 @@ CUDA_BENCH := $(CUDA) benchmarks/gpu_kernels.cc
 
 test-core test-cuda: test-%: $(CORE_OUT)/%_test
 	$(EMULATOR) $<
+
+ADDRESSES := CORE_OUT=build/sanitized CXXFLAGS="-O1 -fsanitize=address,undefined -fno-sanitize-recover=all"
+# The thread sanitizer of g++ 12 fails to start where addresses are randomized widely.
+THREADS := CORE_OUT=build/threads CXXFLAGS="-O1 -g1 -fsanitize=thread" EMULATOR="setarch -R"
+
+test-sanitized:
+	$(MAKE) test-core test-cuda $(ADDRESSES)
+	$(MAKE) test-core $(THREADS)
+
+# RUNS damaged copies of each of six files, where the tests try 1,500.
+RUNS ?= 300000
+SEED ?= 1
+fuzz:
+	BHE_FUZZ_RUNS=$(RUNS) BHE_FUZZ_SEED=$(SEED) $(MAKE) test-core $(ADDRESSES)
 
 $(CORE_OUT)/core_test: $(patsubst %.cc,$(CORE_OUT)/%.o,$(CORE) $(wildcard tests/cc/*.cc))
 # With no nvcc the kernels run on the simulated grid.
