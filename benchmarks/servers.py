@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from trainer import Trainer
-from workload import BATCH, BLOCKS, DIMENSION, NUM_KEYS, all_keys, draw_stream
 from local_cluster import LocalCluster, connect, new_process
 from numpy.typing import NDArray
+from trainer import Trainer
+from workload import BATCH, BLOCKS, DIMENSION, NUM_KEYS, all_keys, draw_stream
 
 import tensorflow_bhe as bhe
 

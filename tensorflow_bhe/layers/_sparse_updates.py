@@ -96,7 +96,7 @@ class SparseUpdates(keras.layers.Layer):
             self._snapshot = SnapshotWeight(lambda _device: table)
         self.built = True
 
-    def lookup(self, *arguments: Any, **optional: tf.Tensor | None) -> tf.Tensor:
+    def lookup(self, *arguments: Any, **optional: Any) -> tf.Tensor:
         if not self._anchor.trainable:
             return lookup(*arguments, **optional)
         anchor = tf.convert_to_tensor(self._anchor.value)
