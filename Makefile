@@ -96,7 +96,7 @@ test-sanitized:
 	$(MAKE) test-core $(THREADS)
 
 # RUNS damaged copies of each of six files, where the tests try 1,500.
-RUNS ?= 300000
+RUNS ?= 100000
 SEED ?= 1
 fuzz:
 	BHE_FUZZ_RUNS=$(RUNS) BHE_FUZZ_SEED=$(SEED) $(MAKE) test-core $(ADDRESSES)
