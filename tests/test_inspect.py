@@ -20,7 +20,7 @@ def test_each_embedding_is_listed(frozen, tmp_path, capsys):
     layers = [
         inner,
         bhe.layers.DynamicDimensionEmbedding(2, 3, name="items"),
-        bhe.layers.HashEmbedding(4, num_bins=10, name="tags"),
+        bhe.layers.HashEmbedding(4, num_bins=10, sparse_updates=True, name="tags"),
         keras.layers.Embedding(50, 2, name="days"),
     ]
     model = keras.Model(ids, keras.layers.Concatenate()([layer(ids) for layer in layers]))

@@ -1,5 +1,6 @@
 """Hashed layers with `sparse_updates=True`, against the same layers under dense updates."""
 
+from concurrent import futures
 from pathlib import Path
 
 import keras
@@ -101,6 +102,56 @@ def test_a_resumed_run_equals_an_unbroken_one(way, tmp_path):
     else:
         tf.train.Checkpoint(other).restore(tf.train.Checkpoint(model).save(tmp_path / "model"))
     np.testing.assert_array_equal(fit(other), fit(model))
+
+
+class InAList(keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.parts = [LAYERS["code"](sparse_updates=True, name="ids")]
+
+    def call(self, ids):
+        return self.parts[0](ids)
+
+
+def test_a_checkpoint_finds_a_layer_in_a_list(tmp_path):
+    model, other = InAList(), InAList()
+    for each in model, other:
+        each.compile("adam", "mse")
+        fit(each)
+    tf.train.Checkpoint(other).restore(tf.train.Checkpoint(model).save(tmp_path / "model"))
+    np.testing.assert_array_equal(fit(other), fit(model))
+
+
+def test_a_plain_layers_weights_file_is_refused(tmp_path):
+    make_model().save_weights(tmp_path / "plain.weights.h5")
+    with pytest.raises(ValueError, match="same sparse_updates"):
+        make_model(sparse_updates=True).load_weights(tmp_path / "plain.weights.h5")
+
+
+def test_the_weight_can_be_excluded_from_decay():
+    model = make_model(optimizer=optimizers.AdamW(0.1, weight_decay=5), sparse_updates=True)
+    model.optimizer.exclude_from_weight_decay([model.get_layer("ids").embeddings])
+    undecayed = make_model(optimizer=optimizers.Adam(0.1), sparse_updates=True)
+    np.testing.assert_array_equal(fit(model, 1), fit(undecayed, 1))
+
+
+@pytest.mark.parametrize("wrap", [tf.function, lambda step: step], ids=["graph", "eager"])
+def test_threads_lose_no_update(wrap):
+    layer = bhe.layers.HashEmbedding(
+        1, num_bins=1, embeddings_initializer="zeros", sparse_updates=True
+    )
+    optimizer = optimizers.SGD(1.0)
+
+    @wrap
+    def step():
+        with tf.GradientTape() as tape:
+            loss = -layer(tf.constant([7]))
+        optimizer.apply(tape.gradient(loss, layer.trainable_weights), layer.trainable_weights)
+
+    step()
+    with futures.ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: step(), range(200)))
+    assert layer.embeddings.numpy().item() == 201
 
 
 def test_a_released_model_goes_on_as_an_unbroken_run():

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <list>
+#include <new>
 #include <vector>
 
 namespace bhe {
@@ -32,9 +33,14 @@ class Journal {
   }
 
   void NoteUpsert(int64_t step) { At(step).upserted = true; }
+  // Never throws, so that removing keys needs no memory.
   void NoteRemoval(int64_t step, int64_t key) {
-    At(step).removed.push_back(key);
-    ++removed_;
+    try {
+      At(step).removed.push_back(key);
+      ++removed_;
+    } catch (const std::bad_alloc&) {
+      Forget(step);
+    }
   }
   void NoteFold(int64_t step, const std::vector<double>& thresholds) {
     At(step).thresholds = thresholds;

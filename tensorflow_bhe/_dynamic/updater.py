@@ -42,15 +42,16 @@ def _rule_of(optimizer: Any) -> str:
     given = repr(optimizer) if isinstance(optimizer, str) else type(optimizer).__name__
     raise ValueError(
         f"a dynamic or adaptive table, or a layer with sparse_updates, cannot be trained by "
-        f"{given}; use a Keras {', '.join(_RULES)} object, for the model or as a table's own "
-        "optimizer="
+        f"{given}; use a Keras {', '.join(_RULES)} object for the model, or give it to a dynamic "
+        "or adaptive layer as optimizer="
     )
 
 
 def _refuse(optimizer: keras.Optimizer, setting: str, fix: str) -> None:
     if value := getattr(optimizer, setting):
         raise ValueError(
-            f"a dynamic table cannot honour {type(optimizer).__name__}'s {setting} = {value}; {fix}"
+            f"a dynamic or adaptive table, or a layer with sparse_updates, cannot honour "
+            f"{type(optimizer).__name__}'s {setting} = {value}; {fix}"
         )
 
 
@@ -104,6 +105,13 @@ class Updater:
             own = once(functools.partial(take, table.resource_handle), receipts)
             once(lambda each: update(table, each[0]), from_all_workers(own))
 
+    def checkpointed(self) -> dict[str, Any]:
+        """What a commit changes."""
+        return {"table": self.table}
+
+    def _decays(self, optimizer: keras.Optimizer, anchor: keras.Variable) -> bool:
+        return keras_internals.decays(optimizer, anchor)
+
     def _check(self, applied: keras.Optimizer) -> None:
         _check_settings(applied)
         if applied is self.own_optimizer:
@@ -131,7 +139,7 @@ class Updater:
             rate = optimizer.learning_rate
         rule = _rule_of(optimizer)
         names = [*_RULES[rule], "clipvalue", *([] if clipped else ["clipnorm"])]
-        if optimizer.weight_decay and keras_internals.decays(optimizer, anchor):
+        if optimizer.weight_decay and self._decays(optimizer, anchor):
             names.append("weight_decay")
         settings = {name: getattr(optimizer, name) for name in names} | {"learning_rate": rate}
         settings = {name: value for name, value in settings.items() if value is not None}

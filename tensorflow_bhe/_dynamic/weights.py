@@ -57,7 +57,7 @@ class Anchor(keras.Variable):
     def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
         # A checkpoint reaches a layer in a list or a dict only through the optimizer's variables.
         # A SavedModel must not go this way: it saves a variable's children but never restores them.
-        return {"table": self._updater.table} if save_type == "checkpoint" else {}
+        return self._updater.checkpointed() if save_type == "checkpoint" else {}
 
 
 class SnapshotWeight(keras.Variable):
@@ -80,6 +80,11 @@ class SnapshotWeight(keras.Variable):
     def load_from(self, store: Any) -> None:
         names = (f"chunk_{number}" for number in itertools.count())
         present = itertools.takewhile(lambda name: name in store, names)
+        if "chunk_0" not in store:
+            raise ValueError(
+                f"the file has no table for {self.path}, and the table is unchanged; load it into "
+                "the same kind of layer that saved it, with the same sparse_updates"
+            )
         self._table.load_chunks(np.asarray(store[name]).tobytes() for name in present)
 
     def numpy(self) -> NDArray[np.object_]:

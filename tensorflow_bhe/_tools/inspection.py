@@ -83,7 +83,8 @@ def summarize(model: keras.Layer) -> Iterator[Summary]:
             yield Summary(owners.get(id(layer), layer), sum(counts), widths, weight_bytes(frozen))
         elif isinstance(layer, HashedEmbedding):
             keys = layer._scheme.input_dim or None
-            yield Summary(layer, keys, str(layer.output_dim), weight_bytes(layer))
+            only_to_train = weight_bytes(layer._updates) if layer.sparse_updates else 0
+            yield Summary(layer, keys, str(layer.output_dim), weight_bytes(layer) - only_to_train)
         elif isinstance(layer, keras.layers.Embedding):
             yield Summary(layer, layer.input_dim, str(layer.output_dim), weight_bytes(layer))
 

@@ -36,6 +36,14 @@ class _SlotOptions:
 @dataclass(frozen=True)
 class _RowUpdater(Updater):
     embeddings: keras.Variable
+    # Held from reading the rows to writing them, so that threads lose no update.
+    turn: tf.CriticalSection
+
+    def checkpointed(self) -> dict[str, Any]:
+        return {**super().checkpointed(), "embeddings": self.embeddings}
+
+    def _decays(self, optimizer: keras.Optimizer, anchor: keras.Variable) -> bool:
+        return super()._decays(optimizer, anchor) and super()._decays(optimizer, self.embeddings)
 
     def _update(
         self,
@@ -46,17 +54,22 @@ class _RowUpdater(Updater):
         clipped: bool = False,
     ) -> None:
         rule = self._rule(optimizer, anchor, table, clipped)
-        with tf.device("CPU"):
+
+        def step() -> list[Any]:
             rows, values = ops.bhe_table_commit_rows(
                 **rule, receipts=gradient, matrix=read_table(self.embeddings)
             )
             if self.constraint is not None:
                 values = self.constraint(values)
             # A mirrored variable's copies each get the same rows.
-            for copy in tf.distribute.get_strategy().experimental_local_results(
-                self.embeddings.value
-            ):
+            copies = tf.distribute.get_strategy().experimental_local_results(self.embeddings.value)
+            return [
                 tf.raw_ops.ResourceScatterUpdate(resource=copy.handle, indices=rows, updates=values)
+                for copy in copies
+            ]
+
+        with tf.device("CPU"):
+            self.turn.execute(step, exclusive_resource_access=False)
 
 
 def check_sparse_updates(width: int, dtype: str, regularizer: Any) -> None:
@@ -91,7 +104,9 @@ class SparseUpdates(keras.layers.Layer):
         with tf.init_scope(), tf.device("CPU"), keras.name_scope(self.name):
             pool = np.zeros((core.INITIAL_ROWS, width), np.float32)
             table = self._table = Table(label, _SlotOptions(width), 0, pool)
-            updater = _RowUpdater(table, None, None, None, constraint, embeddings)
+            updater = _RowUpdater(
+                table, None, None, None, constraint, embeddings, tf.CriticalSection()
+            )
             self._anchor = Anchor(f"{label}_embeddings", updater)
             self._snapshot = SnapshotWeight(lambda _device: table)
         self.built = True

@@ -67,7 +67,7 @@ TEST(ACommitThatRunsOutIsTakenWholeOrNotAtAll) {
             CHECK(FrozenBytes(state, kFewestBits) <= options.memory);
           });
         } else {
-          Commit(kAlone, *copy, receipt);  // Its delta would be refused below.
+          Commit(kAlone, *copy, receipt);  // A copy whose fold was whole.
           Train(kAlone, *table, 1, 200);
           int64_t step;
           ApplyDelta(*copy, WriteDelta(*table, steps + 1, step));
@@ -104,6 +104,21 @@ TEST(AnUpsertOrALoadThatRunsOutChangesNoKey) {
     while (RunsOut({allocations++}, change)) CHECK(Save(*table) == before);
     CHECK(allocations > 5 && Save(*table) != before);
   }
+}
+
+TEST(RemovingKeysNeedsNoMemory) {
+  const auto table = TableWith(GradedOptions(2, 500));
+  const auto copy = TableWith(table->options());
+  Train(kAlone, *table, 3, 100);
+  Load(*copy, Save(*table));
+  table->Write([](TableState& state) {
+    const std::vector<int64_t> keys = state.SortedKeys(0);
+    CHECK(!RunsOut({0}, [&] { Remove(keys.data(), keys.size(), state); }));
+    CHECK(state.num_entries() == 0);
+  });
+  int64_t step;
+  ApplyDelta(*copy, WriteDelta(*table, 3, step));
+  CHECK(Save(*copy) == Save(*table));
 }
 
 TEST(ADeltaThatRunsOutCanBeAppliedAgain) {
