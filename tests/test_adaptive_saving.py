@@ -32,6 +32,7 @@ def train(model, batches):
 
 
 @STREAMS
+@pytest.mark.cpu_only("a GPU adds in any order")
 def test_a_resumed_run_equals_an_unbroken_one(stream, tmp_path):
     batches, model = stream(70, 512), make_model(seed=3, embeddings_constraint="max_norm")
     train(model, batches[:21])  # An odd number, so that a gradient is waiting.

@@ -11,6 +11,8 @@ from keras import optimizers
 
 import tensorflow_bhe as bhe
 
+pytestmark = pytest.mark.cpu_only("it stays on the CPU, whose kernels the simulation replaces")
+
 SAVED = Path(__file__).parent / "saved/sparse_updates_version_1.keras"
 IDS = np.random.default_rng(0).integers(0, 60, (64, 2))
 LABELS = np.float32(IDS[:, :1] % 3)
@@ -169,7 +171,6 @@ def test_it_is_frozen_and_exported(tmp_path):
     np.testing.assert_allclose(loaded.serve(IDS), model(IDS), atol=1e-6)
 
 
-@pytest.mark.cpu_only("the replicas are CPUs")
 def test_two_replicas_equal_one(python):
     code = """
 import tensorflow as tf

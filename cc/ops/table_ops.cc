@@ -2,6 +2,7 @@
 // graphs valid. An optional input is a list of one tensor or none.
 #include "cc/core/parking.h"
 #include "cc/ops/batch_shape.h"
+#include "cc/ops/ranks.h"
 #include "cc/ops/table_attrs.h"
 #include "tensorflow/core/framework/common_shape_fns.h"
 #include "tensorflow/core/framework/op.h"
@@ -12,14 +13,6 @@ namespace {
 using tensorflow::shape_inference::InferenceContext;
 using tensorflow::shape_inference::NoOutputs;
 using tensorflow::shape_inference::ScalarShape;
-
-// A shape function for outputs of these ranks and unknown sizes.
-template <int... kRanks>
-absl::Status Ranks(InferenceContext* c) {
-  int output = 0;
-  (c->set_output(output++, c->UnknownShapeOfRank(kRanks)), ...);
-  return absl::OkStatus();
-}
 
 absl::Status ReceiptShape(InferenceContext* c) {
   c->set_output(0, c->Vector(kReceiptSize));
@@ -258,99 +251,6 @@ REGISTER_OP("BheTableStats")
     .Output("slot_bytes: int64")
     .Output("index_bytes: int64")
     .SetShapeFn(Ranks<1, 1, 0, 0, 0, 0, 0, 0>);
-
-// These four need a table with a budget. The first three results are those of
-// the frozen table; `training_bytes` adds to what BheTableStats counts.
-REGISTER_OP("BheBudgetStats")
-    .Input("table: resource")
-    .Output("bytes: int64")
-    .Output("shared_bytes: int64")
-    .Output("value_bits: int64")
-    .Output("training_bytes: int64")
-    .SetShapeFn(Ranks<0, 0, 0, 0>);
-
-// The own rows by level from 1 up, the hottest first, and the shared rows.
-REGISTER_OP("BheBudgetPack")
-    .Input("table: resource")
-    .Output("keys_by_level: int64")
-    .Output("hashes: int64")
-    .Output("values: float")
-    .Output("wide: float")
-    .Output("narrow: float")
-    .Output("seed: int64")
-    .Output("value_bits: int64")
-    .SetShapeFn(Ranks<1, 1, 1, 2, 2, 0, 0>);
-
-// cc/core/budget_update.h explains these two.
-REGISTER_OP("BheBudgetGetRows")
-    .Input("table: resource")
-    .Input("keys: int64")
-    .Output("rows: float")
-    .SetShapeFn(Ranks<2>);
-
-REGISTER_OP("BheBudgetSetRows")
-    .Input("table: resource")
-    .Input("keys: int64")
-    .Input("before: float")
-    .Input("after: float")
-    .SetShapeFn(NoOutputs);
-
-// A whole snapshot at once, for checkpoints.
-REGISTER_OP("BheTableSave")
-    .Input("table: resource")
-    .Output("chunks: string")
-    .SetShapeFn(Ranks<1>);
-
-REGISTER_OP("BheTableRestore")
-    .Input("table: resource")
-    .Input("chunks: string")
-    .SetShapeFn(NoOutputs);
-
-// cc/core/delta.h explains these two.
-REGISTER_OP("BheTableExportDelta")
-    .Input("table: resource")
-    .Input("since: int64")
-    .Output("delta: string")
-    .Output("step: int64")
-    .SetShapeFn(Ranks<0, 0>);
-
-REGISTER_OP("BheTableApplyDelta")
-    .Input("table: resource")
-    .Input("delta: string")
-    .Output("step: int64")
-    .SetShapeFn(ScalarShape);
-
-// A snapshot a chunk at a time. A stream that saves holds off the table's
-// writers until it is closed.
-REGISTER_OP("BheSnapshotOpen")
-    .Input("table: resource")
-    .Output("stream: resource")
-    .Attr("saving: bool")
-    .SetShapeFn(ScalarShape);
-
-// The next chunk, or "" after the last.
-REGISTER_OP("BheSnapshotRead")
-    .Input("stream: resource")
-    .Output("chunk: string")
-    .SetShapeFn(ScalarShape);
-
-REGISTER_OP("BheSnapshotWrite")
-    .Input("stream: resource")
-    .Input("chunks: string")
-    .SetShapeFn(NoOutputs);
-
-// Fails unless what was written is whole. It gives a value so that a client can
-// wait for a server's answer.
-REGISTER_OP("BheSnapshotCheck")
-    .Input("stream: resource")
-    .Output("whole: bool")
-    .SetShapeFn(ScalarShape);
-
-// With `restore`, what was written to the stream becomes the table.
-REGISTER_OP("BheSnapshotClose")
-    .Input("stream: resource")
-    .Attr("restore: bool")
-    .SetShapeFn(NoOutputs);
 
 }  // namespace
 }  // namespace bhe
