@@ -10,7 +10,7 @@ export TF_CPP_MIN_LOG_LEVEL ?= 2
 CC_FILES := $(wildcard cc/*/*.cc cc/*/*.h)
 CC_TEST_FILES := $(wildcard tests/*/*.cc tests/*/*.h benchmarks/*.cc examples/*.c)
 
-.PHONY: demo test test-core test-cuda test-python test-gpu-ops test-sanitized fuzz gpu-check gpu-programs lint format bench bench-peers bench-accuracy bench-servers native clean
+.PHONY: demo test test-core test-cuda test-python test-gpu-ops test-sanitized test-addresses test-threads fuzz gpu-check gpu-programs lint format bench bench-peers bench-accuracy bench-servers native clean
 
 demo: native $(VENV)/demo.stamp
 	$(BIN)/python examples/demo.py $(ARGS)
@@ -91,9 +91,12 @@ ADDRESSES := CORE_OUT=build/sanitized CXXFLAGS="-O1 -fsanitize=address,undefined
 # The thread sanitizer of g++ 12 fails to start where addresses are randomized widely.
 THREADS := CORE_OUT=build/threads CXXFLAGS="-O1 -g1 -fsanitize=thread" EMULATOR="setarch -R"
 
-test-sanitized:
+test-sanitized: test-addresses test-threads
+test-addresses:
 	$(MAKE) test-core test-cuda $(ADDRESSES)
-	$(MAKE) test-core $(THREADS)
+# The fuzzing has one thread, so a little of it will do.
+test-threads:
+	BHE_FUZZ_RUNS=200 $(MAKE) test-core $(THREADS)
 
 # RUNS damaged copies of each of six files, where the tests try 1,500.
 RUNS ?= 100000
