@@ -1,6 +1,7 @@
 """Times the adaptive layer beside the dynamic one, and weighs it over a long stream."""
 
 import argparse
+import multiprocessing
 import time
 from pathlib import Path
 
@@ -52,18 +53,18 @@ def report_memory(memory: str, distinct_ids: int) -> None:
     step = traced(training_step(layer, layer))
     hot, half = draw_stream(BATCH // 2, 64), BATCH // 2
     step(tf.zeros(BATCH, tf.int64))
-    start, slowest = resident_bytes(), 0.0
+    start, slowest, held = resident_bytes(), 0.0, 0
     Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak so far.
     for number, first in enumerate(range(0, distinct_ids, half)):
         batch = tf.constant(np.append(hot[number % len(hot)], np.arange(first, first + half)))
         began = time.perf_counter()
         step(batch)
         slowest = max(slowest, time.perf_counter() - began)
+        held = max(held, int(layer.stats()["training_bytes"]))
     peak = 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) - start
     frozen = bhe.freeze(layer).stats()["bytes"]
     print(
-        f"| {memory} | {frozen:,} | {peak / 1e6:,.0f} | {peak / layer.memory:.0f}x "
-        f"| {slowest * 1e3:,.0f} |",
+        f"| {memory} | {frozen:,} | {held / 1e6:,.0f} | {peak / 1e6:,.0f} | {slowest * 1e3:,.0f} |",
         flush=True,
     )
 
@@ -80,10 +81,12 @@ def main() -> None:
         for size, count in (BATCH, 400), (1024, 8000):
             report_speed(stream, size, count, args.seconds)
     if not args.headline:
-        print("\n| memory | frozen bytes | peak MB | multiple | slowest step, ms |")
+        print("\n| memory | frozen bytes | layer's MB | process's MB | slowest step, ms |")
         print("|---|--:|--:|--:|--:|")
         for memory in ("1MB", "10MB"):
-            report_memory(memory, 10**8)
+            # A process of its own, as memory that malloc has kept would hide part of the growth.
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                pool.apply(report_memory, (memory, 10**8))
 
 
 if __name__ == "__main__":
