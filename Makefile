@@ -4,31 +4,33 @@ VENV ?= .venv
 # There is no tensorflow-cpu for Arm, where tensorflow itself is the CPU build.
 TENSORFLOW ?= tensorflow$(if $(filter x86_64,$(shell uname -m)),-cpu)==2.22.*
 BIN := $(VENV)/bin
-PIP := $(BIN)/python -m pip install --quiet
+# Python compiles what it imports, which is a small share of what pip would.
+PIP := $(BIN)/python -m pip install --quiet --no-compile
 export TF_CPP_MIN_LOG_LEVEL ?= 2
 
-CC_FILES := $(wildcard cc/*/*.cc cc/*/*.h)
-CC_TEST_FILES := $(wildcard tests/*/*.cc tests/*/*.h benchmarks/*.cc examples/*.c)
+CC_FILES := $(shell find cc -name '*.cc' -o -name '*.h')
+CC_TEST_FILES := $(shell find tests benchmarks examples -name '*.cc' -o -name '*.h' -o -name '*.c')
 
-.PHONY: demo test test-core test-cuda test-python test-gpu-ops test-sanitized test-addresses test-threads fuzz gpu-check gpu-programs lint format bench bench-peers bench-accuracy bench-servers native clean
+.PHONY: demo test test-core test-cuda test-python test-gpu-ops test-sanitized test-addresses test-threads fuzz gpu-check gpu-programs lint format bench bench-peers bench-accuracy bench-servers native build-tools core-objects clean
 
 demo: native $(VENV)/demo.stamp
 	$(BIN)/python examples/demo.py $(ARGS)
 
 test: test-core test-cuda test-python test-gpu-ops
 
-test-python: native $(VENV)/demo.stamp $(VENV)/dev.stamp
+test-python: native $(VENV)/dev.stamp
 	$(BIN)/python -m pytest $(ARGS)
 
 # The Python tests that reach the GPU's kernels: on a GPU if TensorFlow sees one, else simulated.
-test-gpu-ops: native $(VENV)/demo.stamp $(VENV)/dev.stamp
-	$(BIN)/python -m build_support.libraries build/libbhe_simulated_gpu.so
+test-gpu-ops: native $(VENV)/dev.stamp
+	$(BIN)/python -m build_support.libraries simulated_gpu build/libbhe_simulated_gpu.so
 	$(BIN)/python -m pytest --gpu $(ARGS)
 
-lint: $(VENV)/demo.stamp $(VENV)/dev.stamp
+lint: $(VENV)/dev.stamp
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/clang-format --dry-run --Werror $(CC_FILES) $(CC_TEST_FILES)
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 format: $(VENV)/dev.stamp
@@ -36,13 +38,13 @@ format: $(VENV)/dev.stamp
 	$(BIN)/ruff check --fix
 	$(BIN)/clang-format -i $(CC_FILES) $(CC_TEST_FILES)
 
-bench: native
+bench: native $(VENV)/demo.stamp
 	$(BIN)/python benchmarks/hashed_lookup.py $(ARGS)
 	$(BIN)/python benchmarks/adaptive_layer.py $(ARGS)
 	$(BIN)/python benchmarks/serving.py $(ARGS)
 	$(MAKE) bench-peers ARGS=$(filter --headline,$(ARGS))
 
-bench-peers: native build/peers/tfra.stamp build/peers/torch.stamp
+bench-peers: native $(VENV)/demo.stamp build/peers/tfra.stamp build/peers/torch.stamp
 	$(BIN)/python benchmarks/against_peers.py $(ARGS)
 
 build/peers/%.stamp: benchmarks/peers/%.txt
@@ -53,23 +55,31 @@ build/peers/%.stamp: benchmarks/peers/%.txt
 bench-accuracy: native $(VENV)/demo.stamp
 	$(BIN)/python benchmarks/accuracy.py $(ARGS)
 
-bench-servers: native
+bench-servers: native $(VENV)/demo.stamp
 	PYTHONPATH=examples $(BIN)/python benchmarks/servers.py $(ARGS)
 
 clean:
 	rm -rf build dist *.egg-info tensorflow_bhe/*.so tensorflow_bhe/tensorflow_version.txt
 
-$(VENV)/base.stamp: pyproject.toml
-	$(PYTHON) -m venv $(VENV)
-	@echo "Installing $(TENSORFLOW) and compiling the ops; this takes a few minutes, once."
-	$(PIP) '$(TENSORFLOW)' 'setuptools>=77' pybind11
-	$(PIP) --no-build-isolation --editable .
-	touch $@
+# The core needs no TensorFlow, so it compiles while pip works.
+$(VENV)/base.stamp:
+	@$(MAKE) --no-print-directory -j2 build-tools core-objects
+	@touch $@
+build-tools:
+	@echo "Installing $(TENSORFLOW) in $(VENV), and compiling the ops. This takes a few minutes, once."
+	@$(PYTHON) -m venv $(VENV)
+	@$(PIP) '$(TENSORFLOW)' 'setuptools>=77' pybind11 $$($(PYTHON) build_support/nvcc.py --requirements)
+	@echo "TensorFlow is installed."
+core-objects:
+	@$(PYTHON) -m build_support.libraries core
 
-# One extra of pyproject.toml.
-$(VENV)/%.stamp: $(VENV)/base.stamp
-	$(PIP) --no-build-isolation --editable '.[$*]'
-	touch $@
+# The package, with extras of pyproject.toml. The second has the first's too.
+$(VENV)/demo.stamp: pyproject.toml | native
+	$(PIP) --no-build-isolation --editable '.[demo]'
+	@touch $@
+$(VENV)/dev.stamp: pyproject.toml | native
+	$(PIP) --no-build-isolation --editable '.[demo,dev]'
+	@touch $@ $(VENV)/demo.stamp
 
 # The libraries, built in place. setup.py recompiles only the files that changed.
 native: tensorflow_bhe/tensorflow_version.txt
@@ -78,14 +88,14 @@ tensorflow_bhe/tensorflow_version.txt: $(VENV)/base.stamp $(CC_FILES) setup.py $
 
 # The C++ tests, which need no TensorFlow. To cross-compile, set CXX, EMULATOR and CORE_OUT.
 CORE_OUT ?= build/core
-CORE_FLAGS = $(shell $(PYTHON) -c 'from build_support.probe import *; print(*COMPILE_FLAGS)') $(CXXFLAGS)
-CORE := $(wildcard cc/core/*.cc)
-CUDA := $(CORE) $(wildcard cc/cuda/*.cc) tests/cuda/device.cu.cc
-CUDA_TEST := $(CUDA) tests/cc/main.cc $(wildcard tests/cuda/*_test.cc)
-CUDA_BENCH := $(CUDA) benchmarks/gpu_kernels.cc
 
 test-core test-cuda: test-%: $(CORE_OUT)/%_test
 	$(EMULATOR) $<
+
+# They share the objects of any other build with the same flags.
+$(addprefix $(CORE_OUT)/,core_test cuda_test cuda_bench): FORCE
+	@$(PYTHON) -m build_support.libraries $(@F) $@
+FORCE:
 
 ADDRESSES := CORE_OUT=build/sanitized CXXFLAGS="-O1 -fsanitize=address,undefined -fno-sanitize-recover=all"
 # The thread sanitizer of g++ 12 fails to start where addresses are randomized widely.
@@ -104,22 +114,14 @@ SEED ?= 1
 fuzz:
 	BHE_FUZZ_RUNS=$(RUNS) BHE_FUZZ_SEED=$(SEED) $(MAKE) test-core $(ADDRESSES)
 
-$(CORE_OUT)/core_test: $(patsubst %.cc,$(CORE_OUT)/%.o,$(CORE) $(wildcard tests/cc/*.cc))
-# With no nvcc the kernels run on the simulated grid.
-$(CORE_OUT)/cuda_test: $(CUDA_TEST:%.cc=$(CORE_OUT)/%.o)
-$(CORE_OUT)/cuda_bench: $(CUDA_BENCH:%.cc=$(CORE_OUT)/%.o)
-$(addprefix $(CORE_OUT)/,core_test cuda_test cuda_bench):
-	$(CXX) $(CXXFLAGS) $^ -pthread $(LDFLAGS) -o $@
-
-$(CORE_OUT)/%.o: %.cc
-	@mkdir -p $(@D)
-	@echo compiling $<
-	@$(CXX) $(CORE_FLAGS) -Werror -I. -MMD -MP -c $< -o $@
-
 # The same kernels on a GPU, with nvcc alone. SANITIZER=compute-sanitizer watches the tests.
 NVCC ?= nvcc
 GPU_ARCH ?= native
 GPU_OUT := build/gpu/$(GPU_ARCH)
+CORE := $(wildcard cc/core/*/*.cc)
+CUDA := $(CORE) $(wildcard cc/cuda/*.cc) tests/cuda/device.cu.cc
+CUDA_TEST := $(CUDA) tests/cc/main.cc $(wildcard tests/cuda/*_test.cc)
+CUDA_BENCH := $(CUDA) benchmarks/gpu_kernels.cc
 
 gpu-check: gpu-programs
 	$(SANITIZER) $(GPU_OUT)/cuda_test
@@ -138,4 +140,4 @@ $(GPU_OUT)/%.o: %.cc build_support/nvcc.options
 	$(NVCC) --options-file build_support/nvcc.options -arch=$(GPU_ARCH) -lineinfo \
 	  $(if $(filter %.cu.cc,$<),-x cu) -I. -MMD -MP -c $< -o $@
 
--include $(wildcard $(foreach out,$(CORE_OUT) $(GPU_OUT),$(out)/*/*.d $(out)/*/*/*.d))
+-include $(wildcard $(GPU_OUT)/*/*.d $(GPU_OUT)/*/*/*.d $(GPU_OUT)/*/*/*/*.d)

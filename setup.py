@@ -22,22 +22,14 @@ class BuildNative(build_ext):
             return str(Path(*fullname.split("."))) + ".so"
         return str(super().get_ext_filename(fullname))
 
-    def build_extension(self, ext: Extension) -> None:
-        if TENSORFLOW is None:
-            raise SystemExit(
-                "TensorFlow is not installed, and this build cannot fetch it. Run "
-                f"pip install '{target.DEFAULT_REQUIREMENT}' first."
-            )
-        library = (
-            libraries.core_module() if ext.name == CORE_MODULE else libraries.op_library(TENSORFLOW)
-        )
-        compiler.install(library, Path(self.get_ext_fullpath(ext.name)))
+    def build_extensions(self) -> None:
+        for name, library in zip((OP_LIBRARY, CORE_MODULE), libraries.package(), strict=True):
+            compiler.install(library, Path(self.get_ext_fullpath(name)))
 
     def run(self) -> None:
         super().run()
-        assert TENSORFLOW is not None
         package = Path(self.get_ext_fullpath(OP_LIBRARY)).parent
-        (package / "tensorflow_version.txt").write_text(TENSORFLOW["version"])
+        (package / "tensorflow_version.txt").write_text(target.describe_tensorflow()["version"])
 
 
 setup(

@@ -11,7 +11,7 @@
 #include <random>
 #include <unordered_map>
 
-#include "cc/core/errors.h"
+#include "cc/core/base/errors.h"
 #include "cc/cuda/lookup_gradient.h"
 #include "tests/cuda/device.h"
 
@@ -74,15 +74,15 @@ std::pair<double, double> ReportLookup(const std::string& name,
   const int64_t rows = plan.scheme.num_rows(), bags = keys.size() / bag_size;
   const int64_t count = bags * bag_size;
   const int64_t outputs = bags * plan.segments() * width;
-  std::vector<float> table(rows * width);
-  for (size_t i = 0; i < table.size(); ++i) table[i] = std::sin(i);
+  std::vector<float> matrix(rows * width);
+  for (size_t i = 0; i < matrix.size(); ++i) matrix[i] = std::sin(i);
   const auto inputs = device.Put(LookupInputs<float>{
-      table.data(), rows, width, {keys.data(), count}, {bags, {}, bag_size}});
+      matrix.data(), rows, width, {keys.data(), count}, {bags, {}, bag_size}});
   float* const output = device.New<float>(outputs);
-  float* const gradient = device.New<float>(table.size());
+  float* const gradient = device.New<float>(matrix.size());
   device.stream().Wait();
 
-  const int64_t bytes = 8 * count + 4 * (outputs + table.size());
+  const int64_t bytes = 8 * count + 4 * (outputs + matrix.size());
   const auto backward = [&](bool deterministic) {
     return [&, deterministic](const cuda::Stream& stream) {
       cuda::LookupGradient(stream, plan, inputs, cuda::GradientRows::All(rows),

@@ -10,7 +10,7 @@ from harness import Step, draw_batches, race
 from workload import LENGTH, T
 
 import tensorflow_bhe as bhe
-from tensorflow_bhe._native import core
+from tensorflow_bhe._ops.native import core
 
 # (batch, width): the headline first.
 SIZES = [(65_536, 32), (4_096, 32), (256, 32), (65_536, 8), (65_536, 20), (65_536, 128)]

@@ -1,4 +1,4 @@
-"""The build backend: setuptools, with TensorFlow as a requirement only where it is missing."""
+"""The build backend: setuptools, with TensorFlow and nvcc required only where they are missing."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from setuptools.build_meta import (
     prepare_metadata_for_build_wheel,
 )
 
-from build_support.target import build_requirements
+from build_support import compiler, nvcc, target
 
 __all__ = [
     "build_editable",
@@ -22,9 +22,11 @@ __all__ = [
     "prepare_metadata_for_build_wheel",
 ]
 
+compiler.progress_on_terminal = True
+
 
 def get_requires_for_build_wheel(config_settings: dict[str, Any] | None = None) -> list[str]:
-    return build_requirements()
+    return [*target.build_requirements(), *nvcc.requirements()]
 
 
 get_requires_for_build_editable = get_requires_for_build_wheel

@@ -1,70 +1,105 @@
-"""What each compiled library is made of. BUILD finds the same sources, by the same folders.
+"""What each library and test program is made of. BUILD finds the same sources, by the same folders.
 
-Run as a module, it builds the simulated GPU kernels for the tests, at the path that it is given.
+The Makefile runs this as a module, with the name of what to build and where to put it.
 """
 
+import shutil
 import sys
 import sysconfig
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import pybind11
-
 from build_support import compiler, nvcc, probe, target
+from build_support.compiler import Sources
+
+# The kernels and the bindings only check, allocate and call the core, so they need no more.
+_GLUE = "-O1"
 
 
-def _sources(folder: str, command: list[str]) -> dict[Path, list[str]]:
-    return dict.fromkeys(sorted(Path(folder).glob("*.cc")), command)
+def _files(*patterns: str) -> list[Path]:
+    return [path for pattern in patterns for path in sorted(Path().glob(pattern))]
 
 
 def _cxx(*flags: str) -> list[str]:
     return compiler.cxx(*probe.COMPILE_FLAGS, *flags)
 
 
-def _with_tensorflow(tensorflow: dict[str, Any], *flags: str) -> list[str]:
-    return _cxx(
+def _plain(*patterns: str) -> Sources:
+    return dict.fromkeys(_files(*patterns), _cxx())
+
+
+def _core() -> Sources:
+    return _plain("cc/core/hashed/*.cc", "cc/core/*/*.cc")  # The slowest first.
+
+
+def _with_tensorflow(name: str, patterns: list[str], *flags: str) -> Sources:
+    """As one file, since TensorFlow's headers take far longer to compile than these sources."""
+    tensorflow = target.describe_tensorflow()
+    command = _cxx(
         *(f"-isystem{folder}" for folder in tensorflow["include_dirs"]),
         *(f"-D{define}" for define in tensorflow["defines"]),
         # An upgrade in place changes the headers but not their paths; this rebuilds then.
         f"-DBHE_BUILT_AGAINST={tensorflow['version']}",
         *flags,
     )
+    return {compiler.joined(name, _files(*patterns)): command}
 
 
-def core_module() -> Path:
-    includes = [
-        f"-isystem{path}" for path in (pybind11.get_include(), sysconfig.get_path("include"))
-    ]
-    return compiler.build_library(
-        _sources("cc/python", _cxx(*includes)) | _sources("cc/core", _cxx()), []
+def _link_with_tensorflow(sources: Sources, *flags: str) -> Path:
+    # The default linker takes several times as long over TensorFlow's symbols.
+    linker = ["-fuse-ld=gold"] if shutil.which("ld.gold") else []
+    library = target.describe_tensorflow()["library"]
+    return compiler.link(sources, "-shared", *linker, *flags, library)
+
+
+def package() -> tuple[Path, Path]:
+    """The op library and the Python module."""
+    includes = probe.pybind11_include(), sysconfig.get_path("include")
+    bindings = dict.fromkeys(
+        _files("cc/python/*.cc"), _cxx(_GLUE, *(f"-isystem{path}" for path in includes))
     )
-
-
-def op_library(tensorflow: dict[str, Any]) -> Path:
-    command = _with_tensorflow(tensorflow)
-    files = (
-        _sources("cc/kernels", command) | _sources("cc/ops", command) | _sources("cc/core", _cxx())
-    )
-    link_flags = [tensorflow["library"]]
+    ops = _with_tensorflow("ops_and_kernels", ["cc/ops/*.cc", "cc/kernels/cpu/*.cc"], "-O2")
+    gpu: Sources = {}
+    link_flags = []
     if cuda := nvcc.find_cuda():
-        gpu = _sources("cc/cuda", [*cuda["compile"], f"-DBHE_BUILT_BY={cuda['release']}"])
-        try:
-            compiler.compile_all(gpu)
-        except compiler.CompileError as error:
-            raise SystemExit(f"{error} To build for the CPU alone, set BHE_CUDA=0.") from None
-        files |= gpu | _sources("cc/gpu_kernels", command)
+        command = [*cuda["compile"], f"-DBHE_BUILT_BY={cuda['release']}"]
+        gpu = dict.fromkeys(_files("cc/cuda/*.cc"), command)
+        ops |= _with_tensorflow("gpu_kernels", ["cc/kernels/gpu/*.cc"], _GLUE)
         # First and hidden, or CUDA calls bind to TensorFlow's copies, which tensorflow-cpu lacks.
-        link_flags[:0] = [cuda["runtime"], *cuda["link"]]
-    return compiler.build_library(files, link_flags)
+        link_flags = [cuda["runtime"], *cuda["link"]]
+    try:
+        compiler.compile_all(ops | bindings | gpu | _core())
+    except compiler.CompileError as error:
+        if error.source in gpu:
+            raise SystemExit(f"{error} To build for the CPU alone, set BHE_CUDA=0.") from None
+        raise
+    return (
+        _link_with_tensorflow(ops | gpu | _core(), *link_flags),
+        compiler.link(bindings | _core(), "-shared"),
+    )
 
 
-def simulated_gpu_library(tensorflow: dict[str, Any]) -> Path:
-    files = _sources("cc/gpu_kernels", _with_tensorflow(tensorflow, "-DBHE_SIMULATED_GPU"))
-    files |= _sources("cc/cuda", _cxx()) | _sources("cc/core", _cxx())
-    return compiler.build_library(files, [tensorflow["library"]])
+def _simulated_gpu() -> Path:
+    kernels = _with_tensorflow("gpu_kernels", ["cc/kernels/gpu/*.cc"], _GLUE, "-DBHE_SIMULATED_GPU")
+    return _link_with_tensorflow(kernels | _plain("cc/cuda/*.cc") | _core())
 
+
+def _program(*patterns: str) -> Path:
+    return compiler.link(_core() | _plain(*patterns), "-pthread")
+
+
+# Without nvcc, the CUDA kernels run on the simulated grid.
+_ON_GRID = "cc/cuda/*.cc", "tests/cuda/device.cu.cc"
+_TARGETS: dict[str, Callable[[], Any]] = {
+    "core": lambda: compiler.compile_all(_core()),
+    "simulated_gpu": _simulated_gpu,
+    "core_test": lambda: _program("tests/cc/**/*.cc"),
+    "cuda_test": lambda: _program(*_ON_GRID, "tests/cc/main.cc", "tests/cuda/*_test.cc"),
+    "cuda_bench": lambda: _program(*_ON_GRID, "benchmarks/gpu_kernels.cc"),
+}
 
 if __name__ == "__main__":
-    found = target.find_tensorflow()
-    assert found is not None
-    compiler.install(simulated_gpu_library(found), Path(sys.argv[1]))
+    built = _TARGETS[sys.argv[1]]()
+    for destination in sys.argv[2:]:
+        compiler.install(built, Path(destination))

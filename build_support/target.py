@@ -13,16 +13,17 @@ OLDEST_VERSION = (2, 21)
 
 
 @cache
-def _probe(*python_flags: str) -> dict[str, Any] | None:
-    command = [sys.executable, *python_flags, str(Path(__file__).with_name("probe.py"))]
+def _probe(users: bool, *arguments: str) -> dict[str, Any] | None:
+    # pip hides the user's packages from a build through PYTHON* variables; -E ignores them.
+    python = [sys.executable, *(["-E"] if users else [])]
+    command = [*python, str(Path(__file__).with_name("probe.py")), *arguments]
     output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
     tensorflow: dict[str, Any] | None = json.loads(output.splitlines()[-1])["tensorflow"]
     return tensorflow
 
 
 def _users_tensorflow() -> dict[str, Any] | None:
-    # pip hides the user's packages from a build through PYTHON* variables; -E ignores them.
-    return None if os.environ.get("BHE_TENSORFLOW") else _probe("-E")
+    return None if os.environ.get("BHE_TENSORFLOW") else _probe(True, "--quick")
 
 
 def build_requirements() -> list[str]:
@@ -34,13 +35,24 @@ def build_requirements() -> list[str]:
 
 def find_tensorflow() -> dict[str, Any] | None:
     """The user's TensorFlow, else the one that `build_requirements` brought."""
-    tensorflow = _users_tensorflow() or _probe()
+    tensorflow = _users_tensorflow() or _probe(False, "--quick")
     if tensorflow and minor_version(tensorflow) < OLDEST_VERSION:
         oldest = "{}.{}".format(*OLDEST_VERSION)
         raise SystemExit(
             f"tensorflow_bhe needs TensorFlow {oldest} or later, but found "
             f"{tensorflow['version']}. Upgrade it first: "
             f"pip install '{tensorflow['distribution']}>={oldest}'"
+        )
+    return tensorflow
+
+
+def describe_tensorflow() -> dict[str, Any]:
+    """The flags and files of the TensorFlow that `find_tensorflow` gives."""
+    tensorflow = _probe(_users_tensorflow() is not None)
+    if tensorflow is None:
+        raise SystemExit(
+            "TensorFlow is not installed, and this build cannot fetch it. Run "
+            f"pip install '{DEFAULT_REQUIREMENT}' first."
         )
     return tensorflow
 

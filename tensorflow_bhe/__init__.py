@@ -1,15 +1,15 @@
 """Small, fast ID embeddings for TensorFlow and Keras 3."""
 
-from tensorflow_bhe import callbacks, layers, numpy
-from tensorflow_bhe._dynamic.embedding_lookup import embedding_lookup, embedding_lookup_sparse
-from tensorflow_bhe._dynamic.get_variable import get_dynamic_dimension_embedding_variable
-from tensorflow_bhe._dynamic.policy import FrequencyPolicy
-from tensorflow_bhe._dynamic.variable import DynamicDimensionVariable
-from tensorflow_bhe._frozen.freeze import freeze
-from tensorflow_bhe._hash_ops import binary_code_hash, hash_ids
-from tensorflow_bhe.layers._dynamic_dimension_column import (
+from tensorflow_bhe import _moved, callbacks, layers, numpy  # noqa: F401
+from tensorflow_bhe._deeprec.column import (
     sparse_column_with_dynamic_dimension_embedding,
 )
+from tensorflow_bhe._deeprec.embedding_lookup import embedding_lookup, embedding_lookup_sparse
+from tensorflow_bhe._deeprec.get_variable import get_dynamic_dimension_embedding_variable
+from tensorflow_bhe._frozen.freeze import freeze
+from tensorflow_bhe._inputs.hashing import binary_code_hash, hash_ids
+from tensorflow_bhe._table.policy import FrequencyPolicy
+from tensorflow_bhe.layers._dynamic_dimension_variable import DynamicDimensionVariable
 
 # DeepRec's documentation also spells it this way.
 sparse_column_with_dynamice_dimension_embedding = sparse_column_with_dynamic_dimension_embedding

@@ -8,7 +8,9 @@ MASKED_SPAN: int
 RECEIPT_SIZE: int
 MAX_MEMORY: int
 MAX_TABLE_WIDTH: int
-SLOTS_PER_BUCKET: int
+WIDE_CODEBOOKS: int
+NARROW_CODEBOOKS: int
+CELLS_PER_BUCKET: int
 TAG_FACTOR: int
 
 def check_policy(
@@ -18,6 +20,7 @@ def check_table(
     block_dim: int, num_blocks: int, value_dtype: str, num_shards: int, min_blocks: int
 ) -> None: ...
 def min_memory(width: int) -> int: ...
+def own_widths(width: int) -> list[int]: ...
 def tag_bits(value_bits: int, width: int) -> int: ...
 def place_keys(
     hashes: NDArray[np.int64], tag_bits: int
@@ -56,4 +59,4 @@ class RowScheme:
     @property
     def approximate_rows(self) -> float: ...
     @property
-    def second_table_start(self) -> int: ...
+    def second_codebook_start(self) -> int: ...

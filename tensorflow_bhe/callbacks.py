@@ -7,9 +7,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tensorflow_bhe._dynamic.variable import DynamicDimensionVariable
-from tensorflow_bhe._keras_internals import all_layers
+from tensorflow_bhe._compat.keras_internals import all_layers
 from tensorflow_bhe.layers import AdaptiveEmbedding, DynamicDimensionEmbedding
+from tensorflow_bhe.layers._dynamic_dimension_variable import DynamicDimensionVariable
 
 __all__ = ["EmbeddingStats"]
 

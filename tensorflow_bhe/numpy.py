@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tensorflow_bhe._arguments import as_64_bits, code_options
-from tensorflow_bhe._native import core
+from tensorflow_bhe._inputs.arguments import as_64_bits, code_options
+from tensorflow_bhe._ops.native import core
 
 __all__ = ["binary_code_hash", "hash_ids"]
 

@@ -6,7 +6,7 @@ import reference
 import tensorflow as tf
 
 import tensorflow_bhe as bhe
-from tensorflow_bhe._native import ops
+from tensorflow_bhe._ops.native import ops
 
 
 def make(width=4, memory=1000, **options):

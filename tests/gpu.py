@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 import tensorflow as tf
 
-from tensorflow_bhe import _placement
+from tensorflow_bhe._ops import placement
 
 SIMULATOR = Path(__file__).parents[1] / "build/libbhe_simulated_gpu.so"
 
@@ -31,11 +31,11 @@ def set_up(wanted):
     if not wanted:
         os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
     elif tf.config.list_physical_devices("GPU"):
-        if not _placement.has_gpu_kernels():
+        if not placement.has_gpu_kernels():
             raise pytest.UsageError("this build has no CUDA kernels; rebuild it with BHE_CUDA=1")
         kind = "real"
     else:
         tf.load_op_library(str(SIMULATOR))
-        mock.patch.object(_placement, "on_gpu", return_value=True).start()
+        mock.patch.object(placement, "on_gpu", return_value=True).start()
         seen_by_keras(1).start()
         kind = "simulated"

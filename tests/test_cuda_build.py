@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from tensorflow.python.framework import kernels
 
-from tensorflow_bhe import _native, _placement
+from tensorflow_bhe._ops import native, placement
 
 SCRIPT = Path(__file__).parents[1] / "build_support/nvcc.py"
 NVCC = """#!/bin/sh
@@ -73,13 +73,13 @@ def test_what_was_asked_for_is_never_dropped(find, options, message):
 
 @pytest.mark.parametrize("op", ["HashIds", "BinaryCodeHash", "Lookup", "LookupGrad", "ExpandGrad"])
 def test_the_library_has_gpu_kernels_as_asked(op):
-    asked = {"0": False, "1": True}.get(os.environ.get("BHE_CUDA"), _placement.has_gpu_kernels())
+    asked = {"0": False, "1": True}.get(os.environ.get("BHE_CUDA"), placement.has_gpu_kernels())
     devices = {k.device_type for k in kernels.get_registered_kernels_for_op(f"Bhe{op}").kernel}
     assert devices == ({"CPU", "GPU"} if asked else {"CPU"})
 
 
 def test_the_library_neither_needs_nor_offers_cuda():
-    library = _native._PACKAGE / "libbhe_ops.so"
+    library = native._PACKAGE / "libbhe_ops.so"
     table = subprocess.check_output(["readelf", "-W", "-d", "--dyn-syms", library], text=True)
     assert "libtensorflow_framework" in table
     assert [w for w in table.split() if w.lstrip("[_").startswith(("cuda", "libcuda"))] == []

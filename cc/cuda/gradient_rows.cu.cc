@@ -109,7 +109,7 @@ void GradientRows::Write(const Stream& stream, int64_t* rows) const {
                    [=] BHE_DEVICE(int64_t row) { rows[row] = row; });
   }
   const GradientRows held = *this;
-  ForEach(stream, CeilDiv(table_rows, 32), [=] BHE_DEVICE(int64_t word) {
+  ForEach(stream, CeilDiv(matrix_rows, 32), [=] BHE_DEVICE(int64_t word) {
     int64_t* to = rows + held.marks_before[word];
     for (uint32_t bits = held.marks[word]; bits != 0; bits &= bits - 1) {
       *to++ = word * 32 + CountBits((bits - 1) & ~bits);

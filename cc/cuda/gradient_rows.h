@@ -4,14 +4,14 @@
 
 #include <cstdint>
 
-#include "cc/core/row_scheme.h"
+#include "cc/core/hashed/row_scheme.h"
 #include "cc/cuda/keys.h"
 #include "cc/cuda/stream.h"
 
 namespace bhe::cuda {
 
 struct GradientRows {
-  // Every row of a table of at most kMaxRowReads.
+  // Every row of a matrix of at most kMaxRowReads.
   static GradientRows All(int64_t num_rows) { return {num_rows, num_rows}; }
 
   // The rows that the keys read. It waits, to learn their number.
@@ -26,8 +26,8 @@ struct GradientRows {
   void Write(const Stream& stream, int64_t* rows) const;
 
   int64_t size;
-  int64_t table_rows;
-  // Null if all rows are held. Else a bit for each row of the table, and for
+  int64_t matrix_rows;
+  // Null if all rows are held. Else a bit for each row of the matrix, and for
   // each word of bits the number that are set in the words before it.
   const uint32_t* marks = nullptr;
   const int32_t* marks_before = nullptr;

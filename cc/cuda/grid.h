@@ -15,7 +15,7 @@
 
 #include <cstdint>
 
-#include "cc/core/host_device.h"
+#include "cc/core/base/host_device.h"
 #include "cc/cuda/stream.h"
 
 namespace bhe::cuda {

@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "cc/core/hash.h"
-#include "cc/core/keys.h"
+#include "cc/core/base/hash.h"
+#include "cc/core/hashed/codes.h"
 #include "cc/cuda/grid.h"
 #include "cc/cuda/packs.h"
 

@@ -1,13 +1,14 @@
-// Hashes and codes on a GPU, as in cc/core/keys.h. Every pointer in cc/cuda is
-// to device memory, and work is only queued unless its comment says it waits.
+// Hashes and codes on a GPU, as in cc/core/hashed/codes.h. Every pointer in
+// cc/cuda is to device memory, and work is only queued unless its comment says
+// it waits.
 #ifndef BHE_CUDA_KEYS_H_
 #define BHE_CUDA_KEYS_H_
 
 #include <cstdint>
 
-#include "cc/core/binary_code.h"
-#include "cc/core/pooling.h"
-#include "cc/core/row_scheme.h"
+#include "cc/core/base/pooling.h"
+#include "cc/core/hashed/binary_code.h"
+#include "cc/core/hashed/row_scheme.h"
 #include "cc/cuda/stream.h"
 
 namespace bhe::cuda {

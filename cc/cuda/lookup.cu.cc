@@ -15,7 +15,7 @@ struct LookupKernel {
   using Vector = Pack<T, kSize>;
 
   struct Shared {
-    // [blocks, tile_bags * round_keys]: where in the table each row starts.
+    // [blocks, tile_bags * round_keys]: where in the matrix each row starts.
     // Negative if the key reads none.
     int64_t starts[kTileRows];
     T factors[kThreads];
@@ -64,7 +64,7 @@ struct LookupKernel {
     for (int64_t column = lanes.lane(thread) * kSize; column < job.output_dim;
          column += lanes.count() * kSize) {
       const int segment = job.segments > 1 ? column / width : 0;
-      const T* const table = job.inputs.table + (column - segment * width);
+      const T* const matrix = job.inputs.matrix + (column - segment * width);
       const int64_t* const starts = shared.starts + segment * slots;
       for (int bag = lanes.group(thread); bag < bags; bag += lanes.groups()) {
         T* const to = output + (first_bag + bag) * job.output_dim + column;
@@ -72,7 +72,7 @@ struct LookupKernel {
         for (int slot = bag * round_keys; slot < (bag + 1) * round_keys;
              ++slot) {
           if (starts[slot] < 0) continue;
-          sum = sum + Fuse<kProduct>(table, starts + slot, slots) *
+          sum = sum + Fuse<kProduct>(matrix, starts + slot, slots) *
                           Filled<kSize>(shared.factors[slot]);
         }
         Store(to, sum);
@@ -81,7 +81,7 @@ struct LookupKernel {
   }
 
   template <bool kProduct>
-  BHE_DEVICE Vector Fuse(const T* table, const int64_t* starts,
+  BHE_DEVICE Vector Fuse(const T* matrix, const int64_t* starts,
                          int stride) const {
     const int blocks = job.segments > 1 ? 1 : job.scheme.num_blocks();
     const Vector neutral = Filled<kSize>(T{kProduct});
@@ -91,7 +91,7 @@ struct LookupKernel {
       BHE_UNROLL
       for (int j = 0; j < kLoadsInFlight; ++j) {
         rows[j] = first + j < blocks
-                      ? Load<kSize>(table + starts[(first + j) * stride])
+                      ? Load<kSize>(matrix + starts[(first + j) * stride])
                       : neutral;
       }
       BHE_UNROLL
@@ -116,7 +116,7 @@ void Lookup(const Stream& stream, const LookupPlan& plan,
   const int64_t bags = inputs.bags.count;
   if (bags == 0) return;
   const Job<T> job(stream, plan, inputs);
-  WithPackSize<T>(inputs.width, {inputs.table, output}, [&](auto size) {
+  WithPackSize<T>(inputs.width, {inputs.matrix, output}, [&](auto size) {
     constexpr int kSize = decltype(size)::value;
     const Lanes lanes(job.output_dim / kSize, kThreads);
     // Every group gets a bag before any bag gets a second key in a round.

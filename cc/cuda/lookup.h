@@ -2,7 +2,7 @@
 #ifndef BHE_CUDA_LOOKUP_H_
 #define BHE_CUDA_LOOKUP_H_
 
-#include "cc/core/lookup.h"
+#include "cc/core/hashed/lookup.h"
 #include "cc/cuda/keys.h"
 #include "cc/cuda/stream.h"
 

@@ -1,6 +1,6 @@
 #include "cc/cuda/lookup_gradient.h"
 
-#include "cc/core/hash.h"
+#include "cc/core/base/hash.h"
 #include "cc/cuda/grid.h"
 #include "cc/cuda/job.h"
 #include "cc/cuda/packs.h"
@@ -31,7 +31,7 @@ struct GradientKernel {
 
   struct Shared {
     // [blocks, tile_keys]
-    int64_t starts[kTileRows];  // Of each read's row in the table.
+    int64_t starts[kTileRows];  // Of each read's row in the matrix.
     int32_t places[kTileRows];  // Of that row in the gradient.
     uint16_t ranks[kTileRows];  // Of the read in its bucket.
     // [tile_keys]
@@ -131,7 +131,7 @@ struct GradientKernel {
              ++other) {
           if (other == block) continue;
           term = term *
-                 Load<kSize>(job.inputs.table +
+                 Load<kSize>(job.inputs.matrix +
                              shared.starts[other * tile_keys + key] + column);
         }
         const int32_t place = shared.places[block * tile_keys + key];
@@ -198,7 +198,7 @@ void LookupGradient(const Stream& stream, const LookupPlan& plan,
     return;
   const Job<T> job(stream, plan, inputs);
   WithPackSize<T>(
-      inputs.width, {inputs.table, upstream, gradient}, [&](auto size) {
+      inputs.width, {inputs.matrix, upstream, gradient}, [&](auto size) {
         constexpr int kSize = decltype(size)::value;
         deterministic ? SumExactly<kSize>(stream, job, rows, upstream, gradient)
                       : SendTerms<kSize>(stream, job, rows, upstream,

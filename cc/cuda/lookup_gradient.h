@@ -1,4 +1,4 @@
-// The gradient of the fused lookup with respect to its table, on a GPU.
+// The gradient of the fused lookup with respect to its matrix, on a GPU.
 #ifndef BHE_CUDA_LOOKUP_GRADIENT_H_
 #define BHE_CUDA_LOOKUP_GRADIENT_H_
 

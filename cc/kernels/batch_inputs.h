@@ -5,8 +5,8 @@
 
 #include <type_traits>
 
-#include "cc/core/errors.h"
-#include "cc/core/pooling.h"
+#include "cc/core/base/errors.h"
+#include "cc/core/base/pooling.h"
 #include "cc/ops/attrs.h"
 #include "tensorflow/core/framework/op_kernel.h"
 

@@ -3,7 +3,7 @@
 #ifndef BHE_KERNELS_HASH_KERNELS_H_
 #define BHE_KERNELS_HASH_KERNELS_H_
 
-#include "cc/core/hash.h"
+#include "cc/core/base/hash.h"
 #include "cc/kernels/batch_inputs.h"
 #include "cc/ops/attrs.h"
 

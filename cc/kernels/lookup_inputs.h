@@ -2,7 +2,7 @@
 #ifndef BHE_KERNELS_LOOKUP_INPUTS_H_
 #define BHE_KERNELS_LOOKUP_INPUTS_H_
 
-#include "cc/core/lookup.h"
+#include "cc/core/hashed/lookup.h"
 #include "cc/kernels/batch_inputs.h"
 #include "cc/ops/attrs.h"
 
@@ -15,16 +15,16 @@ struct LookupCall {
       : plan(attrs.plan) {
     const Tensor& table = context->input(0);
     CheckShape(table.dims() == 2, "table", table, "be a matrix");
-    inputs.table = table.flat<T>().data();
-    inputs.table_rows = table.dim_size(0);
+    inputs.matrix = table.flat<T>().data();
+    inputs.matrix_rows = table.dim_size(0);
     inputs.width = table.dim_size(1);
     if (attrs.spans) {
-      if (inputs.table_rows > kMaxRowReads) {
-        Refuse("the batch reads ", inputs.table_rows, " blocks, but at most ",
+      if (inputs.matrix_rows > kMaxRowReads) {
+        Refuse("the batch reads ", inputs.matrix_rows, " blocks, but at most ",
                kMaxRowReads, " fit in one call; use smaller batches");
       }
       plan.scheme =
-          RowScheme::OfSpans(plan.scheme.num_blocks(), inputs.table_rows);
+          RowScheme::OfSpans(plan.scheme.num_blocks(), inputs.matrix_rows);
     }
 
     const Tensor& keys = context->input(1);
@@ -38,7 +38,7 @@ struct LookupCall {
       inputs.keys.feature_period = features->NumElements();
     }
 
-    CheckLookupSizes(plan.scheme, inputs.table_rows, inputs.width,
+    CheckLookupSizes(plan.scheme, inputs.matrix_rows, inputs.width,
                      inputs.keys.count);
     int64_t output_dim;
     if (__builtin_mul_overflow(inputs.width, plan.segments(), &output_dim) ||

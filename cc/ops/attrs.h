@@ -7,9 +7,9 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "cc/core/binary_code.h"
-#include "cc/core/errors.h"
-#include "cc/core/lookup.h"
+#include "cc/core/base/errors.h"
+#include "cc/core/hashed/binary_code.h"
+#include "cc/core/hashed/lookup.h"
 #include "cc/ops/status.h"
 
 namespace bhe {
@@ -73,7 +73,7 @@ OptionalInputs<Context> ReadPooling(Context* c, Combiner* combiner,
 struct LookupAttrs : BatchAttrs {
   LookupPlan plan;
   int features = kAbsent;
-  // If the keys are spans, the table has as many rows as it likes.
+  // If the keys are spans, the matrix has as many rows as it likes.
   bool spans = false;
 };
 

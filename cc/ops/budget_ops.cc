@@ -9,17 +9,22 @@ namespace {
 
 using tensorflow::shape_inference::NoOutputs;
 
-// The first three results are those of the frozen table; `training_bytes` adds
-// to what BheTableStats counts.
 REGISTER_OP("BheBudgetStats")
     .Input("table: resource")
     .Output("bytes: int64")
     .Output("shared_bytes: int64")
     .Output("value_bits: int64")
     .Output("training_bytes: int64")
-    .SetShapeFn(Ranks<0, 0, 0, 0>);
+    .SetShapeFn(Ranks<0, 0, 0, 0>)
+    .Doc(R"doc(
+The bytes of a table with a budget.
 
-// The own rows by level from 1 up, the hottest first, and the shared rows.
+bytes: Once frozen.
+shared_bytes: Those of the shared rows among them.
+value_bits: The precision at which the frozen table fits its budget.
+training_bytes: What training takes beyond what BheTableStats counts.
+)doc");
+
 REGISTER_OP("BheBudgetPack")
     .Input("table: resource")
     .Output("keys_by_level: int64")
@@ -29,21 +34,39 @@ REGISTER_OP("BheBudgetPack")
     .Output("narrow: float")
     .Output("seed: int64")
     .Output("value_bits: int64")
-    .SetShapeFn(Ranks<1, 1, 1, 2, 2, 0, 0>);
+    .SetShapeFn(Ranks<1, 1, 1, 2, 2, 0, 0>)
+    .Doc(R"doc(
+What a frozen adaptive layer needs.
 
-// cc/core/budget_update.h explains these two.
+keys_by_level: The keys with a row of each width, the narrowest first.
+hashes: Those of the keys in that order, and within a width the hottest first.
+values: Their own rows, one after another.
+wide: The shared rows of full width.
+narrow: The shared rows of one column, if any.
+)doc");
+
 REGISTER_OP("BheBudgetGetRows")
     .Input("table: resource")
     .Input("keys: int64")
     .Output("rows: float")
-    .SetShapeFn(Ranks<2>);
+    .SetShapeFn(Ranks<2>)
+    .Doc(R"doc(
+Copies out the own and shared rows that a step on these keys can change.
+
+Each is padded with zeros to the table's width.
+)doc");
 
 REGISTER_OP("BheBudgetSetRows")
     .Input("table: resource")
     .Input("keys: int64")
     .Input("before: float")
     .Input("after: float")
-    .SetShapeFn(NoOutputs);
+    .SetShapeFn(NoOutputs)
+    .Doc(R"doc(
+Writes back the rows of BheBudgetGetRows, as a constraint has changed them.
+
+A value that no longer equals `before` is left alone.
+)doc");
 
 }  // namespace
 }  // namespace bhe

@@ -11,20 +11,26 @@ using tensorflow::shape_inference::InferenceContext;
 using tensorflow::shape_inference::ShapeHandle;
 using tensorflow::shape_inference::UnchangedShape;
 
-// The key of each string: FarmHash Fingerprint64 of its bytes. It is an op of
-// its own so that a lookup and its gradient read the strings only once.
 REGISTER_OP("BheStringKeys")
     .Input("ids: string")
     .Output("keys: int64")
-    .SetShapeFn(UnchangedShape);
+    .SetShapeFn(UnchangedShape)
+    .Doc(R"doc(
+The key of each string: the FarmHash Fingerprint64 of its bytes.
+
+It is an op of its own so that a lookup and its gradient read the strings only
+once.
+)doc");
 
 REGISTER_OP("BheHashIds")
     .Input("keys: int64")
     .Output("hashes: int64")
     .Attr("seed: int = 0")
-    .SetShapeFn(UnchangedShape);
+    .SetShapeFn(UnchangedShape)
+    .Doc(R"doc(
+The 64-bit hash of each key under a seed. Distinct keys never share one.
+)doc");
 
-// The index of each block of each hash's code, on a new last axis.
 REGISTER_OP("BheBinaryCodeHash")
     .Input("hashes: int64")
     .Output("indices: int64")
@@ -39,7 +45,14 @@ REGISTER_OP("BheBinaryCodeHash")
           c->Concatenate(c->input(0), c->Vector(code.num_blocks()), &shape));
       c->set_output(0, shape);
       return absl::OkStatus();
-    });
+    })
+    .Doc(R"doc(
+The index of each block of each hash's code, on a new last axis.
+
+length: The bits in a code, which are the hash's lowest.
+t: The bits in a block or, under "skip", between two bits of a block.
+strategy: "succession" or "skip".
+)doc");
 
 }  // namespace
 }  // namespace bhe

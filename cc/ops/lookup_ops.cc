@@ -1,15 +1,4 @@
 // Exported models hold these ops: a change must keep old graphs valid.
-//
-// A gradient takes the inputs of its op. Each optional one is a list of one
-// tensor or none.
-//
-//   table       [rows, width]: the blocks' tables, stacked.
-//   keys        Any shape. A combiner pools the last axis.
-//   weights     Optional, in the shape of the keys.
-//   row_splits  Optional: cuts a vector of keys into bags.
-//   features    Optional: each key's feature, in the shape of the last axes of
-//               the keys, and repeated along the others.
-//   mask_key    Optional scalar: the key that reads as zeros.
 #include "cc/ops/attrs.h"
 #include "cc/ops/batch_shape.h"
 #include "tensorflow/core/framework/common_shape_fns.h"
@@ -73,26 +62,49 @@ absl::Status LookupGradShape(InferenceContext* c) {
 
 BHE_REGISTER_LOOKUP_OP("BheLookup")
     .Output("output: T")
-    .SetShapeFn(LookupShape<ReadLookupAttrs>);
+    .SetShapeFn(LookupShape<ReadLookupAttrs>)
+    .Doc(R"doc(
+Reads each key's rows of a matrix, fuses them, and pools the vectors.
 
-// The same, but its gradient is parked in the dynamic table `slots`, and the
-// anchor gets the receipt. Both are as in BheTableLookup.
+Each optional input is a list of one tensor or none.
+
+table: The matrix, [rows, width], in which the blocks' codebooks are stacked.
+keys: Any shape. A combiner pools the last axis.
+weights: Optional, in the shape of the keys.
+row_splits: Optional. Cuts a vector of keys into bags.
+features: Optional. Each key's feature, in the shape of the last axes of the
+  keys, and repeated along the others.
+mask_key: Optional scalar. The key that reads as zeros.
+scheme: Which rows a key reads. cc/core/hashed/row_scheme.h explains it and the
+  attributes that go with it.
+)doc");
+
 BHE_REGISTER_LOOKUP_OP("BheAnchoredLookup")
     .Input("slots: resource")
     .Input("anchor: float")
     .Output("output: T")
-    .SetShapeFn(LookupShape<ReadLookupAttrs>);
+    .SetShapeFn(LookupShape<ReadLookupAttrs>)
+    .Doc(R"doc(
+BheLookup, for a matrix that is trained by commits.
 
-// The gradient of the table: each row that was read, once, with its sum. A GPU
-// adds the other rows of a small table, as zeros.
+slots: The table that keeps the matrix's optimizer slots. The gradient is left
+  pending there.
+anchor: Zeros. Its gradient is the receipt.
+)doc");
+
 BHE_REGISTER_LOOKUP_OP("BheLookupGrad")
     .Input("upstream: T")
     .Output("rows: int64")
     .Output("values: T")
-    .SetShapeFn(LookupGradShape);
+    .SetShapeFn(LookupGradShape)
+    .Doc(R"doc(
+The gradient of BheLookup's matrix, from that op's inputs.
 
-// From the `packed` blocks and the `spans` of BheTableGather to what
-// BheTableLookup gives: each ID's blocks, padded to `num_blocks`, and pooled.
+upstream: The gradient of the output.
+rows: Each row that was read, once. A GPU adds the other rows of a small matrix.
+values: The sum for each of those rows.
+)doc");
+
 #define BHE_REGISTER_EXPAND_OP(name)               \
   REGISTER_OP(name)                                \
       .Input("packed: float")                      \
@@ -108,12 +120,21 @@ BHE_REGISTER_LOOKUP_OP("BheLookupGrad")
 
 BHE_REGISTER_EXPAND_OP("BheExpand")
     .Output("output: float")
-    .SetShapeFn(LookupShape<ReadExpandAttrs>);
+    .SetShapeFn(LookupShape<ReadExpandAttrs>)
+    .Doc(R"doc(
+Finishes a lookup that BheTableGather began, on any device.
+
+It gives what BheTableLookup does: each ID's blocks, padded and pooled. The
+optional inputs are as in BheLookup.
+)doc");
 
 BHE_REGISTER_EXPAND_OP("BheExpandGrad")
     .Input("upstream: float")
     .Output("gradient: float")
-    .SetShapeFn(tensorflow::shape_inference::UnchangedShape);
+    .SetShapeFn(tensorflow::shape_inference::UnchangedShape)
+    .Doc(R"doc(
+The gradient of BheExpand's packed blocks, from that op's inputs.
+)doc");
 
 }  // namespace
 }  // namespace bhe

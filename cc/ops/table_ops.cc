@@ -1,6 +1,6 @@
-// The dynamic table. Exported models hold these ops: a change must keep old
+// Tables. Exported models hold these ops: a change must keep old
 // graphs valid. An optional input is a list of one tensor or none.
-#include "cc/core/parking.h"
+#include "cc/core/training/pending_gradients.h"
 #include "cc/ops/batch_shape.h"
 #include "cc/ops/ranks.h"
 #include "cc/ops/table_attrs.h"
@@ -19,9 +19,6 @@ absl::Status ReceiptShape(InferenceContext* c) {
   return absl::OkStatus();
 }
 
-// Without a shared_name each run makes a table, which lives as long as its
-// handle. With one, the first run makes it and the device keeps it.
-// `initial` is [256, width], and cc/ops/table_attrs.h lists the `rates`.
 REGISTER_OP("BheTable")
     .Input("seed: int64")
     .Input("initial: float")
@@ -44,10 +41,24 @@ REGISTER_OP("BheTable")
     .Attr("container: string = ''")
     .Attr("shared_name: string = ''")
     .SetIsStateful()
-    .SetShapeFn(ScalarShape);
+    .SetShapeFn(ScalarShape)
+    .Doc(R"doc(
+Makes a table: a store of rows under one width policy.
 
-// The inputs are as in BheLookup. `blocknums` is a scalar or has the shape of
-// the keys; without it the policy decides.
+With `memory` the policy is a budget, and with a `policy_rule` it goes by
+frequency. With neither, each lookup says how many blocks it reads.
+
+initial: The rows that initial values are drawn from, [256, width].
+rates: beta, p and min_frequency, which only a policy_rule reads, and then
+  l2reg_theta.
+value_dtype: "float32", "float16", "bfloat16", or "none" to keep slots alone.
+update_every: The steps between folds. Only a policy_rule reads it.
+part: The table owns the keys that are this modulo num_parts.
+label: The table's name in messages.
+shared_name: Without one, each run makes a table, which lives as long as its
+  handle. With one, the first run makes it and the device keeps it.
+)doc");
+
 #define BHE_REGISTER_TABLE_LOOKUP_OP(name)         \
   REGISTER_OP(name)                                \
       .Input("table: resource")                    \
@@ -62,7 +73,6 @@ REGISTER_OP("BheTable")
       .Attr("has_blocknums: int >= 0")             \
       .Attr("combiner: string = 'none'")
 
-// The anchor is an input so that it gets a gradient. It must be all zeros.
 BHE_REGISTER_TABLE_LOOKUP_OP("BheTableLookup")
     .Input("anchor: float")
     .Output("output: float")
@@ -75,17 +85,32 @@ BHE_REGISTER_TABLE_LOOKUP_OP("BheTableLookup")
       TF_RETURN_IF_ERROR(c->GetAttr("width", &width));
       c->set_output(1, c->input(1));
       return SetLookupShape(c, attrs, width);
-    });
+    })
+    .Doc(R"doc(
+Reads each key's first blocks, padded with zeros, and pools them.
 
-// The backward pass, with `blocks_read` as its blocknums. It changes no row;
-// cc/core/parking.h explains the receipt.
+It changes nothing. The optional inputs are as in BheLookup.
+
+blocknums: Optional. A scalar, or in the shape of the keys. Without it the
+  policy decides.
+anchor: Zeros. It is an input so that it gets a gradient, the receipt.
+blocks_read: For each key, to pass to the backward pass.
+)doc");
+
 BHE_REGISTER_TABLE_LOOKUP_OP("BheTablePark")
     .Input("upstream: float")
     .Output("receipt: float")
-    .SetShapeFn(ReceiptShape);
+    .SetShapeFn(ReceiptShape)
+    .Doc(R"doc(
+The backward pass of BheTableLookup, which leaves the gradient pending.
 
-// The host's half of a lookup that BheExpand finishes on another device;
-// cc/core/table_gather.h explains the outputs.
+It changes no row.
+
+blocknums: The lookup's blocks_read.
+receipt: Stands for the gradient. cc/core/training/pending_gradients.h explains
+  how.
+)doc");
+
 REGISTER_OP("BheTableGather")
     .Input("table: resource")
     .Input("keys: int64")
@@ -107,9 +132,17 @@ REGISTER_OP("BheTableGather")
       c->set_output(0, c->Matrix(c->UnknownDim(), block_dim));
       c->set_output(1, c->input(1));
       return absl::OkStatus();
-    });
+    })
+    .Doc(R"doc(
+The host's half of a lookup that BheExpand finishes on another device.
 
-// Its backward pass. `upstream` is the gradient of the packed blocks.
+packed: The blocks that are read, once for each distinct key.
+spans: For each key, where its blocks start in `packed`, and their number.
+distinct: The distinct keys.
+blocks: The number of packed blocks of each distinct key.
+counts: How often each distinct key occurred.
+)doc");
+
 REGISTER_OP("BheTableParkPacked")
     .Input("table: resource")
     .Input("distinct: int64")
@@ -117,10 +150,13 @@ REGISTER_OP("BheTableParkPacked")
     .Input("counts: float")
     .Input("upstream: float")
     .Output("receipt: float")
-    .SetShapeFn(ReceiptShape);
+    .SetShapeFn(ReceiptShape)
+    .Doc(R"doc(
+The backward pass of BheTableGather, which leaves the gradient pending.
 
-// Hands on `packed`, which other tables gave, so that its gradient is parked in
-// this one. The inputs are as in BheTableParkPacked.
+upstream: The gradient of the packed blocks.
+)doc");
+
 REGISTER_OP("BheTableAdopt")
     .Input("table: resource")
     .Input("distinct: int64")
@@ -132,10 +168,14 @@ REGISTER_OP("BheTableAdopt")
     .SetShapeFn([](InferenceContext* c) {
       c->set_output(0, c->input(4));
       return absl::OkStatus();
-    });
+    })
+    .Doc(R"doc(
+Passes on packed blocks that other tables gave, as if this one had.
 
-// Takes out the sum of the gradients that `receipts` stand for, to be sent
-// elsewhere. Where they stand for none, that is no step.
+Their gradient is then left pending here, by BheTableParkPacked. A worker uses
+it for the blocks that it got from parameter servers.
+)doc");
+
 REGISTER_OP("BheTableTake")
     .Input("table: resource")
     .Input("receipts: float")
@@ -144,13 +184,20 @@ REGISTER_OP("BheTableTake")
     .Output("counts: float")
     .Output("values: float")
     .Output("is_step: bool")
-    .SetShapeFn(Ranks<1, 1, 1, 2, 0>);
+    .SetShapeFn(Ranks<1, 1, 1, 2, 0>)
+    .Doc(R"doc(
+Removes the pending gradients that receipts stand for, and gives their sum.
 
-// The gradient comes as receipts, or in what BheTableTake gave, where a key may
-// repeat. `settings` has a value for each of `setting_names`.
-// cc/core/table_update.h explains the optional matrices.
+keys: Distinct.
+blocks: How many blocks each key has in `values`.
+counts: How often each key occurred.
+values: The keys' blocks, one after another.
+is_step: False if the receipts stand for no gradient, as while an optimizer
+  only accumulates.
+)doc");
+
 #define BHE_RECEIPTS Input("receipts: float")
-#define BHE_TAKEN             \
+#define BHE_TENSORS           \
   Input("keys: int64")        \
       .Input("blocks: int64") \
       .Input("counts: float") \
@@ -168,30 +215,57 @@ REGISTER_OP("BheTableTake")
 BHE_REGISTER_TABLE_UPDATE_OP("BheTablePreview", BHE_RECEIPTS)
     .Output("before: float")
     .Output("after: float")
-    .SetShapeFn(Ranks<2, 2>);
+    .SetShapeFn(Ranks<2, 2>)
+    .Doc(R"doc(
+The rows of a gradient's keys, before and after BheTableCommit would run.
 
-BHE_REGISTER_TABLE_UPDATE_OP("BheTablePreviewTaken", BHE_TAKEN)
+It changes nothing. Both results are [keys, width], padded with zeros.
+)doc");
+
+BHE_REGISTER_TABLE_UPDATE_OP("BheTablePreviewTaken", BHE_TENSORS)
     .Output("before: float")
     .Output("after: float")
-    .SetShapeFn(Ranks<2, 2>);
+    .SetShapeFn(Ranks<2, 2>)
+    .Doc(R"doc(
+BheTablePreview, for the gradient as BheTableCommitTaken takes it.
+)doc");
 
 BHE_REGISTER_TABLE_UPDATE_OP("BheTableCommit", BHE_RECEIPTS)
     .Input("constrained: has_constrained * float")
     .Attr("has_constrained: int >= 0")
-    .SetShapeFn(NoOutputs);
+    .SetShapeFn(NoOutputs)
+    .Doc(R"doc(
+One optimizer step, on the pending gradients that receipts stand for.
 
-// For a table whose value_dtype is "none", and whose keys are rows of `matrix`.
-// The caller writes `values` to those `rows`.
+Receipts that stand for none make no step.
+
+settings: A value for each of setting_names, which are Keras's names.
+extra_gradient: Optional, [keys, width]. It is added before clipping.
+constrained: Optional, [2, keys, width]. A preview's result, and then that
+  under a constraint.
+rule: "sgd", "adagrad", "adam", "adamw", "rmsprop" or "ftrl".
+)doc");
+
 BHE_REGISTER_TABLE_UPDATE_OP("BheTableCommitRows", BHE_RECEIPTS)
     .Input("matrix: float")
     .Output("rows: int64")
     .Output("values: float")
-    .SetShapeFn(Ranks<1, 2>);
+    .SetShapeFn(Ranks<1, 2>)
+    .Doc(R"doc(
+BheTableCommit, for a table that keeps only the slots of a matrix.
 
-BHE_REGISTER_TABLE_UPDATE_OP("BheTableCommitTaken", BHE_TAKEN)
+The keys are row numbers. The caller writes `values` to those `rows`.
+)doc");
+
+BHE_REGISTER_TABLE_UPDATE_OP("BheTableCommitTaken", BHE_TENSORS)
     .Input("constrained: has_constrained * float")
     .Attr("has_constrained: int >= 0")
-    .SetShapeFn(NoOutputs);
+    .SetShapeFn(NoOutputs)
+    .Doc(R"doc(
+BheTableCommit, for a gradient that is given as tensors.
+
+They are as BheTableTake gives them, but a key may repeat.
+)doc");
 
 REGISTER_OP("BheTableUpsert")
     .Input("table: resource")
@@ -200,16 +274,30 @@ REGISTER_OP("BheTableUpsert")
     .Input("blocknums: int64")
     .Input("frequencies: has_frequencies * float")
     .Attr("has_frequencies: int >= 0")
-    .SetShapeFn(NoOutputs);
+    .SetShapeFn(NoOutputs)
+    .Doc(R"doc(
+Makes each key store exactly its first `blocknums` blocks of `values`.
+
+The last occurrence of a repeated key wins.
+
+frequencies: A list of one tensor, in the shape of the keys, or none.
+)doc");
 
 REGISTER_OP("BheTableRemove")
     .Input("table: resource")
     .Input("keys: int64")
-    .SetShapeFn(NoOutputs);
+    .SetShapeFn(NoOutputs)
+    .Doc(R"doc(
+Forgets the keys, with their slots and counters.
+)doc");
 
-REGISTER_OP("BheTableEvict").Input("table: resource").SetShapeFn(NoOutputs);
+REGISTER_OP("BheTableEvict")
+    .Input("table: resource")
+    .SetShapeFn(NoOutputs)
+    .Doc(R"doc(
+Evicts the keys that have expired, and then those beyond max_keys.
+)doc");
 
-// The policy's width for each key, or else its stored blocks.
 REGISTER_OP("BheTableDescribe")
     .Input("table: resource")
     .Input("keys: int64")
@@ -219,17 +307,23 @@ REGISTER_OP("BheTableDescribe")
       c->set_output(0, c->input(1));
       c->set_output(1, c->input(1));
       return absl::OkStatus();
-    });
+    })
+    .Doc(R"doc(
+Each key's width and frequency.
 
-// The keys that store a block, ascending.
+blocknums: The width that a frequency policy gives, or else the stored blocks.
+)doc");
+
 REGISTER_OP("BheTableExport")
     .Input("table: resource")
     .Output("keys: int64")
     .Output("blocknums: int32")
     .Output("values: float")
-    .SetShapeFn(Ranks<1, 1, 2>);
+    .SetShapeFn(Ranks<1, 1, 2>)
+    .Doc(R"doc(
+The keys that store a block, ascending, with their zero-padded values.
+)doc");
 
-// What a frozen table needs; cc/core/table_pack.h explains `granted`.
 REGISTER_OP("BheTablePack")
     .Input("table: resource")
     .Input("granted: bool")
@@ -238,7 +332,13 @@ REGISTER_OP("BheTablePack")
     .Output("packed: float")
     .Output("seed: int64")
     .Output("initial: float")
-    .SetShapeFn(Ranks<1, 1, 2, 0, 2>);
+    .SetShapeFn(Ranks<1, 1, 2, 0, 2>)
+    .Doc(R"doc(
+What a frozen table needs: the keys, ascending, and their packed blocks.
+
+granted: Whether to include the blocks that a key has earned and does not store
+  yet, which read as initial values.
+)doc");
 
 REGISTER_OP("BheTableStats")
     .Input("table: resource")
@@ -250,7 +350,14 @@ REGISTER_OP("BheTableStats")
     .Output("value_bytes: int64")
     .Output("slot_bytes: int64")
     .Output("index_bytes: int64")
-    .SetShapeFn(Ranks<1, 1, 0, 0, 0, 0, 0, 0>);
+    .SetShapeFn(Ranks<1, 1, 0, 0, 0, 0, 0, 0>)
+    .Doc(R"doc(
+Counts of a table's keys, steps and bytes.
+
+keys_by_width: For each size class, from no columns up.
+scans: The passes that have been made over the whole table.
+index_bytes: All that is not a live key's values or slots.
+)doc");
 
 }  // namespace
 }  // namespace bhe

@@ -6,14 +6,13 @@
 #include <string>
 #include <vector>
 
-#include "cc/core/delta.h"
-#include "cc/core/frozen_size.h"
-#include "cc/core/hash.h"
-#include "cc/core/key_filter.h"
-#include "cc/core/keys.h"
-#include "cc/core/parking.h"
-#include "cc/core/table_gather.h"
-#include "cc/core/table_options.h"
+#include "cc/core/base/hash.h"
+#include "cc/core/blocks/frequency_policy.h"
+#include "cc/core/budget/budget_policy.h"
+#include "cc/core/budget/frozen_size.h"
+#include "cc/core/hashed/codes.h"
+#include "cc/core/snapshot/delta.h"
+#include "cc/core/table/gather.h"
 
 namespace bhe {
 namespace {
@@ -79,21 +78,18 @@ RowScheme MakeScheme(std::string scheme, int64_t seed, int64_t length,
 
 void CheckPolicy(double beta, double p, int64_t update_every,
                  double min_frequency, int64_t min_blocks) {
-  PolicyOptions{PolicyRule::kStable, beta,          p,
-                update_every,        min_frequency, min_blocks}
+  FrequencySettings{PolicyRule::kStable, beta,          p,
+                    update_every,        min_frequency, min_blocks}
       .Check();
 }
 
 void CheckTable(int64_t block_dim, int64_t num_blocks,
                 std::string_view value_dtype, int64_t num_shards,
                 int64_t min_blocks) {
-  TableOptions options;
-  options.block_dim = block_dim;
-  options.num_blocks = num_blocks;
-  options.value_type = ParseValueType(value_dtype);
-  options.num_shards = num_shards;
-  options.policy.min_blocks = min_blocks;
-  options.Check();
+  TableOptions{block_dim, num_blocks, nullptr, ParseValueType(value_dtype),
+               num_shards}
+      .CheckShape();
+  CheckMinBlocks(min_blocks, num_blocks);
 }
 
 // The salt, the tags and the owners.
@@ -133,11 +129,14 @@ PYBIND11_MODULE(_core, module) {
   module.attr("RECEIPT_SIZE") = kReceiptSize;
 
   module.def("min_memory", MinMemory, "width"_a);
+  module.def("own_widths", OwnWidths, "width"_a);
   module.def("tag_bits", TagBits, "value_bits"_a, "width"_a);
   module.def("place_keys", PlaceArray, "hashes"_a, "tag_bits"_a);
   module.attr("MAX_MEMORY") = kMaxMemory;
   module.attr("MAX_TABLE_WIDTH") = kMaxTableWidth;
-  module.attr("SLOTS_PER_BUCKET") = kSlotsPerBucket;
+  module.attr("WIDE_CODEBOOKS") = kWideCodebooks;
+  module.attr("NARROW_CODEBOOKS") = kNarrowCodebooks;
+  module.attr("CELLS_PER_BUCKET") = kCellsPerBucket;
   module.attr("TAG_FACTOR") = kTagFactor;
 
   py::class_<BinaryCode>(module, "BinaryCode")
@@ -156,9 +155,9 @@ PYBIND11_MODULE(_core, module) {
       .def_property_readonly("max_key", &RowScheme::max_key)
       .def_property_readonly("num_rows", &RowScheme::num_rows)
       .def_property_readonly("approximate_rows", &RowScheme::approximate_rows)
-      .def_property_readonly("second_table_start", [](const RowScheme& scheme) {
-        return scheme.first_row(1);
-      });
+      .def_property_readonly(
+          "second_codebook_start",
+          [](const RowScheme& scheme) { return scheme.first_row(1); });
 }
 
 }  // namespace bhe

@@ -1,6 +1,6 @@
 """An adaptive layer as shared rows and a filter of keys for each width, read with stock ops.
 
-cc/core/budget.h has the shared rows, cc/core/key_filter.h the filters, and cc/core/frozen_size.h
+In cc/core/budget, shared_rows.h has the shared rows, key_filter.h the filters, and frozen_size.h
 counts the bytes of these weights.
 """
 
@@ -11,16 +11,20 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tensorflow_bhe import _stock_ops
-from tensorflow_bhe._batch import Batch
-from tensorflow_bhe._frozen.packed_rows import PackedRows
-from tensorflow_bhe._frozen.rows import constant_weight, finish_lookup, gather, weight_bytes
-from tensorflow_bhe._native import core, ops
+from tensorflow_bhe._frozen.rows import Rows
+from tensorflow_bhe._frozen.weights import constant_weight, finish_lookup, gather, weight_bytes
+from tensorflow_bhe._inputs.batch import Batch
+from tensorflow_bhe._ops import stock
+from tensorflow_bhe._ops.native import core, ops
 from tensorflow_bhe.layers._adaptive_embedding import AdaptiveEmbedding
 from tensorflow_bhe.layers._budgeted_embedding import BudgetedEmbedding
 
-_WIDE_BLOCKS, _NARROW_BLOCKS = 2, 3
 _BITS = {"float32": 32, "float16": 16, "int8": 8}
+_STORAGE = {32: "float32", 16: "float16", 8: "uint8", 4: "uint4"}
+
+
+def _rows(layer: keras.Layer, name: str, shape: tuple[int, int], bits: int) -> Rows:
+    return Rows(layer, shape, _STORAGE[bits], prefix=f"{name}_", dtype=tf.float32)
 
 
 class _OwnRows:
@@ -30,23 +34,21 @@ class _OwnRows:
         self, layer: keras.Layer, value_bits: int, width: int, buckets: int, tag_bits: int
     ) -> None:
         self.width, self._buckets, self._tag_bits = width, buckets, tag_bits
-        shape = (buckets, core.SLOTS_PER_BUCKET)
+        shape = (buckets, core.CELLS_PER_BUCKET)
         self.tags = constant_weight(layer, f"own_{width}_tags", shape, f"uint{tag_bits}")
-        setattr(layer, f"_own_{width}_tags", self.tags)
         self.salt = constant_weight(layer, f"own_{width}_salt", (), "uint16")
-        setattr(layer, f"_own_{width}_salt", self.salt)
-        self.rows = PackedRows(layer, f"own_{width}", (shape[0] * shape[1], width), value_bits)
+        self.rows = _rows(layer, f"own_{width}", (shape[0] * shape[1], width), value_bits)
 
     def overwrite(self, vectors: tf.Tensor, hashes: tf.Tensor) -> tf.Tensor:
         """Puts the own columns of the keys that have them into their `vectors`."""
         salt = tf.convert_to_tensor(self.salt)
-        tags, buckets = _stock_ops.filter_places(hashes, salt, self._tag_bits, self._buckets)
+        tags, buckets = stock.filter_places(hashes, salt, self._tag_bits, self._buckets)
         stored = tf.cast(gather(self.tags, buckets), tf.int64)
         found = tf.where(stored == tags[:, tf.newaxis, tf.newaxis])
         keys, choices, places = tf.unstack(found, 3, axis=1)
-        slots = tf.gather_nd(buckets, tf.stack([keys, choices], 1)) * core.SLOTS_PER_BUCKET + places
+        cells = tf.gather_nd(buckets, tf.stack([keys, choices], 1)) * core.CELLS_PER_BUCKET + places
         # A key whose two buckets are the same is found twice, with the same row.
-        rows = tf.concat([self.rows.read(slots), tf.gather(vectors, keys)[:, self.width :]], 1)
+        rows = tf.concat([self.rows.read(cells), tf.gather(vectors, keys)[:, self.width :]], 1)
         return tf.tensor_scatter_nd_update(vectors, keys[:, tf.newaxis], rows)
 
 
@@ -70,9 +72,9 @@ class FrozenAdaptiveEmbedding(BudgetedEmbedding):
         bits = layout["value_bits"]
         with tf.device("CPU"), keras.name_scope(self.name):
             self._seed = constant_weight(self, "seed", (), "int64")
-            self._wide = PackedRows(self, "wide", (layout["wide_rows"], self.output_dim), bits)
+            self._wide = _rows(self, "wide", (layout["wide_rows"], self.output_dim), bits)
             if layout["narrow_rows"]:
-                self._narrow = PackedRows(self, "narrow", (layout["narrow_rows"], 1), bits)
+                self._narrow = _rows(self, "narrow", (layout["narrow_rows"], 1), bits)
             self._own = tuple(_OwnRows(self, bits, **each) for each in layout["own"])
         self.built = True
 
@@ -80,7 +82,7 @@ class FrozenAdaptiveEmbedding(BudgetedEmbedding):
     def of(cls, layer: AdaptiveEmbedding, dtype: str | None) -> "FrozenAdaptiveEmbedding":
         # Unlike .numpy(), this makes no copy.
         counts, hashes, values, wide, narrow, seed, finest = (
-            np.asarray(part) for part in ops.bhe_budget_pack(layer._table.resource_handle)
+            np.asarray(each) for each in ops.bhe_budget_pack(layer._table.resource_handle)
         )
         bits = int(finest) if dtype is None else _BITS[dtype]
         own, contents = [], []
@@ -89,7 +91,7 @@ class FrozenAdaptiveEmbedding(BudgetedEmbedding):
                 continue
             tag_bits = core.tag_bits(bits, width)
             salt, tags, owners = core.place_keys(hashes[:count], tag_bits)
-            tags = tags.reshape(-1, core.SLOTS_PER_BUCKET)
+            tags = tags.reshape(-1, core.CELLS_PER_BUCKET)
             own.append({"width": width, "buckets": len(tags), "tag_bits": tag_bits})
             contents.append((salt, tags, owners, values[: count * width].reshape(count, width)))
             hashes, values = hashes[count:], values[count * width :]
@@ -114,7 +116,7 @@ class FrozenAdaptiveEmbedding(BudgetedEmbedding):
         for each, (salt, tags, owners, rows) in zip(frozen._own, contents, strict=True):
             each.salt.assign(salt)
             each.tags.assign(tags.astype(each.tags.dtype))
-            errors.append(each.rows.fill(rows, owners))  # An empty slot copies the last row.
+            errors.append(each.rows.fill(rows, order=owners))  # An empty cell copies the last row.
         frozen._config.max_error = max(errors)
         if (size := weight_bytes(frozen)) > layer.memory:
             warnings.warn(
@@ -126,25 +128,26 @@ class FrozenAdaptiveEmbedding(BudgetedEmbedding):
 
     def _shared(self, hashes: tf.Tensor) -> tf.Tensor:
         layout = self._config.layout
-        rows = _stock_ops.wide_rows(hashes, _WIDE_BLOCKS, layout["wide_rows"] // _WIDE_BLOCKS)
+        rows = stock.wide_rows(hashes, layout["wide_rows"])
         vectors = tf.add_n([self._wide.read(each) for each in rows])
         if not layout["narrow_rows"]:
             return vectors
-        block_rows = layout["narrow_rows"] // _NARROW_BLOCKS
-        narrow = self._narrow.read(_stock_ops.narrow_rows(hashes, _NARROW_BLOCKS, block_rows))
+        narrow = self._narrow.read(stock.narrow_rows(hashes, layout["narrow_rows"]))
         return vectors + tf.pad(tf.reduce_sum(narrow, 1), [[0, 0], [0, self.output_dim - 1]])
 
-    def _read(self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch) -> tf.Tensor:
+    def _read(
+        self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch, combiner: str | None
+    ) -> tf.Tensor:
         with tf.device("CPU"):
             distinct, places = tf.unique(tf.reshape(keys, [-1]))
-            hashes = _stock_ops.hash_keys(distinct, tf.convert_to_tensor(self._seed))
+            hashes = stock.hash_keys(distinct, tf.convert_to_tensor(self._seed))
             hashes = tf.bitcast(hashes, tf.uint64)
             vectors = self._shared(hashes)
             # Wider rows come later, so that a false match among the narrow keys spoils none.
             for own in self._own:
                 vectors = own.overwrite(vectors, hashes)
             vectors = tf.gather(vectors, places)
-        return finish_lookup(vectors, self.output_dim, keys, mask_key, batch, self.combiner)
+        return finish_lookup(vectors, self.output_dim, keys, mask_key, batch, combiner)
 
     def stats(self) -> dict[str, Any]:
         """The keys, the bytes of the weights, and the most that rounding changed a stored value."""

@@ -13,7 +13,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tensorflow_bhe import _keras_internals as keras_internals
+from tensorflow_bhe._compat import keras_internals
 
 
 class Copier:

@@ -1,17 +1,18 @@
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from tensorflow_bhe._arguments import one_of
-from tensorflow_bhe._dynamic.variable import DynamicDimensionVariable
+from tensorflow_bhe._compat.tf_internals import op_names
 from tensorflow_bhe._frozen.adaptive import FrozenAdaptiveEmbedding
 from tensorflow_bhe._frozen.copier import Copier
 from tensorflow_bhe._frozen.hashed import FrozenHashedEmbedding
 from tensorflow_bhe._frozen.table import FrozenDynamicEmbedding, FrozenVariable
+from tensorflow_bhe._inputs.arguments import one_of
 from tensorflow_bhe.layers import AdaptiveEmbedding, DynamicDimensionEmbedding
+from tensorflow_bhe.layers._dynamic_dimension_variable import DynamicDimensionVariable
 from tensorflow_bhe.layers._hashed_embedding import HashedEmbedding
 
 _FROZEN = FrozenAdaptiveEmbedding | FrozenHashedEmbedding | FrozenVariable
@@ -115,7 +116,7 @@ def _guard(layer: keras.Layer) -> None:
         graph = tf.compat.v1.get_default_graph()
         before = len(graph.get_operations())
         outputs = call(*args, **kwargs)
-        for name in _op_names((op.node_def for op in graph.get_operations()[before:]), graph):
+        for name in op_names((op.node_def for op in graph.get_operations()[before:]), graph):
             if name.startswith("Bhe"):
                 raise NotFreezableError(
                     f'layer "{layer.name}" cannot be frozen, as it would still use the op {name}. '
@@ -126,16 +127,6 @@ def _guard(layer: keras.Layer) -> None:
         return outputs
 
     vars(layer)["call"] = guarded
-
-
-def _op_names(nodes: Iterable[Any], graph: tf.Graph) -> Iterator[str]:
-    """Of `nodes`, and of the functions that they call or branch to."""
-    for node in nodes:
-        yield node.op
-        for attr in node.attr.values():
-            for function in (attr.func, *attr.list.func):
-                if body := function.name and graph._get_function(function.name):
-                    yield from _op_names(body.cached_definition.node_def, graph)
 
 
 def _likely_inputs(layer: keras.Layer) -> Iterator[Any]:

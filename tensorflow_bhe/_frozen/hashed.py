@@ -4,11 +4,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tensorflow_bhe import _stock_ops
-from tensorflow_bhe._frozen.rows import Rows, weight_bytes
-from tensorflow_bhe._id_embedding import Shape
-from tensorflow_bhe._lookup_ops import Scheme
+from tensorflow_bhe._frozen.rows import Rows
+from tensorflow_bhe._frozen.weights import weight_bytes
+from tensorflow_bhe._ops import stock
+from tensorflow_bhe._ops.scheme import Scheme
 from tensorflow_bhe.layers._hashed_embedding import HashedEmbedding
+from tensorflow_bhe.layers._id_embedding import Shape
 
 
 @keras.saving.register_keras_serializable("tensorflow_bhe")
@@ -29,7 +30,7 @@ class FrozenHashedEmbedding(HashedEmbedding):
         super().__init__(output_dim, Scheme(**scheme), **kwargs)
         self._max_error = max_error
         count = self._scheme.layout().num_rows
-        self._rows = Rows(self, count, self._width, count, storage)
+        self._rows = Rows(self, (count, self._width), storage, num_groups=count)
         self.build()
 
     @classmethod
@@ -48,7 +49,7 @@ class FrozenHashedEmbedding(HashedEmbedding):
         )
         values = layer.embeddings.numpy()
         values = values.astype(np.float64 if values.itemsize == 8 else np.float32, copy=False)
-        frozen._max_error = frozen._rows.fill(values, np.ones(len(values), np.int64))
+        frozen._max_error = frozen._rows.fill(values)
         if layer.fusion == "lstm":
             frozen._lstm.set_weights(layer._lstm.get_weights())
         return frozen
@@ -60,10 +61,7 @@ class FrozenHashedEmbedding(HashedEmbedding):
     def _fuse(
         self, keys: tf.Tensor, fusion: str, combiner: str | None, **inputs: tf.Tensor | None
     ) -> tf.Tensor:
-        def read(rows: tf.Tensor) -> tf.Tensor:
-            return self._rows.read(rows, rows)
-
-        return _stock_ops.fuse(read, keys, self._scheme, fusion, combiner, **inputs)
+        return stock.fuse(self._rows.read, keys, self._scheme, fusion, combiner, **inputs)
 
     def stats(self) -> dict[str, float]:
         """The bytes of the weights, and the most that freezing changed a value."""
@@ -73,7 +71,7 @@ class FrozenHashedEmbedding(HashedEmbedding):
         return {
             **super().get_config(),
             "scheme": dict(vars(self._scheme)),
-            "storage": self._rows.values.dtype,
+            "storage": self._rows.storage,
             "max_error": self._max_error,
             "num_features": self.num_features,
         }

@@ -15,21 +15,21 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tensorflow_bhe import _stock_ops
-from tensorflow_bhe._batch import Batch
-from tensorflow_bhe._dynamic.blocknums import checked_blocknums
-from tensorflow_bhe._dynamic.policy import FrequencyPolicy
-from tensorflow_bhe._dynamic.reader import TableReader, TableVariable
-from tensorflow_bhe._dynamic.variable import DynamicDimensionVariable
-from tensorflow_bhe._frozen.rows import (
-    Rows,
+from tensorflow_bhe._frozen.rows import Rows
+from tensorflow_bhe._frozen.weights import (
     constant_weight,
     finish_lookup,
     gather,
     keep,
     weight_bytes,
 )
-from tensorflow_bhe._native import core
+from tensorflow_bhe._inputs.batch import Batch
+from tensorflow_bhe._inputs.blocknums import checked_blocknums
+from tensorflow_bhe._ops import stock
+from tensorflow_bhe._ops.native import core
+from tensorflow_bhe._table.policy import FrequencyPolicy
+from tensorflow_bhe.layers._dynamic_dimension_variable import DynamicDimensionVariable
+from tensorflow_bhe.layers._table_reader import TableReader, TableVariable
 
 _PAGE = 8
 _MAX_BLOCKS = 2**31 - 2 * _PAGE
@@ -66,10 +66,11 @@ class FrozenVariable(TableVariable):
             self._keys = constant_weight(self, "keys", (pages * _PAGE,), "int64")
             self._blocks = constant_weight(self, "blocks", (pages, _PAGE), "uint8")
             self._starts = constant_weight(self, "starts", (pages,), "int32")
-            self._rows = Rows(self, num_rows + 1, block_dim, pages * _PAGE, storage)
+            self._rows = Rows(self, (num_rows + 1, block_dim), storage, num_groups=pages * _PAGE)
             if self._initial_blocks:
                 shape = (core.INITIAL_ROWS, self._initial_blocks * block_dim)
-                self._pool = constant_weight(self, "initial", shape, "float32")
+                # Saved checkpoints have it as _pool.
+                constant_weight(self, "initial", shape, "float32", attribute="_pool")
                 self._seed = constant_weight(self, "seed", (), "int64")
         self.built = True
 
@@ -78,7 +79,7 @@ class FrozenVariable(TableVariable):
         cls, variable: DynamicDimensionVariable, dtype: str | None, unknown: str
     ) -> "FrozenVariable":
         options = variable._options
-        keys, blocks, values, seed, initial = variable._table.pack(granted=unknown == "initial")
+        keys, blocks, values, seed, initial = variable._table.pack(earned=unknown == "initial")
         if len(values) > _MAX_BLOCKS:
             raise ValueError(
                 f'"{variable.name}" has {len(values):,} blocks, but a frozen table holds at most '
@@ -104,7 +105,7 @@ class FrozenVariable(TableVariable):
         frozen._blocks.assign(sizes.reshape(-1, _PAGE))
         frozen._starts.assign((np.cumsum(sizes, dtype=np.int32) - sizes)[::_PAGE])
         sizes[-1] = 1  # The zeros.
-        frozen._max_error = frozen._rows.fill(np.pad(values, ((0, 1), (0, 0))), sizes)
+        frozen._max_error = frozen._rows.fill(np.pad(values, ((0, 1), (0, 0))), group_sizes=sizes)
         if frozen._initial_blocks:
             frozen._pool.assign(initial[:, : frozen._pool.shape[1]])
             frozen._seed.assign(seed)
@@ -117,9 +118,9 @@ class FrozenVariable(TableVariable):
     def _stored(self, keys: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Each key's number of blocks, and those with zeros after them."""
         at = tf.searchsorted(tf.convert_to_tensor(self._keys), keys)
-        page, slot = at // _PAGE, at % _PAGE
+        page, place = at // _PAGE, at % _PAGE
         sizes = tf.cast(gather(self._blocks, page), tf.int32)
-        before = tf.gather(np.tri(_PAGE, k=-1, dtype=np.int32), slot)
+        before = tf.gather(np.tri(_PAGE, k=-1, dtype=np.int32), place)
         first = gather(self._starts, page) + tf.reduce_sum(sizes * before, axis=1)
         own = tf.cast(tf.gather(tf.reshape(self._blocks, [-1]), at), tf.int32)
         stored = tf.where(tf.equal(gather(self._keys, at), keys), own, 0)
@@ -136,7 +137,7 @@ class FrozenVariable(TableVariable):
         short = tf.where(stored < wanted)
         keys, stored = (tf.gather(values, short[:, 0]) for values in (keys, stored))
         columns = self._pool.shape[1]
-        rows = _stock_ops.initial_rows(keys, tf.convert_to_tensor(self._seed), columns)
+        rows = stock.initial_rows(keys, tf.convert_to_tensor(self._seed), columns)
         initial = tf.gather(tf.reshape(self._pool, [-1]), rows * columns + tf.range(columns))
         initial = tf.reshape(initial, [-1, self._initial_blocks, self._block_dim])
         initial = keep(initial, ~tf.sequence_mask(stored, self._initial_blocks))
@@ -178,7 +179,7 @@ class FrozenVariable(TableVariable):
             "policy": keras.saving.serialize_keras_object(self._policy),
             "num_keys": self._num_keys,
             "num_rows": self._rows.values.shape[0] - 1,
-            "storage": self._rows.values.dtype,
+            "storage": self._rows.storage,
             "unknown": self._unknown,
             "max_error": self._max_error,
         }

@@ -9,8 +9,8 @@ from fractions import Fraction
 from importlib.util import find_spec
 from pathlib import Path
 
-from tensorflow_bhe._dynamic.budget import as_bytes
-from tensorflow_bhe._native import core
+from tensorflow_bhe._inputs.arguments import as_bytes
+from tensorflow_bhe._ops.native import core
 from tensorflow_bhe._tools.methods import FAMILIES, all_methods
 
 _NEEDS = ("duckdb", "matplotlib", "rich")

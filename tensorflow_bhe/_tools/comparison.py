@@ -8,7 +8,7 @@ import numpy as np
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from tensorflow_bhe._native import core
+from tensorflow_bhe._ops.native import core
 from tensorflow_bhe._tools.examples import Examples, InputError
 from tensorflow_bhe._tools.methods import FULL, Method, Recipe, Space
 from tensorflow_bhe._tools.trial import Score, Split, run_trial

@@ -9,8 +9,8 @@ from typing import Any
 import keras
 
 from tensorflow_bhe import layers
-from tensorflow_bhe._dynamic.policy import FrequencyPolicy
-from tensorflow_bhe._native import core
+from tensorflow_bhe._ops.native import core
+from tensorflow_bhe._table.policy import FrequencyPolicy
 
 FULL = "full table"
 # An epoch may be under a hundred steps, so widths are dealt out more often than by default.

@@ -8,7 +8,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from tensorflow_bhe._frozen.freeze import freeze
-from tensorflow_bhe._frozen.rows import weight_bytes
+from tensorflow_bhe._frozen.weights import weight_bytes
 from tensorflow_bhe._tools.examples import Examples, InputError
 from tensorflow_bhe._tools.methods import Recipe
 

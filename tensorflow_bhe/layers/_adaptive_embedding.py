@@ -3,22 +3,19 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tensorflow_bhe._arguments import as_64_bits
-from tensorflow_bhe._batch import Batch
-from tensorflow_bhe._dynamic import strategies
-from tensorflow_bhe._dynamic.budget import BudgetOptions, BudgetUpdater
-from tensorflow_bhe._dynamic.initial_values import as_saveable, draw_pool
-from tensorflow_bhe._dynamic.table import Table
-from tensorflow_bhe._dynamic.weights import Anchor, SnapshotWeight
-from tensorflow_bhe._native import ops
+from tensorflow_bhe._inputs.arguments import as_64_bits
+from tensorflow_bhe._table.budget_table import BudgetOptions, BudgetTable
+from tensorflow_bhe._training import strategies
+from tensorflow_bhe._training.initial_values import InitialValues
 from tensorflow_bhe.layers._budgeted_embedding import BudgetedEmbedding
+from tensorflow_bhe.layers._table_owner import TableOwner
 
 
 @keras.saving.register_keras_serializable("tensorflow_bhe")
-class AdaptiveEmbedding(BudgetedEmbedding):
+class AdaptiveEmbedding(TableOwner, BudgetedEmbedding):
     """Spends a budget of bytes where it helps most: `bhe.freeze(layer)` never exceeds `memory`.
 
-    Every ID reads a binary-code vector from shared tables. Frequent IDs earn columns of their own,
+    Every ID reads a binary-code vector from shared rows. Frequent IDs earn columns of their own,
     more as they get hotter, and lose them as they cool. Input and output are as for
     `BinaryCodeHashEmbedding`.
 
@@ -67,75 +64,34 @@ class AdaptiveEmbedding(BudgetedEmbedding):
             **kwargs,
         )
         options = BudgetOptions.checked(self.output_dim, memory)
-        strategy = strategies.current_strategy()
-        if isinstance(strategy, tf.distribute.ParameterServerStrategy):
+        if isinstance(strategies.current_strategy(), tf.distribute.ParameterServerStrategy):
             raise ValueError(
                 "AdaptiveEmbedding cannot be spread over parameter servers; use "
                 "MultiWorkerMirroredStrategy, or DynamicDimensionEmbedding with max_keys"
             )
         self._memory = options.memory
-        seed = as_64_bits("seed", seed)
-        self._seed, pool = strategies.agree(
-            seed, draw_pool(embeddings_initializer, self.output_dim, seed)
+        initial = InitialValues(embeddings_initializer, self.output_dim, as_64_bits("seed", seed))
+        self._initial = initial
+        self._hold(
+            lambda _device: BudgetTable(self.name, options, initial.seed, initial.rows),
+            self.name,
+            optimizer=optimizer,
+            regularizer=embeddings_regularizer,
+            constraint=embeddings_constraint,
         )
-        self._initializer = as_saveable(embeddings_initializer, pool)
-
-        with tf.init_scope(), tf.device("CPU"), keras.name_scope(self.name):
-            table = self._table = Table(self.name, options, self._seed, pool)
-            self._optimizer = optimizer  # An attribute, so that Keras saves its learning rate.
-            self._updater = BudgetUpdater(
-                table,
-                strategy,
-                optimizer,
-                keras.regularizers.get(embeddings_regularizer),
-                keras.constraints.get(embeddings_constraint),
-            )
-            self._anchor = Anchor(f"{self.name}_embeddings", self._updater)
-            self._snapshot = SnapshotWeight(lambda _device: table)
-        self._anchor.trainable = self.trainable
-        self.built = True
 
     @property
     def memory(self) -> int:
         """The budget, in bytes."""
         return self._memory
 
-    def _read(self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch) -> tf.Tensor:
-        return self._anchor.read(keys, mask_key, batch, self.combiner)
-
     def stats(self) -> dict[str, tf.Tensor]:
         """Counts of keys, steps and evictions, and the bytes when frozen and in training."""
-        table = self._table.stats()
-        budget = ops.bhe_budget_stats(self._table.resource_handle)
-        own = table["value_bytes"] + table["slot_bytes"] + table["index_bytes"]
-        return {
-            "keys": tf.reduce_sum(table["keys_by_width"]),
-            "keys_by_width": table["keys_by_width"][1:],
-            "step": table["step"],
-            "evictions": table["evictions"],
-            **budget._asdict(),
-            "training_bytes": budget.training_bytes + own,
-        }
-
-    def save_own_variables(self, store: Any) -> None:
-        self._snapshot.save_to(store)
-
-    def load_own_variables(self, store: Any) -> None:
-        self._snapshot.load_from(store)
+        return dict(self._table.budget_stats())
 
     def get_config(self) -> dict[str, Any]:
-        objects = {
-            "optimizer": self._optimizer,
-            "embeddings_initializer": self._initializer,
-            "embeddings_regularizer": self._updater.regularizer,
-            "embeddings_constraint": self._updater.constraint,
-        }
-        return {
-            **super().get_config(),
-            "memory": self._memory,
-            "seed": self._seed,
-            **{name: keras.saving.serialize_keras_object(each) for name, each in objects.items()},
-        }
+        training = self._training_config(self._initial, "embeddings_")
+        return {**super().get_config(), "memory": self._memory, **training}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "AdaptiveEmbedding":

@@ -6,12 +6,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tensorflow_bhe._arguments import as_in_range
-from tensorflow_bhe._batch import Batch
-from tensorflow_bhe._id_embedding import IdEmbedding
-from tensorflow_bhe._keys import AnyTensor
-from tensorflow_bhe._native import core
-from tensorflow_bhe._placement import in_xla
+from tensorflow_bhe._compat.tf_internals import in_xla
+from tensorflow_bhe._inputs.arguments import as_in_range
+from tensorflow_bhe._inputs.batch import Batch
+from tensorflow_bhe._inputs.keys import AnyTensor
+from tensorflow_bhe._ops.native import core
+from tensorflow_bhe.layers._id_embedding import IdEmbedding
 
 _MAX_FEATURES = 2**20
 
@@ -28,10 +28,11 @@ class BudgetedEmbedding(IdEmbedding):
     @property
     def widths(self) -> tuple[int, ...]:
         """The widths that an ID's own row can have."""
-        powers = range((self.output_dim - 1).bit_length())
-        return (*(2**power for power in powers), self.output_dim)
+        return tuple(core.own_widths(self.output_dim))
 
-    def _read(self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch) -> tf.Tensor:
+    def _read(
+        self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch, combiner: str | None
+    ) -> tf.Tensor:
         raise NotImplementedError
 
     def _to_keys(self, ids: tf.Tensor) -> tf.Tensor:
@@ -50,7 +51,7 @@ class BudgetedEmbedding(IdEmbedding):
             with tf.device("CPU"):
                 moved = keys + tf.gather(hashes - hashes[0], batch.features)
                 keys = moved if mask_key is None else tf.where(keys == mask_key, keys, moved)
-        return self._read(keys, mask_key, batch)
+        return self._read(keys, mask_key, batch, self.combiner)
 
     def call(self, ids: AnyTensor, weights: AnyTensor | None = None) -> AnyTensor:
         return self._look_up(ids, weights, None, self.mask_value)

@@ -2,10 +2,10 @@ from typing import Any
 
 import keras
 
-from tensorflow_bhe._arguments import as_count
-from tensorflow_bhe._dynamic.policy import FrequencyPolicy
-from tensorflow_bhe._dynamic.reader import TableReader
-from tensorflow_bhe._dynamic.variable import DynamicDimensionVariable
+from tensorflow_bhe._inputs.arguments import as_count
+from tensorflow_bhe._table.policy import FrequencyPolicy
+from tensorflow_bhe.layers._dynamic_dimension_variable import DynamicDimensionVariable
+from tensorflow_bhe.layers._table_reader import TableReader
 
 
 @keras.saving.register_keras_serializable("tensorflow_bhe")
@@ -88,7 +88,4 @@ class DynamicDimensionEmbedding(TableReader):
         return self.variable
 
     def get_config(self) -> dict[str, Any]:
-        config = self.variable._table_config()
-        for name in ("initializer", "regularizer", "constraint"):
-            config[f"embeddings_{name}"] = config.pop(name)
-        return {**super().get_config(), **config}
+        return {**super().get_config(), **self.variable._table_config("embeddings_")}

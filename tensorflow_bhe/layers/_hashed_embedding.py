@@ -1,4 +1,4 @@
-"""The one mechanism of the hashed layers: a row scheme, a table and a fusion."""
+"""The one mechanism of the hashed layers: a row scheme, a matrix and a fusion."""
 
 from contextlib import nullcontext
 from typing import Any
@@ -6,16 +6,18 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tensorflow_bhe._arguments import as_bool, one_of
-from tensorflow_bhe._batch import Batch
-from tensorflow_bhe._id_embedding import IdEmbedding, Shape
-from tensorflow_bhe._keras_internals import model_choosing_jit
-from tensorflow_bhe._keys import AnyTensor
-from tensorflow_bhe._lookup_ops import Scheme, lookup
-from tensorflow_bhe._placement import beside, in_xla
-from tensorflow_bhe._pooling import pool, unmasked
+from tensorflow_bhe._compat.keras_internals import model_choosing_jit
+from tensorflow_bhe._compat.tf_internals import in_xla
+from tensorflow_bhe._inputs.arguments import as_bool, one_of
+from tensorflow_bhe._inputs.batch import Batch
+from tensorflow_bhe._inputs.keys import AnyTensor
+from tensorflow_bhe._ops.hashed_lookup import lookup, read_matrix
+from tensorflow_bhe._ops.placement import beside
+from tensorflow_bhe._ops.pooling import pool, unmasked
+from tensorflow_bhe._ops.scheme import Scheme
+from tensorflow_bhe.layers._id_embedding import IdEmbedding, Shape
+from tensorflow_bhe.layers._matrix import DefaultInitializer, check_matrix_fits
 from tensorflow_bhe.layers._sparse_updates import SparseUpdates, check_sparse_updates
-from tensorflow_bhe.layers._table import DefaultInitializer, check_table_fits, read_table
 
 
 class HashedEmbedding(IdEmbedding):
@@ -58,7 +60,7 @@ class HashedEmbedding(IdEmbedding):
             )
         if not scheme.hashing and isinstance(self.mask_value, str):
             raise TypeError(f"mask_value = {self.mask_value!r}, but the IDs are integers; use one")
-        check_table_fits(layout.approximate_rows, self._width, self.variable_dtype, self._SMALLER)
+        check_matrix_fits(layout.approximate_rows, self._width, self.variable_dtype, self._SMALLER)
         self.sparse_updates = as_bool("sparse_updates", sparse_updates)
         if self.sparse_updates:
             check_sparse_updates(self._width, self.variable_dtype, self.embeddings_regularizer)
@@ -95,7 +97,7 @@ class HashedEmbedding(IdEmbedding):
         layout = self._scheme.layout()
         # A product of several values near 0 would start at nothing and learn nothing.
         default = DefaultInitializer(
-            layout.second_table_start if self.fusion == "product" else None
+            layout.second_codebook_start if self.fusion == "product" else None
         )
         with tf.device("CPU") if self.sparse_updates else nullcontext():
             self.embeddings = self.add_weight(
@@ -150,8 +152,8 @@ class HashedEmbedding(IdEmbedding):
             )
         read = self._updates.lookup if self.sparse_updates else lookup
         with tf.device("CPU") if self.sparse_updates else beside(self.embeddings.value):
-            table = read_table(self.embeddings)
-            return read(table, keys, self._scheme, fusion, combiner, **inputs)
+            matrix = read_matrix(self.embeddings.value)
+            return read(matrix, keys, self._scheme, fusion, combiner, **inputs)
 
     def _embed(self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch) -> tf.Tensor:
         dtype = tf.float64 if self.variable_dtype == "float64" else tf.float32

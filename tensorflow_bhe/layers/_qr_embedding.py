@@ -2,8 +2,8 @@ from typing import Any
 
 import keras
 
-from tensorflow_bhe._arguments import as_int64
-from tensorflow_bhe._lookup_ops import Scheme
+from tensorflow_bhe._inputs.arguments import as_int64
+from tensorflow_bhe._ops.scheme import Scheme
 from tensorflow_bhe.layers._hashed_embedding import HashedEmbedding
 
 

@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "cc/core/mapped_array.h"
+#include "cc/core/base/mapped_array.h"
 
 namespace bhe::testing {
 namespace {

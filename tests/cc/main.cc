@@ -1,6 +1,6 @@
 #include <cstdio>
 
-#include "cc/core/simd.h"
+#include "cc/core/base/simd.h"
 #include "tests/cc/check.h"
 
 int main() {

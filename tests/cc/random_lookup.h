@@ -7,8 +7,8 @@
 #include <random>
 #include <vector>
 
-#include "cc/core/lookup.h"
-#include "cc/core/lookup_gradient.h"
+#include "cc/core/hashed/lookup.h"
+#include "cc/core/hashed/lookup_gradient.h"
 #include "tests/cc/threads.h"
 
 namespace bhe::testing {
@@ -58,11 +58,11 @@ struct RandomLookup {
     Resize();
   }
 
-  // Draws a table and an upstream gradient that suit the plan and the inputs.
+  // Draws a matrix and an upstream gradient that suit the plan and the inputs.
   void Resize() {
-    table = Values(plan.scheme.num_rows() * inputs.width);
-    inputs.table = table.data();
-    inputs.table_rows = plan.scheme.num_rows();
+    matrix = Values(plan.scheme.num_rows() * inputs.width);
+    inputs.matrix = matrix.data();
+    inputs.matrix_rows = plan.scheme.num_rows();
     upstream = Values(inputs.bags.count * plan.segments() * inputs.width);
     CheckLookup(plan, inputs);
   }
@@ -94,7 +94,7 @@ struct RandomLookup {
   SchemeOptions options;
   LookupPlan plan;
   LookupInputs<T> inputs;
-  std::vector<T> table, weights, upstream;
+  std::vector<T> matrix, weights, upstream;
   std::vector<int64_t> keys, splits{0};
 };
 

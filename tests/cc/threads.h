@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "cc/core/executor.h"
+#include "cc/core/base/executor.h"
 
 namespace bhe::testing {
 

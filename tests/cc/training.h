@@ -3,11 +3,14 @@
 #define BHE_TESTS_CC_TRAINING_H_
 
 #include <random>
-#include <set>
 
-#include "cc/core/snapshot.h"
-#include "cc/core/table.h"
+#include "cc/core/blocks/frequency_policy.h"
+#include "cc/core/budget/budget_policy.h"
+#include "cc/core/snapshot/snapshot.h"
+#include "cc/core/table/table.h"
+#include "cc/core/table/table_lookup.h"
 #include "tests/cc/check.h"
+#include "tests/cc/store/check_store.h"
 
 namespace bhe::testing {
 
@@ -17,26 +20,33 @@ inline std::unique_ptr<Table> TableWith(const TableOptions& options) {
   return std::make_unique<Table>("table", options, 1, initial.data());
 }
 
-// Folds at every second step, and admits by frequency.
+// Folds at every second step. With no `min_blocks` it admits by frequency.
+inline TableOptions GradedOptions(int64_t block_dim,
+                                  const EvictionOptions& eviction,
+                                  int64_t min_blocks = 0,
+                                  PolicyRule rule = PolicyRule::kStable) {
+  const auto policy = std::make_shared<FrequencyOptions>(
+      FrequencySettings{rule, 0.5, 2, 2, 1e-6, min_blocks});
+  policy->eviction = eviction;
+  return {block_dim, 3, policy};
+}
 inline TableOptions GradedOptions(int64_t block_dim, int64_t max_keys) {
-  TableOptions options{block_dim, 3};
-  options.policy = {PolicyRule::kStable, 0.5, 2, 2, 1e-6, 0};
-  options.max_keys = max_keys;
-  return options;
+  return GradedOptions(block_dim, EvictionOptions{max_keys});
 }
 
-inline TableOptions BudgetOptions(int64_t width, int64_t memory) {
-  TableOptions options{width};
-  options.policy.min_blocks = 1;
-  options.memory = memory;
-  return options;
+inline TableOptions BudgetedOptions(int64_t width, int64_t memory) {
+  return {width, 1, std::make_shared<BudgetOptions>(memory)};
 }
 
-// Looks up skewed keys in bags of two, and parks the output as its own
+inline bool HasBudget(const TableOptions& options) {
+  return options.policy_as<BudgetOptions>() != nullptr;
+}
+
+// Looks up skewed keys in bags of two, and leaves the output pending as its own
 // gradient.
-inline std::vector<float> LookUpAndPark(const Executor& executor, Table& table,
-                                        int64_t count,
-                                        std::mt19937_64& random) {
+inline std::vector<float> LookUpWithGradient(const Executor& executor,
+                                             Table& table, int64_t count,
+                                             std::mt19937_64& random) {
   std::vector<int64_t> keys(count), blocks(count);
   for (int64_t& key : keys) key = Fmix64(random() % (1 + random() % 9000));
   TableBatch batch{
@@ -48,9 +58,10 @@ inline std::vector<float> LookUpAndPark(const Executor& executor, Table& table,
   });
   batch.blocknums = blocks.data();
   SparseGradient gradient =
-      GradientOfLookup(executor, table.options(), batch, output.data());
-  table.WithParking([&](Parking& parking) {
-    parking.Park(std::move(gradient), receipt.data());
+      GradientOfLookup(executor, table.options().block_dim,
+                       table.options().num_blocks, batch, output.data());
+  table.WithPending([&](PendingGradients& pending) {
+    pending.Add(std::move(gradient), receipt.data());
   });
   return receipt;
 }
@@ -58,8 +69,9 @@ inline std::vector<float> LookUpAndPark(const Executor& executor, Table& table,
 inline void Commit(const Executor& executor, Table& table,
                    const std::vector<float>& receipts,
                    RuleKind kind = RuleKind::kAdam) {
-  const auto terms = table.WithParking(
-      [&](Parking& parking) { return parking.Claim(receipts.data()); });
+  const auto terms = table.WithPending([&](PendingGradients& pending) {
+    return pending.Resolve(receipts.data());
+  });
   Update update{SumGradients(executor, table.options().block_dim, terms),
                 {kind, 0.1}};
   update.settings.epsilon = update.settings.initial_accumulator_value = 0.1;
@@ -72,9 +84,10 @@ inline void Train(const Executor& executor, Table& table, int steps,
                   int64_t count, RuleKind kind = RuleKind::kAdam) {
   std::mt19937_64 random(4);
   for (int step = 0; step < steps; ++step) {
-    std::vector<float> receipts = LookUpAndPark(executor, table, count, random);
+    std::vector<float> receipts =
+        LookUpWithGradient(executor, table, count, random);
     const std::vector<float> second =
-        LookUpAndPark(executor, table, count, random);
+        LookUpWithGradient(executor, table, count, random);
     for (int i = 0; i < kReceiptSize; ++i) receipts[i] += second[i];
     Commit(executor, table, receipts, kind);
   }
@@ -93,23 +106,8 @@ inline void Load(Table& table, std::string_view bytes) {
   reader.Finish();
 }
 
-// Throws unless each key has a row to itself, and no row is without a key.
 inline void CheckStructure(const Table& table) {
-  table.Read([](const TableState& state) {
-    for (const Shard& shard : state.shards) {
-      std::vector<std::set<int64_t>> rows(shard.pools.size());
-      int64_t keys = 0;
-      shard.index.ForEach([&](const Cell& cell) {
-        CHECK(state.ShardOf(cell.key).index.Find(cell.key) == &cell);
-        CHECK(cell.row < shard.pool(cell).end());
-        CHECK(rows[cell.stored].insert(cell.row).second);
-        ++keys;
-      });
-      CHECK(keys == shard.index.size());
-      for (size_t blocks = 0; blocks < rows.size(); ++blocks)
-        CHECK(int64_t(rows[blocks].size()) == shard.pools[blocks].live());
-    }
-  });
+  table.Read([](const TableState& state) { CheckStore(state.store); });
 }
 
 }  // namespace bhe::testing

@@ -48,8 +48,8 @@ class Device {
   template <typename T>
   cuda::Inputs<T> Put(const LookupInputs<T>& host) {
     const Keys& keys = host.keys;
-    return {Put(host.table, host.table_rows * host.width),
-            host.table_rows,
+    return {Put(host.matrix, host.matrix_rows * host.width),
+            host.matrix_rows,
             host.width,
             {Put(keys.values, keys.count), keys.count,
              Put(keys.features, keys.feature_period), keys.feature_period,

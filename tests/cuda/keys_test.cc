@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <random>
 
-#include "cc/core/keys.h"
+#include "cc/core/hashed/codes.h"
 #include "tests/cc/check.h"
 #include "tests/cuda/device.h"
 

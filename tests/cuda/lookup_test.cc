@@ -30,7 +30,7 @@ Result<T> RunOnGpu(const RandomLookup<T>& test, Way way) {
   T* const output = device.New<T>(test.upstream.size());
   cuda::Lookup(stream, test.plan, inputs, output);
 
-  const auto rows = way.all_rows ? cuda::GradientRows::All(inputs.table_rows)
+  const auto rows = way.all_rows ? cuda::GradientRows::All(inputs.matrix_rows)
                                  : cuda::GradientRows::Read(
                                        stream, test.plan.scheme, inputs.keys);
   int64_t* const numbers = device.New<int64_t>(rows.size);
@@ -47,7 +47,7 @@ template <typename T>
 std::vector<T> DenseGradient(const RandomLookup<T>& test,
                              const Result<T>& result) {
   const int64_t width = test.inputs.width;
-  std::vector<T> dense(test.inputs.table_rows * width);
+  std::vector<T> dense(test.inputs.matrix_rows * width);
   for (size_t i = 0; i < result.rows.size(); ++i) {
     std::copy_n(&result.gradient[i * width], width,
                 &dense[result.rows[i] * width]);
@@ -64,7 +64,7 @@ void CheckAgainstCore(const RandomLookup<T>& test, int how) {
   CHECK(actual.output == expected.output);
 
   const std::vector<T> sums = DenseGradient(test, expected);
-  if (way.all_rows) expected.rows.resize(test.inputs.table_rows);
+  if (way.all_rows) expected.rows.resize(test.inputs.matrix_rows);
   way.all_rows ? std::iota(expected.rows.begin(), expected.rows.end(), 0)
                : std::sort(expected.rows.begin(), expected.rows.end());
   CHECK(actual.rows == expected.rows);

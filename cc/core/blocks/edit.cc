@@ -1,0 +1,94 @@
+#include "cc/core/blocks/edit.h"
+
+#include <cmath>
+#include <memory>
+#include <vector>
+
+#include "cc/core/base/distinct_keys.h"
+#include "cc/core/blocks/block_policy.h"
+
+namespace bhe {
+namespace {
+
+constexpr int64_t kPrefetchKeys = 16;
+
+// Where each distinct key occurs last.
+std::vector<int32_t> LastPlaces(const Keys& keys) {
+  struct Term {
+    int64_t key;
+    float count;
+    int32_t blocks, place;
+  };
+  std::vector<Term> terms(keys.count);
+  for (int64_t i = 0; i < keys.count; ++i) terms[i].key = keys.values[i];
+  const std::unique_ptr<int32_t[]> cells(new int32_t[2 * keys.count]);
+  const std::unique_ptr<Distinct[]> distinct(new Distinct[keys.count]);
+  std::vector<int32_t> places(
+      NumberKeys(terms.data(), keys.count, cells.get(), distinct.get()));
+  for (int32_t i = 0; i < keys.count; ++i) places[terms[i].place] = i;
+  return places;
+}
+
+}  // namespace
+
+void Upsert(const Executor& executor, const TableBatch& batch,
+            const float* values, const float* frequencies, TableState& state) {
+  for (int64_t i = 0; frequencies != nullptr && i < batch.keys.count; ++i) {
+    if (!(frequencies[i] >= 0) || std::isinf(frequencies[i])) {
+      Refuse("frequencies[", i, "] = ", frequencies[i],
+             " is impossible; use finite numbers from 0 up");
+    }
+  }
+  ++state.edits;
+  state.journal.NoteUpsert(state.step);
+  state.journal.Trim(state.store.size());
+  const TableOptions& options = state.options;
+  const BlockPolicy& policy = *state.policy_as<BlockPolicy>();
+  const bool ranked = policy.ranks_keys();
+  std::vector<int64_t> keys, removed;
+  std::vector<int32_t> places = LastPlaces(batch.keys);
+  keys.reserve(places.size());
+  for (const int32_t i : places) {
+    const bool kept = ranked || batch.blocks_at(i) > 0;
+    if (kept) places[keys.size()] = i;
+    (kept ? keys : removed).push_back(batch.keys.values[i]);
+  }
+  std::vector<Row> rows = state.store.Find(executor, keys);
+  std::vector<Resizing> changes;
+  changes.reserve(keys.size());
+  for (int64_t k = 0; k < static_cast<int64_t>(keys.size()); ++k) {
+    const int blocks = batch.blocks_at(places[k]);
+    if (!rows[k] || rows[k].size_class() != blocks)
+      changes.push_back({k, blocks});
+  }
+  state.store.Resize(executor, keys, changes, nullptr, state.step, rows);
+
+  const double cost = 4 * options.width() + kCostPerFind;
+  executor.ForRanges(keys.size(), cost, [&](int64_t begin, int64_t end) {
+    for (int64_t k = begin; k < end; ++k) {
+      if (k + kPrefetchKeys < end) rows[k + kPrefetchKeys].PrefetchKey();
+      const Row row = rows[k];
+      EncodeValues(options.value_type, values + places[k] * options.width(),
+                   row.columns(), row.values());
+      row.earned_blocks() = ranked ? row.size_class() : 0;
+      row.warm_start() = ranked;
+      row.counters().last_step = static_cast<uint32_t>(state.step);
+      if (frequencies != nullptr)
+        policy.SetFrequency(frequencies[places[k]], row.counters());
+    }
+  });
+  state.Erase(removed.data(), removed.size());
+}
+
+void Remove(const int64_t* keys, int64_t count, TableState& state) {
+  ++state.edits;
+  state.Erase(keys, count);
+  state.journal.Trim(state.store.size());
+}
+
+void Evict(const Executor& executor, TableState& state) {
+  ++state.edits;
+  EvictKeys(executor, /*expiry_due=*/true, state);
+}
+
+}  // namespace bhe

@@ -1,0 +1,55 @@
+// The bytes that a table with a budget takes once frozen. The weights that
+// tensorflow_bhe/_frozen/adaptive.py makes must add up to the same.
+#ifndef BHE_CORE_BUDGET_FROZEN_SIZE_H_
+#define BHE_CORE_BUDGET_FROZEN_SIZE_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "cc/core/budget/key_filter.h"
+#include "cc/core/budget/shared_rows.h"
+#include "cc/core/store/row_store.h"
+
+namespace bhe {
+
+// The budget holds at the last. Room to spare goes to an earlier one.
+inline constexpr int kValueBits[] = {32, 8, 4};
+inline constexpr int kFewestBits = 4;
+
+// A false match costs a narrow key's column, or a wide key's whole row.
+constexpr int TagBits(int value_bits, int64_t width) {
+  if (value_bits > 8) return 32;
+  return value_bits == kFewestBits && width == 1 ? 8 : 16;
+}
+
+// Of an even number of rows. Integers come with an offset and a step.
+constexpr int64_t MatrixBytes(int64_t rows, int64_t width, int value_bits) {
+  if (rows == 0) return 0;
+  return rows * width * value_bits / 8 +
+         (value_bits <= 8 ? 2 * sizeof(float) : 0);
+}
+
+// With the seed.
+inline int64_t SharedBytes(const SharedRows& shared, int value_bits) {
+  return sizeof(uint64_t) +
+         MatrixBytes(shared.wide.rows, shared.wide.width, value_bits) +
+         MatrixBytes(shared.narrow.rows, 1, value_bits);
+}
+
+// Of so many `keys` in each of the store's size classes.
+inline int64_t OwnBytes(const RowStore& store, const std::vector<int64_t>& keys,
+                        int value_bits) {
+  int64_t bytes = 0;
+  for (int c = 1; c < store.num_size_classes(); ++c) {
+    const int64_t cells = BucketsFor(keys[c]) * kCellsPerBucket;
+    const int64_t width = store.columns(c);
+    if (cells == 0) continue;
+    bytes += sizeof(KeyFilter::salt) + cells * TagBits(value_bits, width) / 8 +
+             MatrixBytes(cells, width, value_bits);
+  }
+  return bytes;
+}
+
+}  // namespace bhe
+
+#endif  // BHE_CORE_BUDGET_FROZEN_SIZE_H_

@@ -1,0 +1,80 @@
+// What a key of a table with a budget reads in the columns that it does not
+// own: the sum of two rows of `wide` and, in column 0, three of `narrow`.
+#ifndef BHE_CORE_BUDGET_SHARED_ROWS_H_
+#define BHE_CORE_BUDGET_SHARED_ROWS_H_
+
+#include <cstdint>
+
+#include "cc/core/base/hash.h"
+#include "cc/core/base/mapped_array.h"
+#include "cc/core/store/slot_layout.h"
+
+namespace bhe {
+
+inline constexpr int kWideCodebooks = 2, kNarrowCodebooks = 3;
+
+// Codebooks of equal size, one after another. A row's slots are as in a Slab.
+struct SharedMatrix {
+  SharedMatrix() = default;
+  // The values start at zero.
+  SharedMatrix(int codebooks, int64_t codebook_rows, int64_t width,
+               const SlotLayout& layout)
+      : codebook_rows(codebook_rows),
+        rows(codebooks * codebook_rows),
+        width(width) {
+    values.Resize(rows * width);
+    slots = MakeSlots(layout);
+  }
+
+  MappedArray<float> MakeSlots(const SlotLayout& layout) const {
+    MappedArray<float> fresh;
+    const int64_t floats = width * layout.count();
+    fresh.Resize(rows * floats);
+    for (int64_t row = 0; row < rows; ++row)
+      layout.Fill(0, width, fresh.data() + row * floats);
+    return fresh;
+  }
+  float* row(int64_t number) const { return values.data() + number * width; }
+
+  int64_t codebook_rows = 0;
+  int64_t rows = 0;
+  int64_t width = 0;
+  MappedArray<float> values;
+  MappedArray<float> slots;
+};
+
+struct SharedRows {
+  // Saved tables and frozen layers depend on these three.
+  uint64_t HashOf(int64_t key) const { return Hash(key, salt); }
+  int64_t WideRow(uint64_t hash, int codebook) const {
+    return codebook * wide.codebook_rows +
+           (hash >> 8 * codebook & (wide.codebook_rows - 1));
+  }
+  int64_t NarrowRow(uint64_t hash, int codebook) const {
+    return codebook * narrow.codebook_rows +
+           Scale(Hash(hash, codebook + 1) >> 32, narrow.codebook_rows);
+  }
+
+  void Prefetch(int64_t key) const {
+    for (int c = 0; narrow.rows > 0 && c < kNarrowCodebooks; ++c)
+      __builtin_prefetch(narrow.values.data() + NarrowRow(HashOf(key), c));
+  }
+  // Writes to[begin] to to[end - 1].
+  void Read(int64_t key, int64_t begin, int64_t end, float* to) const {
+    const uint64_t hash = HashOf(key);
+    const float* const first = wide.row(WideRow(hash, 0));
+    const float* const second = wide.row(WideRow(hash, 1));
+    for (int64_t c = begin; c < end; ++c) to[c] = first[c] + second[c];
+    if (begin > 0 || end == 0 || narrow.rows == 0) return;
+    for (int c = 0; c < kNarrowCodebooks; ++c)
+      to[0] += narrow.values.data()[NarrowRow(hash, c)];
+  }
+
+  uint64_t salt = 0;
+  SharedMatrix wide;    // Its codebook_rows is a power of two, 256 at most.
+  SharedMatrix narrow;  // Empty while own rows serve most occurrences.
+};
+
+}  // namespace bhe
+
+#endif  // BHE_CORE_BUDGET_SHARED_ROWS_H_

@@ -1,0 +1,50 @@
+#ifndef BHE_CORE_BUDGET_SKETCH_H_
+#define BHE_CORE_BUDGET_SKETCH_H_
+
+#include <algorithm>
+#include <cstdint>
+
+#include "cc/core/base/hash.h"
+#include "cc/core/base/mapped_array.h"
+
+namespace bhe {
+
+// How often the keys without a row have occurred: a count-min sketch with
+// conservative updates. It never counts too few, until it saturates.
+class Sketch {
+ public:
+  int64_t size() const { return size_; }
+  uint16_t* data() const { return counters_.data(); }
+  void Allocate(int64_t size) {
+    counters_.Resize(size);
+    size_ = size;
+  }
+
+  void Prefetch(uint64_t hash) const {
+    __builtin_prefetch(&Counter(hash, 0));
+    __builtin_prefetch(&Counter(hash, 1));
+  }
+  float Count(uint64_t hash) const {
+    return std::min(Counter(hash, 0), Counter(hash, 1));
+  }
+  void RaiseTo(uint64_t hash, float count) {
+    const auto capped = static_cast<uint16_t>(std::min<float>(count, 0xFFFF));
+    for (const int j : {0, 1})
+      Counter(hash, j) = std::max(Counter(hash, j), capped);
+  }
+  void Halve() {
+    for (int64_t i = 0; i < size_; ++i) data()[i] /= 2;
+  }
+
+ private:
+  uint16_t& Counter(uint64_t hash, int j) const {
+    return data()[Scale(Fmix64(hash) >> 32 * j, size_)];
+  }
+
+  MappedArray<uint16_t> counters_;
+  int64_t size_ = 0;
+};
+
+}  // namespace bhe
+
+#endif  // BHE_CORE_BUDGET_SKETCH_H_

@@ -1,0 +1,189 @@
+#include "cc/core/hashed/lookup.h"
+
+#include <algorithm>
+#include <memory>
+
+#include "cc/core/base/errors.h"
+#include "cc/core/base/huge_pages.h"
+#include "cc/core/base/tile.h"
+
+namespace bhe {
+namespace {
+
+// How many keys lie between asking for a row and using it.
+constexpr int kPrefetchKeys = 8;
+
+// Keys whose rows are known, and the rows of theirs that fuse into one vector:
+// those of all blocks or, to concatenate, of one. Passed by value, so that the
+// compiler knows that no store changes it.
+template <typename T>
+struct Chunk {
+  const T* matrix;
+  int64_t width;
+  const int64_t* rows;  // [blocks, count]
+  int blocks;
+  int64_t count;
+  T factor;
+  int64_t prefetch_end;    // Keys before this one ask for a later key's rows.
+  const Share<T>* shares;  // If pooled.
+  T* output;               // Of the first bag if pooled, else of the first key.
+  int64_t output_dim;
+
+  BHE_INLINE bool masked(int64_t i) const { return rows[i] == kMaskedRow; }
+
+  BHE_INLINE void Prefetch(int64_t i) const {
+    if (i >= prefetch_end) return;
+    for (int b = 0; b < blocks; ++b) {
+      PrefetchRow(matrix, rows[b * count + i + kPrefetchKeys], width);
+    }
+  }
+
+  template <bool kProduct, typename Tile>
+  BHE_INLINE void Fuse(int64_t i, int64_t column, Tile& tile) const {
+    tile.Load(matrix + rows[i] * width + column);
+    for (int b = 1; b < blocks; ++b) {
+      const T* row = matrix + rows[b * count + i] * width + column;
+      kProduct ? tile.Multiply(row) : tile.Add(row);
+    }
+  }
+};
+
+template <bool kProduct, typename T, typename Tiling>
+BHE_INLINE inline void WriteKeys(const Chunk<T> chunk, const Tiling tiling) {
+  for (int64_t i = 0; i < chunk.count; ++i) {
+    chunk.Prefetch(i);
+    tiling.ForEach([&](auto tile, int64_t column) BHE_INLINE {
+      if (!chunk.masked(i)) {
+        chunk.template Fuse<kProduct>(i, column, tile);
+        tile.Scale(chunk.factor);
+      }
+      tile.Store(chunk.output + i * chunk.output_dim + column);
+    });
+  }
+}
+
+// A bag's sum stays in registers. One that began in an earlier chunk goes on
+// from the output, so where chunks are cut changes no bit.
+template <bool kProduct, typename T, typename Tiling>
+BHE_INLINE inline void AddToBags(const Chunk<T> chunk, const Tiling tiling) {
+  for (int64_t begin = 0, i = 0; begin < chunk.count; begin = i) {
+    const int64_t bag = chunk.shares[begin].bag;
+    tiling.ForEach([&](auto sum, int64_t column) BHE_INLINE {
+      auto tile = sum;
+      T* const to = chunk.output + bag * chunk.output_dim + column;
+      sum.Load(to);
+      for (i = begin; i < chunk.count && chunk.shares[i].bag == bag; ++i) {
+        if (column == 0) chunk.Prefetch(i);
+        if (chunk.masked(i)) continue;
+        chunk.template Fuse<kProduct>(i, column, tile);
+        tile.Scale(chunk.shares[i].factor * chunk.factor);
+        sum.Add(tile);
+      }
+      sum.Store(to);
+    });
+  }
+}
+
+template <bool kProduct, typename T>
+void FuseChunk(Isa isa, const Chunk<T>& chunk) {
+  if (chunk.shares != nullptr) {
+    DispatchTiled<T>(isa, chunk.width, [&](auto tiling) BHE_INLINE {
+      AddToBags<kProduct>(chunk, tiling);
+    });
+  } else {
+    DispatchTiled<T>(isa, chunk.width, [&](auto tiling) BHE_INLINE {
+      WriteKeys<kProduct>(chunk, tiling);
+    });
+  }
+}
+
+template <typename T>
+void LookupBags(Isa isa, const LookupPlan& plan, const LookupInputs<T>& inputs,
+                int64_t first_bag, int64_t end_bag, Share<T>* shares,
+                T* output) {
+  const int blocks = plan.scheme.num_blocks();
+  const int64_t output_dim = plan.segments() * inputs.width;
+  if (plan.pooled()) {
+    ComputeShares(plan.combiner, inputs.keys, inputs.bags, inputs.weights,
+                  first_bag, end_bag, shares);
+    std::fill(output + first_bag * output_dim, output + end_bag * output_dim,
+              T{0});
+  }
+
+  const auto fuse = plan.fusion == Fusion::kProduct ? FuseChunk<true, T>
+                                                    : FuseChunk<false, T>;
+  const bool prefetch = WorthPrefetching<T>(inputs.matrix_rows, inputs.width);
+  int64_t rows[kChunkRows];
+  const int64_t step = ChunkKeys(blocks);
+  const int64_t end = inputs.bags.first_key(end_bag);
+  for (int64_t i = inputs.bags.first_key(first_bag); i < end; i += step) {
+    const int64_t count = std::min(step, end - i);
+    ComputeRows(isa, plan.scheme, inputs.keys, i, count, 0, blocks, rows);
+    for (int s = 0; s < plan.segments(); ++s) {
+      T* const to = output + (plan.pooled() ? 0 : i * output_dim);
+      fuse(isa, {inputs.matrix, inputs.width, rows + s * count,
+                 blocks / plan.segments(), count, plan.fusion_factor<T>(),
+                 prefetch ? count - kPrefetchKeys : 0,
+                 plan.pooled() ? shares + i : nullptr, to + s * inputs.width,
+                 output_dim});
+    }
+  }
+}
+
+}  // namespace
+
+Fusion ParseFusion(std::string_view name) {
+  if (name == "sum") return Fusion::kSum;
+  if (name == "mean") return Fusion::kMean;
+  if (name == "product") return Fusion::kProduct;
+  if (name == "concat") return Fusion::kConcat;
+  Refuse("fusion = \"", name,
+         "\" is unknown; use \"sum\", \"mean\", \"product\" or \"concat\"");
+}
+
+void CheckLookupSizes(const RowScheme& scheme, int64_t matrix_rows,
+                      int64_t width, int64_t num_keys) {
+  if (matrix_rows != scheme.num_rows() || width < 1) {
+    Refuse("the table has shape [", matrix_rows, ", ", width,
+           "], but this row scheme needs ", scheme.num_rows(),
+           " rows and at least one column");
+  }
+  const int64_t max_keys = kMaxRowReads / scheme.num_blocks();
+  if (num_keys > max_keys) {
+    Refuse("the batch has ", num_keys, " IDs, but with ", scheme.num_blocks(),
+           " blocks at most ", max_keys,
+           " fit in one call; use smaller batches");
+  }
+}
+
+template <typename T>
+void CheckLookup(const LookupPlan& plan, const LookupInputs<T>& inputs) {
+  CheckLookupSizes(plan.scheme, inputs.matrix_rows, inputs.width,
+                   inputs.keys.count);
+  CheckBags(inputs.bags, inputs.keys.count);
+  CheckKeyRange(plan.scheme, inputs.keys);
+}
+
+template <typename T>
+void Lookup(const Executor& executor, const LookupPlan& plan,
+            const LookupInputs<T>& inputs, T* output) {
+  if (inputs.bags.count == 0) return;
+  PreferHugePages(output, inputs.bags.count * plan.segments() * inputs.width);
+  const std::unique_ptr<Share<T>[]> shares(
+      plan.pooled() ? new Share<T>[inputs.keys.count] : nullptr);
+  const double keys_per_bag = 1.0 * inputs.keys.count / inputs.bags.count;
+  const double cost =
+      keys_per_bag * plan.scheme.num_blocks() * (inputs.width + kCostPerRow);
+  executor.ForRanges(inputs.bags.count, cost, [&](int64_t begin, int64_t end) {
+    LookupBags(executor.isa(), plan, inputs, begin, end, shares.get(), output);
+  });
+}
+
+template void CheckLookup(const LookupPlan&, const LookupInputs<float>&);
+template void CheckLookup(const LookupPlan&, const LookupInputs<double>&);
+template void Lookup(const Executor&, const LookupPlan&,
+                     const LookupInputs<float>&, float*);
+template void Lookup(const Executor&, const LookupPlan&,
+                     const LookupInputs<double>&, double*);
+
+}  // namespace bhe

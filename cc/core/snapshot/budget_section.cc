@@ -1,0 +1,114 @@
+#include "cc/core/snapshot/budget_section.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "cc/core/budget/frozen_size.h"
+
+namespace bhe {
+
+BudgetSection::BudgetSection(const Table& table)
+    : table_(table),
+      options_(table.options().policy_as<BudgetOptions>()),
+      head_due_(exists()) {}
+
+void BudgetSection::ListArrays(const TableState& state) {
+  const auto add = [&](auto* data, int64_t count) {
+    if (count > 0)
+      arrays_.push_back({reinterpret_cast<char*>(data), count * sizeof(*data)});
+  };
+  const BudgetPolicy& budget = *state.policy_as<BudgetPolicy>();
+  for (const SharedMatrix* matrix :
+       {&budget.shared.wide, &budget.shared.narrow}) {
+    const int64_t count = matrix->rows * matrix->width;
+    add(matrix->values.data(), count);
+    add(matrix->slots.data(), count * state.store.slot_layout().count());
+  }
+  add(budget.sketch.data(), budget.sketch.size());
+}
+
+BudgetSection::Bytes BudgetSection::NextBytes(size_t most) {
+  Bytes& rest = arrays_.front();
+  const Bytes next{rest.data, std::min(rest.size, most)};
+  rest = {rest.data + next.size, rest.size - next.size};
+  if (rest.size == 0) arrays_.pop_front();
+  return next;
+}
+
+std::string BudgetSection::PutHead(const TableState& state,
+                                   uint64_t& checksum) {
+  const BudgetPolicy& budget = *state.policy_as<BudgetPolicy>();
+  ChunkWriter chunk(kBudgetMagic);
+  chunk.Put(Head{budget.memory, budget.shared.wide.codebook_rows,
+                 budget.shared.narrow.codebook_rows, budget.sketch.size(),
+                 budget.gauges});
+  head_due_ = false;
+  ListArrays(state);
+  return chunk.Finish(checksum);
+}
+
+void BudgetSection::PutArrays(size_t most_bytes, ChunkWriter& chunk) {
+  const auto [data, size] = NextBytes(most_bytes);
+  chunk.Put(data, size);
+}
+
+void BudgetSection::GetHead(ChunkReader& stream, uint64_t& checksum) {
+  ChunkReader chunk = stream.GetChunk(kBudgetMagic, checksum);
+  head_ = chunk.Get<Head>();
+  head_due_ = false;
+  RequireSound(chunk.empty());
+  if (head_.memory != options_->memory) {
+    RefuseSnapshot("it has memory = ", head_.memory, ", but \"", table_.name(),
+                   "\" has ", options_->memory,
+                   "; make the layer like the saved one");
+  }
+}
+
+void BudgetSection::CheckWidth(int64_t width) const {
+  if (!exists() || width == table_.options().width()) return;
+  RefuseSnapshot("it has output_dim = ", width, ", but \"", table_.name(),
+                 "\" has ", table_.options().width(),
+                 "; make the layer like the saved one");
+}
+
+void BudgetSection::Prepare(TableState& state) {
+  if (!exists()) return;
+  const auto& [memory, wide_rows, narrow_rows, sketch_size, gauges] = head_;
+  RequireSound(wide_rows >= 1 && wide_rows <= 256 &&
+               (wide_rows & (wide_rows - 1)) == 0 && narrow_rows >= 0 &&
+               narrow_rows <= memory && narrow_rows % 2 == 0 &&
+               sketch_size >= 0 && sketch_size <= memory &&
+               (sketch_size > 0 || gauges.price == 0));
+  for (const double gauge :
+       {gauges.price, gauges.since_halving, gauges.seen, gauges.missed}) {
+    RequireSound(gauge >= 0 && std::isfinite(gauge));
+  }
+  BudgetPolicy& budget = *state.policy_as<BudgetPolicy>();
+  const SlotLayout& layout = state.store.slot_layout();
+  budget.shared.wide =
+      SharedMatrix(kWideCodebooks, wide_rows, state.options.width(), layout);
+  if (narrow_rows > 0)
+    budget.shared.narrow =
+        SharedMatrix(kNarrowCodebooks, narrow_rows, 1, layout);
+  budget.sketch.Allocate(sketch_size);
+  budget.gauges = gauges;
+  ListArrays(state);
+}
+
+void BudgetSection::GetArrays(ChunkReader& chunk) {
+  const auto [data, size] = NextBytes(chunk.rest().size());
+  chunk.Get(data, size);
+}
+
+void BudgetSection::CheckComplete(const TableState& state) const {
+  if (!exists()) return;
+  const SharedRows& shared = state.policy_as<BudgetPolicy>()->shared;
+  RequireSound(SharedBytes(shared, kFewestBits) <= head_.memory &&
+               state.store.KeysBySizeClass()[0] == 0);
+}
+
+void BudgetSection::Finish(TableState& state) const {
+  if (exists()) state.policy_as<BudgetPolicy>()->Fit(Executor(), state);
+}
+
+}  // namespace bhe

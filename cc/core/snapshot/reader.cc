@@ -1,0 +1,216 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+#include "cc/core/blocks/frequency_policy.h"
+#include "cc/core/snapshot/snapshot.h"
+
+namespace bhe {
+namespace {
+
+std::string Describe(int64_t num_blocks, int64_t block_dim, ValueType type,
+                     PolicyRule rule) {
+  return std::to_string(num_blocks) + " blocks of " +
+         std::to_string(block_dim) + " " + NameOf(type) +
+         " values and the policy rule \"" + NameOf(rule) + "\"";
+}
+
+int64_t GetCount(ChunkReader& chunk) {
+  const auto count = chunk.Get<int64_t>();
+  RequireSound(IsCount(count));
+  return count;
+}
+
+bool IsFrequency(float value) { return value >= 0 && std::isfinite(value); }
+
+}  // namespace
+
+void SnapshotReader::Feed(std::string_view chunks) {
+  RequireSound(!std::exchange(failed_, true));
+  for (ChunkReader stream(chunks); !stream.empty();) {
+    if (budget_.head_due()) {
+      budget_.GetHead(stream, checksum_);
+      continue;
+    }
+    const bool between =
+        state_ ? !header_due_ && keys_left_ == 0 && pending_left_ == 0
+               : part_.count == 1;
+    const bool starts_part =
+        between && !budget_.exists() && stream.PeekMagic() == kPartMagic;
+    if (starts_part && state_) checksum_ = 0;
+    ChunkReader chunk =
+        stream.GetChunk(starts_part ? kPartMagic : kSnapshotMagic, checksum_);
+    if (starts_part) {
+      GetPart(chunk);
+    } else if (std::exchange(header_due_, false)) {
+      GetHeader(chunk);
+    } else if (budget_.arrays_due()) {
+      budget_.GetArrays(chunk);
+    } else if (keys_left_ > 0) {
+      GetEntries(chunk);
+    } else {
+      RequireSound(pending_left_-- > 0);
+      GetPending(chunk);
+    }
+    RequireSound(chunk.empty());
+  }
+  failed_ = false;
+}
+
+int64_t SnapshotReader::Period() const {
+  return std::gcd(part_.count, table_.options().part.count);
+}
+
+void SnapshotReader::CheckComplete() const {
+  if (failed_ || header_due_ || budget_.arrays_due() || keys_left_ > 0 ||
+      pending_left_ > 0 || parts_merged_ < part_.count / Period()) {
+    RefuseSnapshot("it is cut short");
+  }
+  budget_.CheckComplete(*state_);
+}
+
+void SnapshotReader::Finish(
+    const std::function<void(TableState&, TableState&)>& install) {
+  CheckComplete();
+  failed_ = true;
+  budget_.Finish(*state_);
+  state_->scans = 0;
+  state_->journal.Forget(state_->step);
+  table_.Write([&](TableState& state) {
+    install(state, *state_);
+    table_.WithPending(
+        [&](PendingGradients& pending) { pending.Merge(pending_); });
+  });
+  state_.reset();
+}
+
+void SnapshotReader::GetPart(ChunkReader& chunk) {
+  const Part part{chunk.Get<int64_t>(), chunk.Get<int64_t>()};
+  RequireSound(
+      part.possible() && part.count > 1 &&
+      (!state_ || (part.count == part_.count && part.index > part_.index)));
+  part_ = part;
+  header_due_ = true;
+  last_key_.reset();
+}
+
+void SnapshotReader::GetHeader(ChunkReader& chunk) {
+  const TableOptions& options = table_.options();
+  const auto block_dim = chunk.Get<int64_t>();
+  const auto num_blocks = chunk.Get<int64_t>();
+  const auto type = chunk.Get<ValueType>();
+  const auto rule = chunk.Get<PolicyRule>();
+  RequireSound(type <= ValueType::kNone && rule <= PolicyRule::kDeepRec);
+  budget_.CheckWidth(block_dim);
+  const auto* const by_frequency = options.policy_as<FrequencyOptions>();
+  const std::string theirs = Describe(num_blocks, block_dim, type, rule);
+  const std::string ours =
+      Describe(options.num_blocks, options.block_dim, options.value_type,
+               by_frequency ? by_frequency->settings.rule : PolicyRule::kNone);
+  if (theirs != ours) {
+    RefuseSnapshot("it has ", theirs, ", but \"", table_.name(), "\" has ",
+                   ours,
+                   "; load it into a variable like the saved one, then use "
+                   "export() and upsert()");
+  }
+
+  const auto seed = chunk.Get<uint64_t>();
+  std::vector<float> initial(kInitialRows * options.width());
+  chunk.Get(initial.data(), initial.size());
+  TableState& state =
+      state_ ? *state_ : state_.emplace(options, seed, initial.data());
+
+  layout_ = {chunk.Get<RuleKind>(), chunk.Get<uint8_t>(), chunk.Get<float>()};
+  RequireSound(seed == state.initial->seed() &&
+               layout_.kind <= RuleKind::kFtrl && layout_.count() <= kMaxSlots);
+  const int64_t step = GetCount(chunk);
+  const int64_t evictions = GetCount(chunk);
+  const int64_t folds = GetCount(chunk);
+  std::vector<double> thresholds;
+  chunk.GetVector(thresholds, num_blocks);
+  pending_.next_id = chunk.Get<uint64_t>();
+  keys_left_ = chunk.Get<uint64_t>();
+  pending_left_ = chunk.Get<uint64_t>();
+  if ((part_.index - options.part.index) % Period() != 0) return;
+
+  // Parts that were saved during training can be some steps apart. The latest
+  // gives the step and the rule, and the thresholds are the mean.
+  const double merged = parts_merged_++;
+  if (step >= state.step) state.SetSlotLayout(layout_);
+  state.step = std::max(state.step, step);
+  if (options.part.Owns(part_.index)) state.evictions += evictions;
+  RequireSound(IsCount(state.evictions));
+  budget_.Prepare(state);
+  if (by_frequency == nullptr) return;
+  FrequencyRule& live = state.policy_as<FrequencyPolicy>()->rule();
+  for (int64_t k = 0; merged > 0 && k < num_blocks; ++k)
+    thresholds[k] =
+        (live.thresholds()[k] * merged + thresholds[k]) / (merged + 1);
+  live.Restore(std::max(live.folds(), folds), std::move(thresholds));
+}
+
+// Memory follows the entries that really come, not the header's count.
+void SnapshotReader::GetEntries(ChunkReader& chunk) {
+  constexpr int kBatch = 128;
+  while (keys_left_ > 0 && !chunk.empty()) {
+    RowImage images[kBatch];
+    int count = 0;
+    for (; count < kBatch && keys_left_ > 0 && !chunk.empty(); --keys_left_) {
+      images[count] = GetEntry(chunk);
+      count += state_->options.part.Owns(images[count].key);
+    }
+    state_->store.Insert(images, count);
+  }
+}
+
+RowImage SnapshotReader::GetEntry(ChunkReader& chunk) {
+  const RowStore& store = state_->store;
+  RowImage image{chunk.Get<int64_t>(),
+                 chunk.Get<uint8_t>(),
+                 chunk.Get<uint8_t>(),
+                 chunk.Get<uint8_t>() != 0,
+                 chunk.Get<Counters>(),
+                 nullptr,
+                 nullptr};
+  RequireSound(last_key_ < image.key && part_.Owns(image.key) &&
+               image.size_class < store.num_size_classes() &&
+               image.earned_blocks <= state_->options.num_blocks &&
+               IsFrequency(image.counters.freq_acc) &&
+               IsFrequency(image.counters.speed));
+  last_key_ = image.key;
+
+  const int64_t columns = store.columns(image.size_class);
+  image.values = chunk.GetBytes(columns * SizeOf(store.value_type())).data();
+  const std::string_view slots =
+      chunk.GetBytes(columns * layout_.count() * sizeof(float));
+  if (layout_.SameRule(store.slot_layout())) image.slots = slots.data();
+  return image;
+}
+
+void SnapshotReader::GetPending(ChunkReader& chunk) {
+  const auto gradient = std::make_shared<SparseGradient>();
+  const PendingGradient each{gradient, chunk.Get<uint64_t>(),
+                             chunk.Get<uint8_t>(), chunk.Get<uint8_t>() != 0};
+  gradient->norm = chunk.Get<double>();
+  const auto size = chunk.Get<uint64_t>();
+  chunk.GetVector(gradient->keys, size);
+  chunk.GetVector(gradient->counts, size);
+  chunk.GetVector(gradient->blocks, size);
+
+  uint64_t blocks = 0;
+  for (uint64_t i = 0; i < size; ++i) {
+    RequireSound(gradient->blocks[i] <= state_->options.num_blocks &&
+                 IsFrequency(gradient->counts[i]));
+    blocks += gradient->blocks[i];
+  }
+  std::vector<int64_t> keys = gradient->keys;
+  std::sort(keys.begin(), keys.end());
+  RequireSound(std::adjacent_find(keys.begin(), keys.end()) == keys.end());
+  chunk.Expect(blocks, state_->options.block_dim * sizeof(float));
+  gradient->AllocateValues(state_->options.block_dim);
+  chunk.Get(gradient->values.get(), gradient->offsets.back());
+  pending_.positions[each.id % kMaxPending] = each;
+}
+
+}  // namespace bhe

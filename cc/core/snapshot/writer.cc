@@ -1,0 +1,112 @@
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "cc/core/blocks/frequency_policy.h"
+#include "cc/core/snapshot/snapshot.h"
+
+namespace bhe {
+
+SnapshotWriter::SnapshotWriter(Table& table, size_t chunk_bytes)
+    : pause_(table),
+      chunk_bytes_(chunk_bytes),
+      keys_(pause_.state().store.SortedKeys()),
+      part_due_(table.options().part.count > 1),
+      budget_(table) {
+  table.WithPending([&](const PendingGradients& pending) {
+    next_id_ = pending.next_id;
+    for (const PendingGradient& each : pending.positions) {
+      if (each.gradient != nullptr) pending_.push_back(each);
+    }
+  });
+}
+
+SnapshotWriter::SnapshotWriter(Table& table, std::vector<int64_t> keys,
+                               uint64_t checksum)
+    : pause_(table),
+      chunk_bytes_(kChunkBytes),
+      keys_(std::move(keys)),
+      next_id_(table.WithPending(
+          [](const PendingGradients& pending) { return pending.next_id; })),
+      budget_(table),
+      checksum_(checksum) {}
+
+void SnapshotWriter::PutHeader(ChunkWriter& chunk) const {
+  const TableState& state = pause_.state();
+  chunk.Put<int64_t>(state.options.block_dim);
+  chunk.Put<int64_t>(state.options.num_blocks);
+  chunk.Put(state.options.value_type);
+  FrequencyPolicy* const by_frequency = state.policy_as<FrequencyPolicy>();
+  chunk.Put(by_frequency ? by_frequency->rule().settings().rule
+                         : PolicyRule::kNone);
+  chunk.Put<uint64_t>(state.initial->seed());
+  chunk.Put(state.initial->rows().data(), state.initial->rows().size());
+  chunk.Put(state.store.slot_layout().kind);
+  chunk.Put<uint8_t>(state.store.slot_layout().options);
+  chunk.Put<float>(state.store.slot_layout().first_value);
+  chunk.Put<int64_t>(state.step);
+  chunk.Put<int64_t>(state.evictions);
+  chunk.Put<int64_t>(by_frequency ? by_frequency->rule().folds() : 0);
+  for (int64_t k = 0; k < state.options.num_blocks; ++k)
+    chunk.Put<double>(by_frequency ? by_frequency->rule().thresholds()[k]
+                                   : INFINITY);
+  chunk.Put<uint64_t>(next_id_);
+  chunk.Put<uint64_t>(keys_.size());
+  chunk.Put<uint64_t>(pending_.size());
+}
+
+void SnapshotWriter::PutEntries(ChunkWriter& chunk) {
+  constexpr size_t kBatch = 128;
+  Row rows[kBatch];
+  size_t done = 0;
+  do {
+    if (done % kBatch == 0) {
+      pause_.state().store.Find(&keys_[keys_done_],
+                                std::min(kBatch, keys_.size() - keys_done_),
+                                rows);
+    }
+    const Row row = rows[done++ % kBatch];
+    chunk.Put<int64_t>(row.key());
+    chunk.Put<uint8_t>(row.size_class());
+    chunk.Put<uint8_t>(row.earned_blocks());
+    chunk.Put<uint8_t>(row.warm_start());
+    chunk.Put(row.counters());
+    chunk.Put(row.values(), row.value_bytes());
+    chunk.Put(row.slots(), row.slot_floats());
+  } while (++keys_done_ < keys_.size() && chunk.size() < chunk_bytes_);
+}
+
+std::string SnapshotWriter::Next() {
+  if (std::exchange(part_due_, false)) {
+    ChunkWriter chunk(kPartMagic);
+    chunk.Put<int64_t>(pause_.state().options.part.index);
+    chunk.Put<int64_t>(pause_.state().options.part.count);
+    return chunk.Finish(checksum_);
+  }
+  if (budget_.head_due()) return budget_.PutHead(pause_.state(), checksum_);
+  ChunkWriter chunk;
+  if (!std::exchange(started_, true)) {
+    PutHeader(chunk);
+  } else if (budget_.arrays_due()) {
+    budget_.PutArrays(chunk_bytes_, chunk);
+  } else if (keys_done_ < keys_.size()) {
+    PutEntries(chunk);
+  } else if (pending_done_ < pending_.size()) {
+    const PendingGradient& each = pending_[pending_done_++];
+    const SparseGradient& gradient = *each.gradient;
+    chunk.Put<uint64_t>(each.id);
+    chunk.Put<uint8_t>(each.age);
+    chunk.Put<uint8_t>(each.displaced);
+    chunk.Put<double>(gradient.norm);
+    chunk.Put<uint64_t>(gradient.size());
+    chunk.Put(gradient.keys.data(), gradient.size());
+    chunk.Put(gradient.counts.data(), gradient.size());
+    chunk.Put(gradient.blocks.data(), gradient.size());
+    chunk.Put(gradient.values.get(), gradient.offsets.back());
+  } else {
+    return "";
+  }
+  return chunk.Finish(checksum_);
+}
+
+}  // namespace bhe

@@ -1,0 +1,298 @@
+#include "cc/core/store/row_store.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace bhe {
+namespace {
+
+// How many rows lie between asking for memory and using it.
+constexpr int64_t kPrefetchRows = 16;
+// How many keys' cells are asked for before any of them is used.
+constexpr int64_t kFindChunk = 128;
+
+void CopyBytes(const void* from, int64_t count, void* to) {
+  std::copy_n(static_cast<const char*>(from), count, static_cast<char*>(to));
+}
+
+}  // namespace
+
+RowStore::RowStore(ValueType value_type, const std::vector<int64_t>& columns,
+                   int64_t num_shards)
+    : value_type_(value_type), sharded_(num_shards > 1), shards_(num_shards) {
+  for (Shard& shard : shards_) {
+    for (const int64_t each : columns)
+      shard.slabs.emplace_back(each, SizeOf(value_type));
+  }
+}
+
+int64_t RowStore::size() const {
+  int64_t count = 0;
+  for (const Shard& shard : shards_) count += shard.index.size();
+  return count;
+}
+
+std::vector<int64_t> RowStore::KeysBySizeClass() const {
+  std::vector<int64_t> counts(num_size_classes());
+  for (const Shard& shard : shards_) {
+    for (size_t c = 0; c < counts.size(); ++c)
+      counts[c] += shard.slabs[c].live();
+  }
+  return counts;
+}
+
+std::vector<int64_t> RowStore::KeysByShard() const {
+  std::vector<int64_t> counts;
+  for (const Shard& shard : shards_) counts.push_back(shard.index.size());
+  return counts;
+}
+
+StoreBytes RowStore::bytes() const {
+  StoreBytes bytes;
+  for (const Shard& shard : shards_) {
+    bytes.overhead += shard.index.bytes();
+    for (const Slab& slab : shard.slabs) {
+      const int64_t slot_bytes = slab.slot_floats() * sizeof(float);
+      bytes.values += slab.live() * slab.value_bytes();
+      bytes.slots += slab.live() * slot_bytes;
+      bytes.overhead +=
+          slab.end() * sizeof(Counters) +
+          (slab.end() - slab.live()) * (slab.value_bytes() + slot_bytes);
+    }
+  }
+  return bytes;
+}
+
+void RowStore::Find(const int64_t* keys, int64_t count, Row* rows) const {
+  for (int64_t first = 0; first < count; first += kFindChunk) {
+    const int64_t end = std::min(first + kFindChunk, count);
+    for (int64_t i = first; i < end; ++i)
+      rows[i].cell_ = ShardOf(keys[i]).index.PrefetchHome(keys[i]);
+    for (int64_t i = first; i < end; ++i) {
+      const Shard& shard = ShardOf(keys[i]);
+      rows[i] = shard.View(shard.index.Find(keys[i], rows[i].cell_));
+    }
+  }
+}
+
+std::vector<Row> RowStore::Find(const Executor& executor,
+                                const std::vector<int64_t>& keys) const {
+  std::vector<Row> rows(keys.size());
+  executor.ForRanges(keys.size(), kCostPerFind, [&](int64_t i, int64_t end) {
+    Find(&keys[i], end - i, &rows[i]);
+  });
+  return rows;
+}
+
+bool RowStore::Reserve(const Executor& executor,
+                       const std::vector<int64_t>& keys,
+                       const std::vector<Resizing>& changes,
+                       const std::vector<Row>& rows) {
+  const int64_t classes = num_size_classes();
+  std::vector<int64_t> new_keys(shards_.size());
+  std::vector<int64_t> new_rows(shards_.size() * classes);
+  for (const auto [place, size_class] : changes) {
+    const int64_t shard = sharded_ ? ShardIndex(keys[place]) : 0;
+    new_keys[shard] += !rows[place];
+    ++new_rows[shard * classes + size_class];
+  }
+  bool moved = false;
+  for (size_t s = 0; s < shards_.size(); ++s) {
+    for (int64_t c = 0; c < classes; ++c) {
+      shards_[s].slabs[c].Reserve(new_rows[s * classes + c]);
+      shards_[s].slabs[c].Populate(executor, new_rows[s * classes + c]);
+    }
+    moved |= shards_[s].index.Reserve(new_keys[s], executor);
+  }
+  return moved;
+}
+
+void RowStore::Fill(Row from, Row to, const ColumnSource* source,
+                    int64_t step) const {
+  const int64_t before = from ? from.columns() : 0, after = to.columns();
+  const int64_t kept = std::min(before, after), size = SizeOf(value_type_);
+  if (kept > 0) {
+    CopyBytes(from.values(), kept * size, to.values());
+    for (int s = 0; s < slot_layout_.count(); ++s)
+      std::copy_n(from.slots() + s * before, kept, to.slots() + s * after);
+  }
+  slot_layout_.Fill(kept, after, to.slots());
+  to.counters() =
+      from ? from.counters() : Counters{0, 0, static_cast<uint32_t>(step)};
+  if (source == nullptr || kept == after || size == 0) return;
+  if (value_type_ == ValueType::kFloat32)
+    return source->ReadUnstored(to.key(), kept, after, to.floats());
+  float values[kMaxTableWidth];
+  source->ReadUnstored(to.key(), kept, after, values);
+  EncodeValues(value_type_, values + kept, after - kept,
+               to.values() + kept * size);
+}
+
+void RowStore::Resize(const Executor& executor,
+                      const std::vector<int64_t>& keys,
+                      const std::vector<Resizing>& changes,
+                      const ColumnSource* source, int64_t step,
+                      std::vector<Row>& rows) {
+  if (changes.empty()) return;
+  const auto count = static_cast<int64_t>(changes.size());
+  std::vector<Cell> before(count);  // Not `used` for a new key.
+  if (Reserve(executor, keys, changes, rows)) {
+    executor.ForRanges(keys.size(), kCostPerFind, [&](int64_t i, int64_t end) {
+      Find(&keys[i], end - i, &rows[i]);
+    });
+  }
+
+  for (int64_t m = 0; m < count; ++m) {
+    if (m + kPrefetchRows < count) {
+      const int64_t later = keys[changes[m + kPrefetchRows].place];
+      const Cell* const home = ShardOf(later).index.Home(later);
+      __builtin_prefetch(home);
+      __builtin_prefetch(home + 4);  // The search for a free cell is longer.
+    }
+    const auto [place, size_class] = changes[m];
+    Shard& shard = ShardOf(keys[place]);
+    Row& row = rows[place];
+    if (row) {
+      before[m] = *row.cell_;
+    } else {
+      row = shard.View(shard.index.Insert({keys[place], 0, 0, 0, false, true}));
+    }
+    row.cell_->row = shard.slabs[size_class].Allocate();
+    row.cell_->size_class = static_cast<uint8_t>(size_class);
+  }
+
+  const auto old_row = [&](int64_t m) {
+    return before[m].used ? ShardOf(before[m].key).View(&before[m]) : Row();
+  };
+  const double cost = 4 * columns(num_size_classes() - 1) + kCostPerFind;
+  executor.ForRanges(count, cost, [&](int64_t begin, int64_t end) {
+    for (int64_t m = begin; m < end; ++m) {
+      if (m + kPrefetchRows < end) {
+        rows[changes[m + kPrefetchRows].place].PrefetchKey();
+        if (const Row later = old_row(m + kPrefetchRows)) later.PrefetchAll();
+      }
+      Fill(old_row(m), rows[changes[m].place], source, step);
+    }
+  });
+  for (const Cell& cell : before) {
+    if (cell.used) ShardOf(cell.key).slabs[cell.size_class].Free(cell.row);
+  }
+}
+
+void RowStore::Insert(const RowImage* images, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    if (const int64_t k = i + kPrefetchRows; k < count)
+      ShardOf(images[k].key).index.PrefetchHome(images[k].key);
+    const RowImage& image = images[i];
+    Shard& shard = ShardOf(image.key);
+    Cell* cell = shard.index.Find(image.key);
+    if (cell == nullptr) shard.index.Reserve(1);
+    const bool stays = cell != nullptr && cell->size_class == image.size_class;
+    const Cell entry{
+        image.key,
+        stays ? cell->row : shard.slabs[image.size_class].Allocate(),
+        image.size_class,
+        image.earned_blocks,
+        image.warm_start,
+        true};
+    if (cell == nullptr) {
+      cell = shard.index.Insert(entry);
+    } else {
+      if (!stays) shard.slabs[cell->size_class].Free(cell->row);
+      *cell = entry;
+    }
+    const Row row = shard.View(cell);
+    row.counters() = image.counters;
+    CopyBytes(image.values, row.value_bytes(), row.values());
+    if (image.slots != nullptr) {
+      CopyBytes(image.slots, row.slot_floats() * sizeof(float), row.slots());
+    } else {
+      slot_layout_.Fill(0, row.columns(), row.slots());
+    }
+  }
+}
+
+void RowStore::Insert(const RowStore& other) {
+  // The keys come in the order of their hashes, so in an index that grew as
+  // they came they would pile up at one end.
+  for (size_t s = 0; s < shards_.size(); ++s)
+    shards_[s].index.Reserve(other.shards_[s].index.size());
+  other.ForEach([&](Row row) {
+    const RowImage image{row.key(),           row.cell_->size_class,
+                         row.earned_blocks(), row.warm_start(),
+                         row.counters(),      row.values(),
+                         row.slots()};
+    Insert(&image, 1);
+  });
+}
+
+void RowStore::ReserveForNarrowing() {
+  for (Shard& shard : shards_) {
+    int64_t wider = 0;
+    for (auto slab = shard.slabs.rbegin(); slab != shard.slabs.rend(); ++slab) {
+      slab->Reserve(wider);
+      wider += slab->live();
+    }
+  }
+}
+
+void RowStore::NarrowCell(Shard& shard, Cell& cell, int size_class) {
+  if (size_class == cell.size_class) return;
+  Cell before = cell;
+  if (size_class == kErased) {
+    shard.index.Erase(&cell);
+  } else {
+    cell.row = shard.slabs[size_class].Allocate();
+    cell.size_class = static_cast<uint8_t>(size_class);
+    Fill(shard.View(&before), shard.View(&cell), nullptr, 0);
+  }
+  shard.slabs[before.size_class].Free(before.row);
+}
+
+std::vector<int64_t> RowStore::SortedKeys(int min_size_class) const {
+  std::vector<int64_t> keys;
+  keys.reserve(size());
+  ForEach([&](Row row) {
+    if (row.size_class() >= min_size_class) keys.push_back(row.key());
+  });
+  std::sort(keys.begin(), keys.end());
+  return keys;
+}
+
+void RowStore::SetSlotLayout(const SlotLayout& layout) {
+  if (!layout.SameRule(slot_layout_)) {
+    std::vector<MappedArray<float>> arrays;
+    for (const Shard& shard : shards_) {
+      for (const Slab& slab : shard.slabs)
+        arrays.push_back(slab.MakeSlots(slab.columns() * layout.count()));
+    }
+    auto array = arrays.begin();
+    for (Shard& shard : shards_) {
+      for (Slab& slab : shard.slabs) {
+        slab.SetSlots(std::move(*array++), slab.columns() * layout.count());
+        for (int64_t row = 0; row < slab.end(); ++row)
+          layout.Fill(0, slab.columns(), slab.slots(row));
+      }
+    }
+  }
+  slot_layout_ = layout;
+}
+
+void RowStore::Compact() {
+  for (Shard& shard : shards_) {
+    shard.index.Shrink();
+    std::vector<char> sparse;
+    for (const Slab& slab : shard.slabs)
+      sparse.push_back(slab.end() - slab.live() > slab.live() / 4);
+    if (std::count(sparse.begin(), sparse.end(), true) == 0) continue;
+    shard.index.ForEach([&](Cell& cell) {
+      if (sparse[cell.size_class])
+        cell.row = shard.slabs[cell.size_class].Lower(cell.row);
+    });
+    for (size_t c = 0; c < sparse.size(); ++c) {
+      if (sparse[c]) shard.slabs[c].Trim();
+    }
+  }
+}
+
+}  // namespace bhe

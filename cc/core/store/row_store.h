@@ -1,0 +1,220 @@
+// From int64 keys to rows of a few fixed widths, which are its size classes.
+//
+// The store knows nothing of blocks, frequencies or budgets: a width policy
+// tells it what class each key is to have. Every call takes a batch of keys or
+// a range of the store, and nothing outside this folder sees the index or the
+// slabs. It has no lock of its own.
+//
+// A key lives in shard `key mod num_shards`, which has an index and one slab
+// for each class. With classes of 0, 4 and 8 columns:
+//
+//   index    7 -> (class 2, row 0)   9 -> (class 1, row 0)   3 -> (class 0, row
+//   0) slab 0   3's counters alone slab 1   9's 4 values, slots and counters
+//   slab 2   7's 8 values, slots and counters
+#ifndef BHE_CORE_STORE_ROW_STORE_H_
+#define BHE_CORE_STORE_ROW_STORE_H_
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+#include "cc/core/base/executor.h"
+#include "cc/core/base/value_type.h"
+#include "cc/core/store/row.h"
+#include "cc/core/store/slot_layout.h"
+
+namespace bhe {
+
+// Rows are worked on in buffers on the stack.
+inline constexpr int64_t kMaxTableWidth = 4096;
+
+// Says what a key reads in the columns that it does not store.
+class ColumnSource {
+ public:
+  virtual ~ColumnSource() = default;
+  // Writes to[begin] to to[end - 1].
+  virtual void ReadUnstored(int64_t key, int64_t begin, int64_t end,
+                            float* to) const = 0;
+};
+
+// keys[place] is to have this size class, which is not the one that it has.
+struct Resizing {
+  int64_t place;
+  int size_class;
+};
+
+// A whole row, in someone else's memory, which need not be aligned.
+struct RowImage {
+  int64_t key;
+  uint8_t size_class;
+  uint8_t earned_blocks;
+  bool warm_start;
+  Counters counters;
+  const void* values;
+  const void* slots;  // Null for fresh ones.
+};
+
+// One of `count` ranges of about equal size. Together they hold each key once,
+// if the store does not change in between.
+struct ScanRange {
+  int64_t index = 0;
+  int64_t count = 1;
+};
+
+struct StoreBytes {
+  int64_t values = 0;
+  int64_t slots = 0;
+  int64_t overhead = 0;  // The index, the counters, and free rows.
+};
+
+class RowStore {
+ public:
+  // As a size class that Narrow is to give a key, this erases it.
+  static constexpr int kErased = -1;
+
+  // `columns` has the width of each size class, ascending.
+  RowStore(ValueType value_type, const std::vector<int64_t>& columns,
+           int64_t num_shards);
+
+  ValueType value_type() const { return value_type_; }
+  const SlotLayout& slot_layout() const { return slot_layout_; }
+  int num_size_classes() const { return shards_[0].slabs.size(); }
+  int64_t columns(int size_class) const {
+    return shards_[0].slabs[size_class].columns();
+  }
+  int64_t size() const;
+  std::vector<int64_t> KeysBySizeClass() const;
+  std::vector<int64_t> KeysByShard() const;
+  StoreBytes bytes() const;
+
+  // Finding.
+
+  // The row of each key, or none. The first runs on the calling thread.
+  void Find(const int64_t* keys, int64_t count, Row* rows) const;
+  std::vector<Row> Find(const Executor& executor,
+                        const std::vector<int64_t>& keys) const;
+  // Calls `visit(i, row)` for each i from `begin` to `end`, with the row's
+  // values already on their way. Some turns before that, a key with no row gets
+  // a call of `missing(key)`, to ask for what it reads instead.
+  template <typename Missing, typename Visit>
+  BHE_INLINE inline void FindEach(const int64_t* keys, int64_t begin,
+                                  int64_t end, const Missing& missing,
+                                  const Visit& visit) const;
+  template <typename Visit>
+  void FindEach(const std::vector<int64_t>& keys, const Visit& visit) const {
+    FindEach(keys.data(), 0, keys.size(), [](int64_t) {}, visit);
+  }
+
+  // Inserting and resizing.
+
+  // Gives distinct keys a first row, or one of another class. `rows` has the
+  // row of each key or none, before and after. Columns that stay keep their
+  // values and slots. New ones get fresh slots, and values from `source`; if
+  // that is null, the caller has to write all values of the resized rows. A new
+  // key counts as last updated at `step`. If memory runs out, nothing changes.
+  void Resize(const Executor& executor, const std::vector<int64_t>& keys,
+              const std::vector<Resizing>& changes, const ColumnSource* source,
+              int64_t step, std::vector<Row>& rows);
+  // Inserts whole rows, in place of any that their keys have. If memory runs
+  // out, each key has its old row or its new one.
+  void Insert(const RowImage* images, int64_t count);
+  // The same with all rows of a store that has these classes, shards and slots.
+  void Insert(const RowStore& other);
+
+  // Narrowing and erasing, which keep a row's first columns or none.
+
+  // Gives each of `keys` that is present the class `size_class_of(row)`, which
+  // is no higher than its own, or kErased. If memory runs out, the keys so far
+  // have changed.
+  template <typename SizeClassOf>
+  void Narrow(const int64_t* keys, int64_t count,
+              const SizeClassOf& size_class_of);
+  // The same for all keys, none of which may be erased. If memory runs out, it
+  // does so before the first call.
+  template <typename SizeClassOf>
+  void NarrowAll(const SizeClassOf& size_class_of);
+  // Calls `erased(key)` for each key that was present. It needs no memory.
+  template <typename Erased>
+  void Erase(const int64_t* keys, int64_t count, const Erased& erased) {
+    Narrow(keys, count, [&](Row row) {
+      erased(row.key());
+      return kErased;
+    });
+  }
+
+  // Scanning. The order follows the layout, so no result may depend on it.
+
+  // Calls `select(row)` for each key of the range, on any number of threads,
+  // and returns the keys for which it said true. It must not throw. The keys
+  // come in the order in which Narrow and Erase find them fastest.
+  template <typename Select>
+  std::vector<int64_t> Scan(const Executor& executor, const Select& select,
+                            ScanRange range = {}) const;
+  // Calls `visit(row)` for each key, on the calling thread.
+  template <typename Visit>
+  void ForEach(const Visit& visit) const {
+    for (const Shard& shard : shards_)
+      shard.index.ForEach([&](Cell& cell) { visit(shard.View(&cell)); });
+  }
+  // Calls `visit(size_class, counters, count)` with arrays that hold all keys'
+  // counters, which is far quicker than meeting them by key. Among them are
+  // those of free rows, whose frequencies are zero and must stay so.
+  template <typename Visit>
+  void ForEachCounters(const Visit& visit) const {
+    for (const Shard& shard : shards_) {
+      for (int c = 0; c < num_size_classes(); ++c) {
+        const Slab& slab = shard.slabs[c];
+        if (slab.end() > 0) visit(c, &slab.counters(0), slab.end());
+      }
+    }
+  }
+  std::vector<int64_t> SortedKeys(int min_size_class = 0) const;
+
+  // Upkeep.
+
+  // Under another rule, all slots start afresh. If memory runs out, nothing
+  // changes.
+  void SetSlotLayout(const SlotLayout& layout);
+  // Gives back the memory of an index or slabs that are mostly holes. A few
+  // holes stay, for new keys to fill.
+  void Compact();
+
+ private:
+  struct Shard {
+    Row View(Cell* cell) const { return Row(cell, slabs.data()); }
+
+    KeyIndex index;
+    std::vector<Slab> slabs;
+  };
+
+  int64_t ShardIndex(int64_t key) const {
+    const int64_t count = shards_.size();
+    return (key % count + count) % count;
+  }
+  const Shard& ShardOf(int64_t key) const {
+    return shards_[sharded_ ? ShardIndex(key) : 0];
+  }
+  Shard& ShardOf(int64_t key) {
+    return shards_[sharded_ ? ShardIndex(key) : 0];
+  }
+
+  // Does all of Resize that can throw. Returns whether cells moved.
+  bool Reserve(const Executor& executor, const std::vector<int64_t>& keys,
+               const std::vector<Resizing>& changes,
+               const std::vector<Row>& rows);
+  void ReserveForNarrowing();
+  // Fills `to` from `from`, which may be none.
+  void Fill(Row from, Row to, const ColumnSource* source, int64_t step) const;
+  void NarrowCell(Shard& shard, Cell& cell, int size_class);
+
+  ValueType value_type_;
+  SlotLayout slot_layout_;
+  bool sharded_;
+  std::vector<Shard> shards_;
+};
+
+}  // namespace bhe
+
+#include "cc/core/store/row_store_loops.h"
+
+#endif  // BHE_CORE_STORE_ROW_STORE_H_

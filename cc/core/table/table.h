@@ -1,0 +1,111 @@
+// A table that any number of threads may use.
+//
+// Readers run together, and a writer alone. An open snapshot holds off writers
+// but not readers, nor gradients that come to wait.
+#ifndef BHE_CORE_TABLE_TABLE_H_
+#define BHE_CORE_TABLE_TABLE_H_
+
+#include <condition_variable>
+#include <mutex>
+#include <shared_mutex>
+#include <string>
+
+#include "cc/core/table/commit.h"
+#include "cc/core/table/state.h"
+#include "cc/core/training/pending_gradients.h"
+
+namespace bhe {
+
+class Table {
+ public:
+  // `name` is for messages.
+  Table(std::string name, const TableOptions& options, uint64_t seed,
+        const float* initial)
+      : name_(std::move(name)),
+        options_(options),
+        state_(options, seed, initial) {}
+
+  const std::string& name() const { return name_; }
+  const TableOptions& options() const { return options_; }
+
+  // Each returns `body(state)`.
+  template <typename Body>
+  auto Read(const Body& body) const {
+    std::unique_lock<std::mutex> turn(turn_);
+    const std::shared_lock<std::shared_mutex> lock(state_mutex_);
+    turn.unlock();
+    return body(state_);
+  }
+  template <typename Body>
+  auto Write(const Body& body) {
+    std::unique_lock<std::mutex> turn(turn_);
+    no_snapshots_.wait(turn, [this] { return snapshots_ == 0; });
+    const std::lock_guard<std::shared_mutex> lock(state_mutex_);
+    return body(state_);
+  }
+
+  // Returns `body(pending)`. It may be called inside Read or Write.
+  template <typename Body>
+  auto WithPending(const Body& body) {
+    const std::lock_guard<std::mutex> lock(pending_mutex_);
+    return body(pending_);
+  }
+
+  // One step. `update.sum` is the sum of `terms`, which may be pending here.
+  //
+  // If memory runs out, either no value has changed and the gradients still
+  // wait, or the step is whole and only its fold or eviction is not.
+  void Commit(const Executor& executor, const Update& update,
+              const std::vector<ScaledGradient>& terms) {
+    Write([&](TableState& state) {
+      ApplyUpdate(executor, update, state);
+      WithPending([&](PendingGradients& pending) { pending.Release(terms); });
+      try {
+        state.policy->FinishStep(executor, state);
+      } catch (...) {
+        state.journal.Forget(state.step);  // No copy could replay half a fold.
+        throw;
+      }
+    });
+  }
+
+  // Keeps the state as it is while it lives. Unlike a lock, it may end on
+  // another thread.
+  class Pause {
+   public:
+    explicit Pause(Table& table) : table_(table) {
+      const std::lock_guard<std::mutex> turn(table_.turn_);
+      ++table_.snapshots_;
+    }
+    Pause(const Pause&) = delete;
+    ~Pause() {
+      const std::lock_guard<std::mutex> turn(table_.turn_);
+      --table_.snapshots_;
+      table_.no_snapshots_.notify_all();
+    }
+    const TableState& state() const { return table_.state_; }
+
+   private:
+    Table& table_;
+  };
+
+ private:
+  const std::string name_;
+  const TableOptions options_;
+
+  // Guards snapshots_. A writer holds it throughout, and a reader only to get
+  // in, so that a stream of readers cannot starve a writer.
+  mutable std::mutex turn_;
+  std::condition_variable no_snapshots_;
+  int snapshots_ = 0;
+
+  mutable std::shared_mutex state_mutex_;
+  TableState state_;
+
+  std::mutex pending_mutex_;
+  PendingGradients pending_;
+};
+
+}  // namespace bhe
+
+#endif  // BHE_CORE_TABLE_TABLE_H_

@@ -1,0 +1,150 @@
+// Keras's optimizers, on one row at a time.
+#ifndef BHE_CORE_TRAINING_UPDATE_RULE_H_
+#define BHE_CORE_TRAINING_UPDATE_RULE_H_
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <string_view>
+
+#include "cc/core/base/simd.h"
+#include "cc/core/store/slot_layout.h"
+
+namespace bhe {
+
+// Takes "sgd", "adagrad", "adam", "adamw", "rmsprop" or "ftrl".
+RuleKind ParseRuleKind(std::string_view name);
+
+// The optimizer's attributes, by Keras's names. A rule reads only its own; a
+// clip of 0 is none.
+struct RuleSettings {
+  RuleKind kind = RuleKind::kNone;
+  double learning_rate = 0;
+  double weight_decay = 0;
+  double clipnorm = 0;
+  double clipvalue = 0;
+  double epsilon = 0;
+  double momentum = 0;
+  double nesterov = 0;
+  double beta_1 = 0;
+  double beta_2 = 0;
+  double amsgrad = 0;
+  double rho = 0;
+  double centered = 0;
+  double initial_accumulator_value = 0;
+  double learning_rate_power = 0;
+  double l1_regularization_strength = 0;
+  double l2_regularization_strength = 0;
+  double l2_shrinkage_regularization_strength = 0;
+  double beta = 0;
+
+  // Throws if there is no such setting.
+  void Set(std::string_view name, double value);
+};
+
+// The slots that these settings need.
+SlotLayout SlotsFor(const RuleSettings& settings);
+
+class UpdateRule {
+ public:
+  // `step` counts from 1.
+  UpdateRule(const RuleSettings& settings, int64_t step);
+
+  // Updates `count` values `w` by the gradient `g`. Slot s starts at
+  // slots[s * stride].
+  BHE_INLINE void Apply(const float* __restrict g, int64_t count,
+                        float* __restrict w, float* slots,
+                        int64_t stride) const {
+    const UpdateRule r = *this;  // A copy, which no store below can change.
+    const auto each = [count](const auto& body) BHE_INLINE {
+      for (int64_t i = 0; i < count; ++i) body(i);
+    };
+    const auto slot = [=](int s) BHE_INLINE { return slots + s * stride; };
+    if (r.weight_decay_ != 0) {
+      each([&](int64_t i)
+               BHE_INLINE { w[i] -= w[i] * r.weight_decay_ * r.rate_; });
+    }
+    switch (r.layout_.kind) {
+      case RuleKind::kNone:
+        break;
+      case RuleKind::kSgd:
+        if (r.layout_.options == 0) {
+          each([&](int64_t i) BHE_INLINE { w[i] -= g[i] * r.rate_; });
+          break;
+        }
+        each([&](int64_t i) BHE_INLINE {
+          const float m = slots[i] = slots[i] * r.momentum_ - g[i] * r.rate_;
+          w[i] += r.nesterov_ ? m * r.momentum_ - g[i] * r.rate_ : m;
+        });
+        break;
+      case RuleKind::kAdagrad:
+        each([&](int64_t i) BHE_INLINE {
+          slots[i] += g[i] * g[i];
+          w[i] -= r.rate_ * g[i] / std::sqrt(slots[i] + r.epsilon_);
+        });
+        break;
+      case RuleKind::kAdam:
+      case RuleKind::kAdamW: {
+        float* const m = slot(0);
+        float* v = slot(1);
+        each([&](int64_t i) BHE_INLINE { m[i] += (g[i] - m[i]) * r.gain_1_; });
+        each([&](int64_t i)
+                 BHE_INLINE { v[i] += (g[i] * g[i] - v[i]) * r.gain_2_; });
+        if (r.layout_.options != 0) {
+          float* const peak = slot(2);
+          each([&](int64_t i)
+                   BHE_INLINE { peak[i] = std::max(peak[i], v[i]); });
+          v = peak;
+        }
+        each([&](int64_t i) BHE_INLINE {
+          w[i] -= m[i] * r.alpha_ / (std::sqrt(v[i]) + r.epsilon_);
+        });
+        break;
+      }
+      case RuleKind::kRmsProp: {
+        const bool centered = r.layout_.options & SlotLayout::kSecondOption;
+        const bool has_momentum = r.layout_.options & SlotLayout::kMomentum;
+        each([&](int64_t i) BHE_INLINE {
+          float variance = slots[i] =
+              r.rho_ * slots[i] + r.gain_rho_ * (g[i] * g[i]);
+          if (centered) {
+            const float mean = slot(1)[i] =
+                r.rho_ * slot(1)[i] + r.gain_rho_ * g[i];
+            variance -= mean * mean;
+          }
+          float step = r.rate_ * g[i] / std::sqrt(variance + r.epsilon_);
+          if (has_momentum) {
+            step = slot(1 + centered)[i] =
+                r.momentum_ * slot(1 + centered)[i] + step;
+          }
+          w[i] -= step;
+        });
+        break;
+      }
+      case RuleKind::kFtrl:
+        each([&](int64_t i) BHE_INLINE {
+          const auto root = [&](float x) BHE_INLINE {
+            return r.power_ == 0.5f ? std::sqrt(x) : std::pow(x, r.power_);
+          };
+          const float before = root(slots[i]);
+          const float after = root(slots[i] += g[i] * g[i]);
+          const float linear = slot(1)[i] +=
+              g[i] + r.shrinkage_ * w[i] - (after - before) / r.rate_ * w[i];
+          w[i] = (std::min(std::max(linear, -r.l1_), r.l1_) - linear) /
+                 (after / r.rate_ + r.l2_);
+        });
+    }
+  }
+
+ private:
+  SlotLayout layout_;
+  bool nesterov_;
+  float rate_, weight_decay_, epsilon_, momentum_;
+  float gain_1_, gain_2_, alpha_;
+  float rho_, gain_rho_;
+  float power_, l1_, l2_, shrinkage_;
+};
+
+}  // namespace bhe
+
+#endif  // BHE_CORE_TRAINING_UPDATE_RULE_H_

@@ -1,0 +1,92 @@
+// What only a table with a budget does.
+#include <vector>
+
+#include "cc/core/budget/budget_policy.h"
+#include "cc/core/budget/frozen_size.h"
+#include "cc/core/budget/stored_rows.h"
+#include "cc/kernels/cpu/table_kernel.h"
+
+namespace bhe {
+namespace {
+
+Table& WithBudget(TableResource& resource) {
+  if (resource.table.options().policy_as<BudgetOptions>() == nullptr)
+    Refuse("\"", resource.table.name(), "\" has no budget");
+  return resource.table;
+}
+
+absl::Status OutputShared(OpKernelContext* context, int index,
+                          const SharedMatrix& shared) {
+  return OutputCopy(context, index, {shared.rows, shared.width},
+                    shared.values.data());
+}
+
+absl::Status BudgetStats(TableResource& resource, OpKernelContext* context) {
+  return WithBudget(resource).Read([&](const TableState& state) {
+    const BudgetPolicy& budget = *state.policy_as<BudgetPolicy>();
+    const int bits = budget.FinestBits(state.store);
+    return OutputScalars(context, 0,
+                         {budget.FrozenBytes(state.store, bits),
+                          SharedBytes(budget.shared, bits), bits,
+                          budget.TrainingBytes(state.store.slot_layout())});
+  });
+}
+
+absl::Status PackBudget(TableResource& resource, OpKernelContext* context) {
+  Table& table = WithBudget(resource);
+  table.Write([](TableState& state) {
+    state.policy_as<BudgetPolicy>()->Fit(Executor(), state);
+  });
+  return table.Read([&](const TableState& state) {
+    const BudgetPolicy& budget = *state.policy_as<BudgetPolicy>();
+    const RowStore& store = state.store;
+    std::vector<int64_t> counts = store.KeysBySizeClass();
+    counts.erase(counts.begin());
+    const int64_t num_values = store.bytes().values / sizeof(float);
+    int64_t* hashes;
+    float* values;
+    TF_RETURN_IF_ERROR(OutputVector(context, 0, counts));
+    TF_RETURN_IF_ERROR(AllocateOutput(context, 1, {store.size()}, &hashes));
+    TF_RETURN_IF_ERROR(AllocateOutput(context, 2, {num_values}, &values));
+    PackOwnRows(state, hashes, values);
+    TF_RETURN_IF_ERROR(OutputShared(context, 3, budget.shared.wide));
+    TF_RETURN_IF_ERROR(OutputShared(context, 4, budget.shared.narrow));
+    return OutputScalars(context, 5,
+                         {static_cast<int64_t>(state.initial->seed()),
+                          budget.FinestBits(store)});
+  });
+}
+
+absl::Status GetRows(TableResource& resource, OpKernelContext* context) {
+  const auto keys = context->input(1).flat<int64_t>();
+  return WithBudget(resource).Read([&](const TableState& state) {
+    float* rows;
+    TF_RETURN_IF_ERROR(AllocateOutput(
+        context, 0,
+        {CountStoredRows(state, keys.size()), state.options.width()}, &rows));
+    GetStoredRows(state, keys.data(), keys.size(), rows);
+    return absl::OkStatus();
+  });
+}
+
+absl::Status SetRows(TableResource& resource, OpKernelContext* context) {
+  const auto keys = context->input(1).flat<int64_t>();
+  WithBudget(resource).Write([&](TableState& state) {
+    const TensorShape shape{CountStoredRows(state, keys.size()),
+                            state.options.width()};
+    SetStoredRows(
+        keys.data(), keys.size(),
+        DataOfShape<float>("before", context->input(2), shape),
+        DataOfShape<float>("the constraint's result", context->input(3), shape),
+        state);
+  });
+  return absl::OkStatus();
+}
+
+BHE_REGISTER_CPU("BheBudgetStats", FunctionKernel<TableResource, BudgetStats>);
+BHE_REGISTER_CPU("BheBudgetPack", FunctionKernel<TableResource, PackBudget>);
+BHE_REGISTER_CPU("BheBudgetGetRows", FunctionKernel<TableResource, GetRows>);
+BHE_REGISTER_CPU("BheBudgetSetRows", FunctionKernel<TableResource, SetRows>);
+
+}  // namespace
+}  // namespace bhe

@@ -1,0 +1,1 @@
+"""Every use of what TensorFlow and Keras do not promise."""

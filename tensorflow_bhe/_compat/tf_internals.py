@@ -1,0 +1,125 @@
+"""Every use of what TensorFlow does not promise. A build serves one minor version of it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.distribute import sharded_variable
+from tensorflow.python.eager import context
+from tensorflow.python.framework import kernels
+from tensorflow.python.ops import variables
+from tensorflow.python.saved_model import registration
+from tensorflow.python.training.saving.saveable_object import SaveableObject, SaveSpec
+
+PartitionedVariable: Any = variables.PartitionedVariable
+ShardedVariable: Any = sharded_variable.ShardedVariableMixin
+register_checkpoint_saver = registration.register_checkpoint_saver
+Trackable: Any = tf.__internal__.tracking.Trackable
+# Runs ops at once, even in a program that has turned eager execution off.
+eager_mode = tf.__internal__.eager_context.eager_mode
+
+
+def in_xla() -> bool:
+    """Whether XLA will compile the ops that are being made.
+
+    It knows none of this package's ops, and drops assertions.
+    """
+    return not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def device_scope() -> str:
+    """The device that `tf.device` scopes ask for, or ""."""
+    return str(context.context().device_name if tf.executing_eagerly() else tf.constant(0).device)
+
+
+def kernel_devices(op_name: str) -> set[str]:
+    return {kernel.device_type for kernel in kernels.get_registered_kernels_for_op(op_name).kernel}
+
+
+def wants_gradient(op: tf.Operation, index: int) -> bool:
+    """An eager tape says which gradients nobody wants; a graph prunes them by itself."""
+    return index not in (getattr(op, "skip_input_indices", None) or ())
+
+
+def read_without_copy(variable: Any) -> Any:
+    """After a sparse update, such as plain SGD's, an ordinary read copies the whole variable."""
+    # Distributed variables, and the tensors of a stateless call, offer no other read.
+    if hasattr(type(variable), "read_value_no_copy") and not in_xla():
+        return variable.read_value_no_copy()
+    return variable
+
+
+def op_names(nodes: Iterable[Any], graph: tf.Graph) -> Iterator[str]:
+    """Of `nodes`, and of the functions that they call or branch to."""
+    for node in nodes:
+        yield node.op
+        for attr in node.attr.values():
+            for function in (attr.func, *attr.list.func):
+                if body := function.name and graph._get_function(function.name):
+                    yield from op_names(body.cached_definition.node_def, graph)
+
+
+class Checkpointed(Trackable):
+    """An object that checkpoints and SavedModels carry, through these four methods."""
+
+    def tensors_to_save(self) -> dict[str, tf.Tensor]:
+        raise NotImplementedError
+
+    def restore_tensors(self, tensors: dict[str, tf.Tensor]) -> Any:
+        raise NotImplementedError
+
+    def children_to_save(self, exporting: bool) -> dict[str, Any]:
+        return {}
+
+    def child_to_restore(self, name: str) -> Any:
+        """TensorFlow asks for each of the saved children, and only then restores tensors."""
+        raise NotImplementedError
+
+    def _serialize_to_tensors(self) -> dict[str, tf.Tensor]:
+        return self.tensors_to_save()
+
+    def _restore_from_tensors(self, tensors: dict[str, tf.Tensor]) -> Any:
+        return self.restore_tensors(tensors)
+
+    def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
+        own = self.children_to_save(exporting=save_type != "checkpoint")
+        return {**super()._trackable_children(save_type, **kwargs), **own}
+
+    def _lookup_dependency(self, name: str, *_: Any) -> Any:
+        return self.child_to_restore(name)
+
+
+class Resource(Checkpointed, tf.saved_model.experimental.TrackableResource):
+    """Its state lies behind `resource_handle`, which a loaded SavedModel makes anew."""
+
+    def create_handle(self) -> tf.Tensor:
+        raise NotImplementedError
+
+    def destroy_handle(self) -> None:
+        raise NotImplementedError
+
+    def _create_resource(self) -> tf.Tensor:
+        return self.create_handle()
+
+    def _destroy_resource(self) -> None:
+        self.destroy_handle()
+
+
+class _Saveable(SaveableObject):
+    def __init__(
+        self, name: str, handle: tf.Tensor, saved: tf.Tensor, restore: Callable[[tf.Tensor], Any]
+    ) -> None:
+        super().__init__(handle, [SaveSpec(saved, "", name)], name)
+        self._restore = restore
+
+    def restore(self, restored_tensors: list[tf.Tensor], restored_shapes: Any) -> Any:
+        return self._restore(restored_tensors[0])
+
+
+def add_to_v1_savers(
+    name: str, handle: tf.Tensor, saved: tf.Tensor, restore: Callable[[tf.Tensor], Any]
+) -> None:
+    """Makes a `tf.compat.v1.train.Saver` save the tensor `saved`, and give it to `restore`."""
+    name = tf.compat.v1.get_default_graph().unique_name(name)
+    saveable = _Saveable(name, handle, saved, restore)
+    tf.compat.v1.add_to_collection(tf.compat.v1.GraphKeys.SAVEABLE_OBJECTS, saveable)

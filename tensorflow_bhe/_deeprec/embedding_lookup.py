@@ -1,0 +1,183 @@
+"""Lookups that take a dynamic variable, and leave anything else to TensorFlow."""
+
+from dataclasses import replace
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tensorflow_bhe._compat.tf_internals import PartitionedVariable, ShardedVariable
+from tensorflow_bhe._inputs.arguments import one_of
+from tensorflow_bhe._inputs.batch import make_batch
+from tensorflow_bhe._inputs.blocknums import as_blocknums
+from tensorflow_bhe._inputs.keys import AnyTensor, as_tensor
+from tensorflow_bhe._ops.pooling import pool, unmasked
+from tensorflow_bhe.layers._table_reader import TableVariable
+
+
+class _Unstated(str):
+    """The default strategy, told apart from a caller's own "mod"."""
+
+
+_UNSTATED = _Unstated("mod")
+
+
+def _stated(strategy: Any) -> str | None:
+    if strategy is None or strategy is _UNSTATED:
+        return None
+    return str(one_of("partition_strategy", strategy, ("mod", "div")))
+
+
+def _stock_arguments(params: Any, strategy: str | None, blocknums: Any) -> tuple[list[Any], str]:
+    """The shards and strategy to pass on. TensorFlow 1 goes by "mod" and TensorFlow 2 by "div"."""
+    if blocknums is not None:
+        raise ValueError(
+            f"blocknums need a dynamic-dimension variable, not a {type(params).__name__}; drop them"
+        )
+    if isinstance(params, ShardedVariable):
+        return params.variables, strategy or "div"
+    shards = list(params) if isinstance(params, PartitionedVariable | list | tuple) else [params]
+    if any(isinstance(shard, keras.Layer) for shard in shards):
+        raise TypeError("params holds a layer; pass its weight, or one dynamic variable by itself")
+    if strategy is None and len(shards) > 1 and not isinstance(params, PartitionedVariable):
+        raise ValueError(
+            f'params is a list of {len(shards)} shards, which TensorFlow 1 reads by "mod" and '
+            'TensorFlow 2 by "div"; pass partition_strategy to say which'
+        )
+    return [s.value if isinstance(s, keras.Variable) else s for s in shards], strategy or "mod"
+
+
+def _refuse_div(strategy: str | None) -> None:
+    if strategy == "div":
+        raise ValueError('partition_strategy = "div" has no meaning for unbounded keys; use "mod"')
+
+
+def _clip(vectors: Any, max_norm: Any) -> Any:
+    if max_norm is None:
+        return vectors
+    if isinstance(vectors, keras.KerasTensor):
+        return _ClipRows(max_norm)(vectors)
+    return tf.ragged.map_flat_values(
+        lambda flat: tf.clip_by_norm(flat, tf.cast(max_norm, flat.dtype), [-1]), vectors
+    )
+
+
+@keras.saving.register_keras_serializable("tensorflow_bhe")
+class _ClipRows(keras.Operation):
+    def __init__(self, max_norm: float, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.max_norm = max_norm
+
+    def call(self, vectors: AnyTensor) -> AnyTensor:
+        return _clip(vectors, self.max_norm)
+
+
+def embedding_lookup(
+    params: Any,
+    ids: Any,
+    partition_strategy: Any = _UNSTATED,
+    name: str | None = None,
+    blocknums: Any = None,
+    *,
+    max_norm: Any = None,
+    validate_indices: bool = True,
+) -> AnyTensor:
+    """Returns the vector of each ID, on a new last axis. A lookup never changes a table.
+
+    Args:
+        params: A dynamic-dimension variable, or anything that `tf.nn.embedding_lookup` takes.
+        ids: Dense or ragged IDs; for a dynamic variable also sparse.
+        partition_strategy: `"mod"` or `"div"`. A bare list of shards needs it stated. A number
+            here is `max_norm`, as in TensorFlow 2.
+        name: A name for the operation.
+        blocknums: For a dynamic variable without a policy, how many blocks each ID reads: a
+            scalar, or in the shape of `ids`. The rest of the vector is zeros.
+        max_norm: Longer vectors are scaled down to this length.
+        validate_indices: As in TensorFlow, where IDs are checked whatever it says.
+
+    Example:
+        >>> bhe.embedding_lookup(tf.constant([[1.0], [2.0]]), [1, 0]).numpy().tolist()
+        [[2.0], [1.0]]
+    """
+    if not isinstance(partition_strategy, str | None):
+        if max_norm is not None:
+            raise ValueError(
+                f"the third argument, {partition_strategy}, is a max_norm too; pass one"
+            )
+        partition_strategy, max_norm = None, partition_strategy
+    strategy = _stated(partition_strategy)
+    if not isinstance(params, TableVariable):
+        shards, strategy = _stock_arguments(params, strategy, blocknums)
+        return tf.compat.v1.nn.embedding_lookup(
+            shards, ids, strategy, name, validate_indices, max_norm
+        )
+
+    _refuse_div(strategy)
+    with tf.name_scope(name or "embedding_lookup"):
+        ids = ids if isinstance(ids, keras.KerasTensor) else as_tensor(ids)
+        return _clip(params(ids, blocknums=blocknums), max_norm)
+
+
+def embedding_lookup_sparse(
+    params: Any,
+    sp_ids: tf.SparseTensor | tf.RaggedTensor,
+    sp_weights: tf.SparseTensor | tf.RaggedTensor | None = None,
+    combiner: str | None = "mean",
+    max_norm: Any = None,
+    name: str | None = None,
+    allow_fast_lookup: bool = False,
+    *,
+    blocknums: Any = None,
+    partition_strategy: str | None = None,
+) -> tf.Tensor:
+    """Returns one pooled vector for each row of `sp_ids`; an empty row gives zeros.
+
+    Args:
+        params: A dynamic-dimension variable, or anything `tf.nn.embedding_lookup_sparse` takes.
+        sp_ids: A sparse or ragged matrix of IDs.
+        sp_weights: One weight for each ID, in the same layout.
+        combiner: `"sum"`, `"mean"` or `"sqrtn"`.
+        max_norm: Longer vectors are scaled down to this length before they are pooled.
+        name: A name for the operation.
+        allow_fast_lookup: Lets TensorFlow take a faster path. A dynamic variable always does.
+        blocknums: As in `embedding_lookup`: a scalar, in the layout of `sp_ids`, or a vector that
+            goes with `sp_ids.values`.
+        partition_strategy: As in `embedding_lookup`.
+
+    Example:
+        >>> items = bhe.get_dynamic_dimension_embedding_variable("items", 1, 2, initializer="ones")
+        >>> bags = tf.ragged.constant([[7, 8], []])
+        >>> bhe.embedding_lookup_sparse(items, bags, blocknums=[2, 1]).numpy().tolist()
+        [[1.0, 0.5], [0.0, 0.0]]
+    """
+    combiner = one_of("combiner", combiner or "mean", ("sum", "mean", "sqrtn"))
+    strategy = _stated(partition_strategy)
+    if not isinstance(params, TableVariable):
+        shards, strategy = _stock_arguments(params, strategy, blocknums)
+        return tf.compat.v1.nn.embedding_lookup_sparse(
+            shards, sp_ids, sp_weights, strategy, name, combiner, max_norm, allow_fast_lookup
+        )
+
+    _refuse_div(strategy)
+    params._check_blocknums(blocknums)
+    if not isinstance(sp_ids, tf.SparseTensor | tf.RaggedTensor) or sp_ids.shape.rank not in (
+        2,
+        None,
+    ):
+        raise TypeError(
+            f"sp_ids is {sp_ids!r}; pass a SparseTensor or RaggedTensor of rank 2, or use "
+            "bhe.layers.DynamicDimensionEmbedding with a combiner"
+        )
+    with tf.name_scope(name or "embedding_lookup_sparse"):
+        blocknums = None if blocknums is None else as_blocknums(blocknums)
+        batch = make_batch(sp_ids, sp_weights, True, None, blocknums)
+        keys = params._to_keys(batch.ids)
+        if max_norm is None:
+            pooled = params._read(keys, None, batch, combiner)
+        else:
+            each = params._read(keys, None, replace(batch, weights=None, row_splits=None), None)
+            weights = None if batch.weights is None else tf.cast(batch.weights, tf.float32)
+            pooled = pool(
+                _clip(each, max_norm), combiner, unmasked(keys, None), weights, batch.row_splits
+            )
+        return batch.restore(tf.cast(pooled, params.compute_dtype))

@@ -1,1 +1,0 @@
-"""The dynamic-dimension embedding variable."""

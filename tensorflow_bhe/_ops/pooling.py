@@ -1,0 +1,67 @@
+"""Pooling in stock ops, for XLA, the LSTM fusion and the gradient of the weights."""
+
+from collections.abc import Mapping
+
+import tensorflow as tf
+
+from tensorflow_bhe._compat.tf_internals import in_xla
+
+
+def unmasked(keys: tf.Tensor, mask_key: tf.Tensor | None) -> tf.Tensor:
+    return tf.ones_like(keys, tf.bool) if mask_key is None else tf.not_equal(keys, mask_key)
+
+
+def row_of_each(row_splits: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+    """The row of each of `count` values. No shape here depends on the splits, which suits XLA."""
+    ends = tf.math.unsorted_segment_sum(tf.ones_like(row_splits[1:]), row_splits[1:], count + 1)
+    return tf.cumsum(ends[:-1])
+
+
+def pool(
+    vectors: tf.Tensor,
+    combiner: str,
+    counted: tf.Tensor,
+    weights: tf.Tensor | None,
+    row_splits: tf.Tensor | None,
+) -> tf.Tensor:
+    """Pools the axis before the last, or else the bags that `row_splits` cuts from the first."""
+
+    def bag_sums(values: tf.Tensor) -> tf.Tensor:
+        if row_splits is None:
+            return tf.reduce_sum(values, axis=-2)
+        bags = row_of_each(row_splits, tf.shape(values)[0])
+        return tf.math.unsorted_segment_sum(values, bags, tf.size(row_splits) - 1)
+
+    zero, one = tf.zeros([], vectors.dtype), tf.ones([], vectors.dtype)
+    # Broadcasting would accept weights that the fused op refuses.
+    if weights is not None and in_xla():
+        weights = tf.stack([weights, tf.cast(counted, weights.dtype)], name="weights_like_ids")[0]
+    elif weights is not None:
+        message = "The weights must have the shape of the IDs."
+        same = tf.debugging.assert_equal(tf.shape(weights), tf.shape(counted), message)
+        with tf.control_dependencies([same]):
+            weights = tf.identity(weights)
+    factors = tf.where(counted, one if weights is None else weights, zero)[..., tf.newaxis]
+    total = bag_sums(vectors * factors)
+    if combiner == "sum":
+        return total
+    divisor = bag_sums(factors if combiner == "mean" else tf.square(factors))
+    empty = tf.equal(divisor, zero)
+    # Replaced before the root and the division, whose gradients at zero are not finite.
+    divisor = tf.where(empty, one, divisor)
+    return tf.where(empty, zero, total / (divisor if combiner == "mean" else tf.sqrt(divisor)))
+
+
+def weights_gradient(
+    vectors: tf.Tensor,
+    keys: tf.Tensor,
+    combiner: str,
+    inputs: Mapping[str, tf.Tensor],
+    upstream: tf.Tensor,
+) -> tf.Tensor:
+    """From each key's vector, and the optional `inputs` of the op that pooled them."""
+    with tf.GradientTape() as tape:
+        tape.watch(inputs["weights"])
+        counted = unmasked(keys, inputs.get("mask_key"))
+        output = pool(vectors, combiner, counted, inputs["weights"], inputs.get("row_splits"))
+    return tape.gradient(output, inputs["weights"], upstream)

@@ -1,0 +1,1 @@
+"""Tables as TensorFlow resources, which know nothing of Keras."""

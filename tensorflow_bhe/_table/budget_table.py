@@ -1,0 +1,64 @@
+"""A table with a byte budget."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import tensorflow as tf
+
+from tensorflow_bhe._inputs.arguments import as_bytes
+from tensorflow_bhe._ops.native import core, ops
+from tensorflow_bhe._table.table import Table
+from tensorflow_bhe._table.update import Gradient, SparseGradient, Update
+
+
+@dataclass(frozen=True)
+class BudgetOptions:
+    """To a `Table`, this is one block that every key reads."""
+
+    embedding_block_dimension: int
+    memory: int
+    embedding_block_num = 1
+
+    @classmethod
+    def checked(cls, width: int, memory: Any) -> "BudgetOptions":
+        size, least = as_bytes(memory), core.min_memory(width)
+        if size < least:
+            raise ValueError(
+                f"memory = {memory!r} is too small; with output_dim = {width} use at least "
+                f"{least} bytes"
+            )
+        if size > core.MAX_MEMORY:
+            raise ValueError(
+                f"memory = {memory!r} is too large; use at most {core.MAX_MEMORY >> 30}GiB, or a "
+                "layer for each group of features"
+            )
+        return cls(width, size)
+
+    def op_arguments(self) -> dict[str, Any]:
+        return {"memory": self.memory}
+
+
+class BudgetTable(Table):
+    def commit(self, gradient: Gradient, update: Update) -> None:
+        """Only the commit decides which rows a step changes, so the constraint comes after it."""
+        if update.constraint is None:
+            return super().commit(gradient, update)
+        if not isinstance(gradient, SparseGradient):
+            gradient = self.take(gradient)
+        super().commit(gradient, replace(update, constraint=None))
+        rows = ops.bhe_budget_get_rows(self.resource_handle, gradient.keys)
+        # While an optimizer only accumulates, there is no step to constrain.
+        after = tf.where(gradient.is_step, update.constraint(rows), rows)
+        ops.bhe_budget_set_rows(self.resource_handle, gradient.keys, rows, after)
+
+    def budget_stats(self) -> dict[str, tf.Tensor]:
+        table, budget = self.stats(), ops.bhe_budget_stats(self.resource_handle)
+        own = table["value_bytes"] + table["slot_bytes"] + table["index_bytes"]
+        return {
+            "keys": tf.reduce_sum(table["keys_by_width"]),
+            "keys_by_width": table["keys_by_width"][1:],
+            "step": table["step"],
+            "evictions": table["evictions"],
+            **budget._asdict(),
+            "training_bytes": budget.training_bytes + own,
+        }

@@ -1,0 +1,174 @@
+"""The C++ table as a resource that TensorFlow's checkpoints and SavedModels carry."""
+
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from tensorflow_bhe._compat.tf_internals import Resource, add_to_v1_savers
+from tensorflow_bhe._ops.native import ops
+from tensorflow_bhe._ops.table_lookup import lookup
+from tensorflow_bhe._table.checkpoint import Parts, Restorable, load_into
+from tensorflow_bhe._table.update import Gradient, SparseGradient, Update
+
+# BheTable takes these settings in one tensor, since attributes have only 32 bits.
+_RATES = ("beta", "p", "min_frequency", "l2reg_theta")
+
+
+class Options(Protocol):
+    @property
+    def embedding_block_dimension(self) -> int: ...
+    @property
+    def embedding_block_num(self) -> int: ...
+    def op_arguments(self) -> dict[str, Any]:
+        """Those other attributes and rates of BheTable that this kind of table has."""
+
+
+def unique_name() -> str:
+    return f"bhe_table_{uuid.uuid4().hex}"
+
+
+def table_op(options: Options, seed: int, initial: Any, **attributes: Any) -> tf.Tensor:
+    arguments = options.op_arguments() | attributes
+    rates = tf.constant([arguments.pop(name, 0) for name in _RATES], tf.float64)
+    shape = options.embedding_block_dimension, options.embedding_block_num
+    return ops.bhe_table(seed, initial, rates, *shape, **arguments)
+
+
+class Table(Restorable, Resource):
+    """A whole table on this host or, with `server` and `part`, one shard of a `ServerTable`."""
+
+    def __init__(
+        self,
+        label: str,
+        options: Options,
+        seed: int,
+        initial: NDArray[np.float32],
+        server: str | None = None,
+        part: tuple[int, int] = (0, 1),
+    ) -> None:
+        self.device = server or "CPU"
+        super().__init__(device=self.device)
+        self._options, self._seed, self._initial = options, seed, initial
+        self._attributes = {"label": label, "part": part[0], "num_parts": part[1]}
+        self._remote = server is not None
+        self._shared_name = unique_name()
+        with tf.init_scope():
+            handle = self.resource_handle  # Made now, and never inside a function.
+            if not tf.executing_eagerly():
+                add_to_v1_savers(f"{label}_snapshot", handle, self.save(), self.restore)
+
+    def create_handle(self) -> tf.Tensor:
+        # A graph runs this op again and again, and a worker has only a copy of a server's handle.
+        # Both have to find the table by name.
+        name = "" if tf.executing_eagerly() and not self._remote else self._shared_name
+        return table_op(
+            self._options, self._seed, self._initial, shared_name=name, **self._attributes
+        )
+
+    def destroy_handle(self) -> None:
+        # Also traced into a SavedModel. Other tables go with their handles.
+        if self._remote or (tf.inside_function() and not tf.executing_eagerly()):
+            tf.raw_ops.DestroyResourceOp(resource=self.resource_handle)
+
+    def tensors_to_save(self) -> dict[str, tf.Tensor]:
+        return {"snapshot": self.save()}
+
+    def _parts(self) -> Parts:
+        return Parts([self])
+
+    def save(self) -> tf.Tensor:
+        return ops.bhe_table_save(self.resource_handle)
+
+    def restore(self, chunks: tf.Tensor) -> tf.Operation | None:
+        return ops.bhe_table_restore(self.resource_handle, chunks)
+
+    def save_chunks(self, keep: Callable[[bytes], None]) -> None:
+        """Calls `keep` with each chunk of one snapshot. Training waits meanwhile."""
+        stream = ops.bhe_snapshot_open(self.resource_handle, saving=True)
+        try:
+            while chunk := ops.bhe_snapshot_read(stream).numpy():
+                keep(chunk)
+        finally:
+            ops.bhe_snapshot_close(stream, restore=False)
+
+    def load_chunks(self, chunks: Iterable[bytes]) -> None:
+        """Replaces the table with a whole snapshot, or raises and changes nothing."""
+        load_into([self], chunks)
+
+    def lookup(
+        self, anchor: tf.Tensor | None, keys: tf.Tensor, combiner: str | None, **optional: Any
+    ) -> tf.Tensor:
+        options = self._options
+        shape = options.embedding_block_dimension, options.embedding_block_num
+        return lookup(self.resource_handle, anchor, keys, *shape, combiner, **optional)
+
+    def take(self, receipts: tf.Tensor) -> SparseGradient:
+        """Removes the pending gradients that `receipts` stand for, and returns their sum."""
+        return SparseGradient(*ops.bhe_table_take(self.resource_handle, receipts))
+
+    def commit(self, gradient: Gradient, update: Update) -> None:
+        """One optimizer step. Every way of training a table ends here."""
+        arguments = self._update_arguments(update)
+        if isinstance(gradient, SparseGradient):
+            arguments |= gradient._asdict()
+            preview, commit = ops.bhe_table_preview_taken, ops.bhe_table_commit_taken
+        else:
+            arguments["receipts"] = gradient
+            preview, commit = ops.bhe_table_preview, ops.bhe_table_commit
+
+        if update.regularizer is not None:
+            rows = preview(**arguments).before
+            with tf.GradientTape() as tape:
+                tape.watch(rows)
+                penalty = tf.convert_to_tensor(update.regularizer(rows))
+            extra = tape.gradient(penalty, rows, unconnected_gradients="zero")
+            arguments["extra_gradient"] = [extra]
+        constrained = []
+        if update.constraint is not None:
+            rows = preview(**arguments).after
+            constrained = [tf.stack([rows, update.constraint(rows)])]
+        commit(**arguments, constrained=constrained)
+
+    def _update_arguments(self, update: Update) -> dict[str, Any]:
+        """Those that the ops of a preview and of a commit share."""
+        settings = dict(update.settings)
+        if update.schedule is not None:
+            settings["learning_rate"] = update.schedule(self.stats()["step"])
+        return {
+            "table": self.resource_handle,
+            "settings": [
+                float(value) if isinstance(value, int | float) else tf.cast(value, tf.float64)
+                for value in settings.values()
+            ],
+            "setting_names": list(settings),
+            "rule": update.rule,
+            "extra_gradient": [],
+        }
+
+    def describe(self, keys: tf.Tensor) -> Sequence[tf.Tensor]:
+        """The blocknums and the frequencies."""
+        return tuple(ops.bhe_table_describe(self.resource_handle, keys))
+
+    def export(self) -> Sequence[tf.Tensor]:
+        return tuple(ops.bhe_table_export(self.resource_handle))
+
+    def pack(self, earned: bool) -> Sequence[NDArray[Any]]:
+        return [each.numpy() for each in ops.bhe_table_pack(self.resource_handle, earned)]
+
+    def upsert(
+        self, keys: tf.Tensor, values: tf.Tensor, blocknums: tf.Tensor, *frequencies: tf.Tensor
+    ) -> tf.Operation | None:
+        return ops.bhe_table_upsert(self.resource_handle, keys, values, blocknums, frequencies)
+
+    def remove(self, keys: tf.Tensor) -> tf.Operation | None:
+        return ops.bhe_table_remove(self.resource_handle, keys)
+
+    def evict(self) -> tf.Operation | None:
+        return ops.bhe_table_evict(self.resource_handle)
+
+    def stats(self) -> dict[str, tf.Tensor]:
+        return dict(ops.bhe_table_stats(self.resource_handle)._asdict())

@@ -1,0 +1,1 @@
+"""What makes Keras's optimizers and `tf.distribute` commit to a table."""

@@ -1,0 +1,125 @@
+"""The two Keras weights that stand for a table, so that stock Keras trains and restores it."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from tensorflow_bhe._compat.canaries import check_keras
+from tensorflow_bhe._compat.keras_internals import GradientReceiver, Placeholder
+from tensorflow_bhe._ops.native import core
+from tensorflow_bhe._table.server_table import ServerTable
+from tensorflow_bhe._table.table import Table
+from tensorflow_bhe._table.update import RowFunction
+from tensorflow_bhe._training import keras_optimizers, strategies
+
+
+class Anchor(GradientReceiver):
+    """Stays zero. Its gradient is a receipt for the table's, and applying that is a commit.
+
+    cc/core/training/pending_gradients.h explains receipts. `matrix` is the weight that holds the
+    rows, if the table has only their slots.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        table: Table | ServerTable,
+        own_optimizer: keras.Optimizer | None,
+        row_regularizer: RowFunction | None,
+        row_constraint: RowFunction | None,
+        matrix: keras.Variable | None,
+    ) -> None:
+        check_keras()
+        if own_optimizer is not None:
+            keras_optimizers.check_own(own_optimizer)
+        self._table, self._own_optimizer = table, own_optimizer
+        self.row_regularizer, self.row_constraint = row_regularizer, row_constraint
+        self._matrices = {} if matrix is None else {"embeddings": matrix}
+        self._made_under = strategies.current_strategy()
+        super().__init__("zeros", (core.RECEIPT_SIZE,), "float32", autocast=False, name=name)
+
+    def as_input(self) -> tf.Tensor | None:
+        """What a lookup takes so that its gradient comes here, or None if it is to have none."""
+        return tf.convert_to_tensor(self.value) if self.trainable else None
+
+    def receive(self, gradient: tf.Tensor, optimizer: keras.Optimizer) -> None:
+        followed = self._own_optimizer or optimizer
+        keras_optimizers.check_applied(optimizer, self._own_optimizer)
+        if (strategy := strategies.current_strategy()) not in (None, self._made_under):
+            raise ValueError(
+                f"the table was made outside this {type(strategy).__name__}, so its workers do not "
+                "share it; make it inside strategy.scope()"
+            )
+        if isinstance(self._table, ServerTable):
+            keras_optimizers.check_for_servers(
+                optimizer, followed, self.row_regularizer is not None
+            )
+
+        weights = [self, *self._matrices.values()]
+        update = keras_optimizers.update_of(followed, weights, is_own=followed is not optimizer)
+        update = replace(update, regularizer=self.row_regularizer, constraint=self.row_constraint)
+        divisor = (optimizer.gradient_accumulation_steps or 1) * (optimizer.loss_scale_factor or 1)
+        receipts = gradient if divisor == 1 else gradient / divisor
+        strategies.commit_receipts(self._table, receipts, update)
+
+    def checkpoint_children(self) -> dict[str, Any]:
+        # A checkpoint reaches a layer in a list or a dict only through the optimizer's variables.
+        return {"table": self._table, **self._matrices}
+
+
+class SnapshotWeight(Placeholder):
+    """The table in `get_weights` and `set_weights`: a scalar array of a snapshot's bytes.
+
+    A checkpoint has the table by itself, and of this weight only a zero.
+    """
+
+    def __init__(self, make_table: Callable[[str], Table | ServerTable]) -> None:
+        """`make_table` gets the device that the strategy chose for this weight."""
+        super().__init__("zeros", (), "float32", trainable=False, autocast=False, name="snapshot")
+        self.table = make_table(self.value.device)
+
+    def save_to(self, store: Any) -> None:
+        """`store` is a layer's group in a Keras file."""
+
+        def keep(chunk: bytes) -> None:
+            store[f"chunk_{next(numbers)}"] = np.frombuffer(chunk, np.uint8)
+
+        numbers = itertools.count()
+        self.table.save_chunks(keep)
+
+    def load_from(self, store: Any) -> None:
+        names = (f"chunk_{number}" for number in itertools.count())
+        present = itertools.takewhile(lambda name: name in store, names)
+        if "chunk_0" not in store:
+            raise ValueError(
+                f"the file has no table for {self.path}, and the table is unchanged; load it into "
+                "the same kind of layer that saved it, with the same sparse_updates"
+            )
+        self.table.load_chunks(np.asarray(store[name]).tobytes() for name in present)
+
+    def numpy(self) -> NDArray[np.object_]:
+        chunks: list[bytes] = []
+        self.table.save_chunks(chunks.append)
+        return np.array(b"".join(chunks), dtype=object)
+
+    def __array__(self, dtype: Any = None, *, copy: bool | None = None) -> NDArray[np.void]:
+        """Opaque, since the legacy .h5 format comes this way and cannot store objects."""
+        return np.array(np.void(self.numpy().item()))
+
+    def assign(self, value: Any) -> Any:
+        if isinstance(value, SnapshotWeight):
+            self.table.restore(value.table.save())
+        elif isinstance(value, np.ndarray | np.generic) and isinstance(value.item(), bytes):
+            self.table.load_chunks([value.item()])
+        elif value is not self.value:
+            raise ValueError(
+                f"{self.path} stands for a table, which a {type(value).__name__} of numbers cannot "
+                "set; pass what get_weights() returned or another table's weight, or use upsert()"
+            )
+        return value

@@ -1,0 +1,194 @@
+import functools
+import random
+from typing import Any, NamedTuple
+
+import keras
+import tensorflow as tf
+
+from tensorflow_bhe._inputs.arguments import as_64_bits, as_in_range
+from tensorflow_bhe._inputs.blocknums import as_blocknums
+from tensorflow_bhe._inputs.keys import as_tensor, to_keys
+from tensorflow_bhe._ops.native import core, ops
+from tensorflow_bhe._table.checkpoint import refusal_as_value_error
+from tensorflow_bhe._table.options import TableOptions
+from tensorflow_bhe._table.policy import FrequencyPolicy
+from tensorflow_bhe._table.server_table import ServerTable
+from tensorflow_bhe._training.initial_values import InitialValues
+from tensorflow_bhe._training.strategies import make_table
+from tensorflow_bhe.layers._table_owner import TableOwner
+from tensorflow_bhe.layers._table_reader import TableVariable
+
+# The policy itself knows nothing of Keras.
+keras.saving.register_keras_serializable("tensorflow_bhe")(FrequencyPolicy)
+
+
+class TableExport(NamedTuple):
+    keys: tf.Tensor
+    blocknums: tf.Tensor
+    values: tf.Tensor
+
+
+class TableDelta(NamedTuple):
+    data: tf.Tensor  # A scalar string.
+    step: tf.Tensor  # The `since` of the next delta.
+
+
+@keras.saving.register_keras_serializable("tensorflow_bhe")
+class DynamicDimensionVariable(TableOwner, TableVariable):
+    """An unbounded map from key to vector, in which only a key's own blocks take memory.
+
+    Make one with `bhe.get_dynamic_dimension_embedding_variable`, which explains the arguments, and
+    read it with `bhe.embedding_lookup`. It is a Keras layer, so a model that holds it trains and
+    saves it.
+
+    Example:
+        >>> items = bhe.get_dynamic_dimension_embedding_variable("items", 2, 2)
+        >>> items.upsert([7], [[1.0, 2.0, 3.0, 4.0]], blocknums=[1])
+        >>> items.export().values.numpy().tolist()
+        [[1.0, 2.0, 0.0, 0.0]]
+    """
+
+    def __init__(
+        self,
+        embedding_block_dimension: int,
+        embedding_block_num: int,
+        *,
+        key_dtype: Any = "int64",
+        value_dtype: Any = None,
+        initializer: Any = None,
+        regularizer: Any = None,
+        constraint: Any = None,
+        partition_num: int = 1,
+        steps_to_live: int | None = None,
+        steps_to_live_l2reg: int | None = None,
+        l2reg_theta: float | None = None,
+        policy: FrequencyPolicy | None = None,
+        optimizer: keras.Optimizer | None = None,
+        max_keys: int | None = None,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        options = TableOptions(
+            embedding_block_dimension,
+            embedding_block_num,
+            value_dtype,
+            partition_num,
+            policy,
+            steps_to_live,
+            steps_to_live_l2reg,
+            l2reg_theta,
+            max_keys,
+        )
+        super().__init__(options.width, key_dtype=key_dtype, **kwargs)
+        self._options = options
+        # keras.utils.set_random_seed seeds this generator.
+        seed = random.getrandbits(31) if seed is None else as_64_bits("seed", seed)
+        initial = self._initial = InitialValues(initializer, options.width, seed)
+        self._hold(
+            functools.partial(make_table, self.name, options, initial.seed, initial.rows),
+            self.name,
+            optimizer=optimizer,
+            regularizer=regularizer,
+            constraint=constraint,
+        )
+
+    @property
+    def policy(self) -> FrequencyPolicy | None:
+        return self._options.policy
+
+    @property
+    def optimizer(self) -> keras.Optimizer | None:
+        return self._optimizer
+
+    def _keys(self, ids: Any) -> tf.Tensor:
+        """Takes int64 under any key_dtype, since that is how `export` gives the keys of strings."""
+        ids = as_tensor(ids)
+        if isinstance(ids, tf.RaggedTensor | tf.SparseTensor):
+            raise TypeError(
+                f"this method takes dense IDs, not a {type(ids).__name__}; pass its values"
+            )
+        if ids.dtype != tf.int64:
+            self._check_id_dtype(ids.dtype)
+        return self._in_key_range(to_keys(ids))
+
+    def size(self) -> tf.Tensor:
+        """The number of keys that store a block."""
+        return tf.reduce_sum(self.stats()["keys_by_width"][1:])
+
+    def blocknums(self, ids: Any) -> tf.Tensor:
+        """The width that the policy gives each ID or, without one, its stored blocks."""
+        return self._table.describe(self._keys(ids))[0]
+
+    def frequencies(self, ids: Any) -> tf.Tensor:
+        """The policy's frequency of each ID or, without one, how often it has been trained."""
+        return self._table.describe(self._keys(ids))[1]
+
+    def export(self) -> TableExport:
+        """The keys that store a block, ascending, with their zero-padded values in float32."""
+        keys, blocknums, values = self._table.export()
+        return TableExport(
+            tf.cast(keys, tf.int32) if self.key_dtype == tf.int32 else keys, blocknums, values
+        )
+
+    def upsert(
+        self, keys: Any, values: Any, blocknums: Any = None, frequencies: Any = None
+    ) -> tf.Operation | None:
+        """Stores the first `blocknums` blocks, by default all, of each key's full-width values."""
+        blocknums = self._options.embedding_block_num if blocknums is None else blocknums
+        return self._table.upsert(
+            self._keys(keys),
+            tf.cast(values, tf.float32),
+            as_blocknums(blocknums),
+            *([] if frequencies is None else [tf.cast(frequencies, tf.float32)]),
+        )
+
+    def remove(self, keys: Any) -> tf.Operation | None:
+        """Forgets the keys, with their slots and counters."""
+        return self._table.remove(self._keys(keys))
+
+    def evict(self) -> tf.Operation | None:
+        """Evicts now the keys that have expired, and those beyond `max_keys`."""
+        return self._table.evict()
+
+    def stats(self) -> dict[str, tf.Tensor]:
+        """Counts of keys, steps, evictions and bytes."""
+        return self._table.stats()
+
+    def export_delta(self, since: Any) -> TableDelta:
+        """What has changed after step `since`, removals included, for a copy at that step.
+
+        With None, the delta holds the whole table and suits a copy at any step.
+        """
+        if since is None:
+            since = core.ANY_STEP
+        elif not tf.is_tensor(since):
+            since = as_in_range("since", since, 0, 2**63 - 1)
+        elif not since.dtype.is_integer:
+            raise TypeError(f"since is a tensor of {since.dtype.name}; use an integer")
+        with refusal_as_value_error():
+            handle = self._whole_table()
+            return TableDelta(*ops.bhe_table_export_delta(handle, tf.cast(since, tf.int64)))
+
+    def apply_delta(self, delta: Any) -> tf.Tensor:
+        """Brings a copy up to date with a delta or its `.data`, and returns the new step."""
+        data = delta.data if isinstance(delta, TableDelta) else delta
+        with refusal_as_value_error():
+            return ops.bhe_table_apply_delta(self._whole_table(), data)
+
+    def _whole_table(self) -> tf.Tensor:
+        if isinstance(self._table, ServerTable):
+            raise ValueError(
+                f'"{self.name}" is on parameter servers, whose shards share no step, so it has no '
+                "deltas; use checkpoints"
+            )
+        return self._table.resource_handle
+
+    def _table_config(self, prefix: str = "") -> dict[str, Any]:
+        return {
+            **vars(self._options),
+            "policy": keras.saving.serialize_keras_object(self.policy),
+            **self._training_config(self._initial, prefix),
+        }
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), **self._table_config()}

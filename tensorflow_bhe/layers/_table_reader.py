@@ -1,0 +1,134 @@
+"""What a variable and the layer over it share, live or frozen: calls that take `blocknums`."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tensorflow_bhe._compat.tf_internals import in_xla
+from tensorflow_bhe._inputs.arguments import one_of
+from tensorflow_bhe._inputs.batch import Batch
+from tensorflow_bhe._inputs.blocknums import as_blocknums
+from tensorflow_bhe._inputs.keys import AnyTensor
+from tensorflow_bhe._table.policy import FrequencyPolicy
+from tensorflow_bhe.layers._id_embedding import IdEmbedding
+
+
+class TableReader(IdEmbedding):
+    def __init__(self, output_dim: int, **kwargs: Any) -> None:
+        super().__init__(output_dim, **kwargs)
+        self.supports_jit = False
+
+    def _variable(self) -> "TableVariable":
+        raise NotImplementedError
+
+    def _string_keys(self, ids: tf.Tensor) -> tf.Tensor:
+        return IdEmbedding._string_keys(self._variable(), ids)
+
+    def _check_blocknums(self, blocknums: Any) -> None:
+        variable = self._variable()
+        if variable.policy is None and blocknums is None:
+            raise ValueError(
+                f'"{variable.name}" has no policy, so pass blocknums to say how many blocks each '
+                "ID reads, or make it with policy=bhe.FrequencyPolicy()"
+            )
+        if variable.policy is not None and blocknums is not None:
+            raise ValueError(
+                f'"{variable.name}" has a policy that chooses the widths, so pass no blocknums, '
+                "or make it with policy=None"
+            )
+
+    def _check_id_dtype(self, dtype: tf.DType) -> None:
+        super()._check_id_dtype(dtype)
+        self._variable()._check_key_dtype(dtype)
+
+    def _to_keys(self, ids: tf.Tensor) -> tf.Tensor:
+        if in_xla():
+            raise ValueError(
+                f'XLA cannot compile the dynamic table "{self._variable().name}"; pass '
+                "jit_compile=False, or look it up outside the compiled function"
+            )
+        # The table is on the host, so keys made on a GPU would only have to come back.
+        with tf.device("CPU"):
+            return self._variable()._in_key_range(super()._to_keys(ids))
+
+    def call(
+        self, ids: AnyTensor, blocknums: Any = None, weights: AnyTensor | None = None
+    ) -> AnyTensor:
+        return self._call_with_mask(ids, blocknums, weights, self.mask_value)
+
+    def _call_with_mask(
+        self,
+        ids: AnyTensor,
+        blocknums: Any,
+        weights: AnyTensor | None,
+        mask_value: int | str | None,
+    ) -> AnyTensor:
+        self._check_blocknums(blocknums)
+        blocknums = None if blocknums is None else as_blocknums(blocknums)
+        return self._look_up(ids, weights, blocknums, mask_value)
+
+    def _embed(self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch) -> tf.Tensor:
+        return self._variable()._read(keys, mask_key, batch, self.combiner)
+
+    def compute_output_spec(
+        self,
+        ids: keras.KerasTensor,
+        blocknums: Any = None,
+        weights: keras.KerasTensor | None = None,
+    ) -> keras.KerasTensor:
+        self._check_blocknums(blocknums)
+        if isinstance(blocknums, keras.KerasTensor) and not tf.as_dtype(blocknums.dtype).is_integer:
+            raise TypeError(
+                f'blocknums are {blocknums.dtype}; give their keras.Input dtype="int32"'
+            )
+        return self._output_spec(ids, weights)
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Any:
+        # The constructors take these only as objects.
+        names = config.keys() & {"policy", "optimizer", "variable"}
+        objects = {name: config[name] for name in names}
+        return cls(**config | keras.saving.deserialize_keras_object(objects))
+
+
+class TableVariable(TableReader):
+    """What `embedding_lookup` takes. A subclass holds the vectors, and supplies `_read`."""
+
+    def __init__(self, output_dim: int, *, key_dtype: Any, **kwargs: Any) -> None:
+        super().__init__(output_dim, **kwargs)
+        # None, which a layer passes, takes integers and strings alike.
+        self.key_dtype = None if key_dtype is None else tf.as_dtype(key_dtype)
+        if self.key_dtype is not None:
+            one_of("key_dtype", self.key_dtype.name, ("int64", "int32", "string"))
+
+    @property
+    def policy(self) -> FrequencyPolicy | None:
+        raise NotImplementedError
+
+    def _read(
+        self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch, combiner: str | None
+    ) -> tf.Tensor:
+        raise NotImplementedError
+
+    def _variable(self) -> "TableVariable":
+        return self
+
+    def _check_key_dtype(self, dtype: tf.DType) -> None:
+        if self.key_dtype is not None and (dtype == tf.string) != (self.key_dtype == tf.string):
+            raise TypeError(
+                f'the IDs are {dtype.name}, but "{self.name}" has key_dtype {self.key_dtype.name}; '
+                "change one of them"
+            )
+
+    def _in_key_range(self, keys: tf.Tensor) -> tf.Tensor:
+        if self.key_dtype != tf.int32:
+            return keys
+        message = f'An ID does not fit the key_dtype of "{self.name}", int32; use int64.'
+        fits = tf.debugging.assert_equal(keys, tf.cast(tf.cast(keys, tf.int32), tf.int64), message)
+        with tf.control_dependencies([fits]):
+            return tf.identity(keys)
+
+    def get_config(self) -> dict[str, Any]:
+        key_dtype = None if self.key_dtype is None else self.key_dtype.name
+        return {**super().get_config(), "key_dtype": key_dtype}

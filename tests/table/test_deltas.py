@@ -1,0 +1,205 @@
+"""A copy that follows a table by deltas. test_table_model.py tries random histories."""
+
+import struct
+import threading
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+import tables
+import tensorflow as tf
+
+import tensorflow_bhe as bhe
+
+SAVED = Path(__file__).parents[1] / "saved"
+POLICY = bhe.FrequencyPolicy(update_every=2)
+
+
+def advance(variable, ids, steps=1, optimizer=keras.optimizers.Adagrad):
+    for _ in range(steps):
+        tables.train(variable, optimizer(0.1), ids, None if variable.policy else 2)
+
+
+def pair(keys=1000, **options):
+    live, copy = tables.make(**options), tables.make(**options)
+    advance(live, np.arange(keys))
+    copy.set_weights(live.get_weights())
+    return live, copy
+
+
+def follow(copy, live):
+    delta = live.export_delta(copy.stats()["step"])
+    assert copy.apply_delta(delta) == delta.step == live.stats()["step"]
+    assert tables.snapshot(copy) == tables.snapshot(live)
+    return delta.data.numpy()
+
+
+def is_whole(data):
+    return struct.unpack_from("<4sIQqq?", data)[-1]
+
+
+@pytest.mark.parametrize(
+    "policy", [None, POLICY, bhe.FrequencyPolicy(update_every=2, min_blocks=0)]
+)
+def test_a_delta_is_as_large_as_the_change_and_not_as_the_table(policy):
+    sizes = []
+    for keys in 100, 10_000:
+        live, copy = pair(keys, policy=policy)
+        advance(live, [3, 3, 10**12], steps=5)
+        live.remove([7, 8])
+        sizes.append(len(follow(copy, live)))
+        assert 7 not in tables.rows(copy)
+    assert sizes[1] < sizes[0] + 100
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda live: advance(live, [1], optimizer=keras.optimizers.Adam),
+        lambda live: advance(live, [1], steps=2 * 65),
+        lambda live: live.remove(np.arange(70_000)),
+        lambda live: (advance(live, [1]), live.set_weights(live.get_weights())),
+    ],
+    ids=["another rule", "many folds", "many removals", "a restore"],
+)
+def test_what_the_journal_cannot_tell_is_sent_whole(change):
+    live, copy = pair(70_100, policy=POLICY)
+    change(live)
+    assert is_whole(follow(copy, live))
+    advance(live, [2], optimizer=keras.optimizers.Adam)
+    follow(copy, live)
+    advance(live, [2], optimizer=keras.optimizers.Adam)
+    assert not is_whole(follow(copy, live))
+
+
+def test_a_delta_out_of_order_is_refused():
+    live, copy = pair()
+    advance(live, [1])
+    first = live.export_delta(1)
+    advance(live, [2])
+    second = live.export_delta(first.step)
+    live.remove([2])
+    third = live.export_delta(second.step)
+    live.upsert([2], np.ones((1, 6)))
+    fourth = live.export_delta(second.step)
+    for wrong, right, message in [
+        (second, first, "from step 2 to 3.*is at step 1; apply one made with since=1"),
+        (first, second, "from step 1 to 2.*is at step 2"),
+        (second, fourth, "from step 2 to 3.*is at step 3"),
+        (third, fourth, "has later edits of step 3"),
+    ]:
+        before = tables.snapshot(copy)
+        with pytest.raises(ValueError, match=f"out of order.*{message}"):
+            copy.apply_delta(wrong)
+        assert tables.snapshot(copy) == before
+        copy.apply_delta(right.data.numpy())
+    assert tables.snapshot(copy) == tables.snapshot(live)
+
+
+def test_a_trainer_that_went_back_starts_over_with_since_none():
+    live, copy = pair()
+    older = live.get_weights()
+    advance(live, [1], steps=2)
+    follow(copy, live)
+    live.set_weights(older)
+    with pytest.raises(ValueError, match=r"since = 3, but .* is at step 1; .* or None"):
+        live.export_delta(3)
+    advance(live, [2], steps=3)
+    with pytest.raises(ValueError, match="is no copy"):
+        copy.apply_delta(live.export_delta(3))
+    copy.apply_delta(live.export_delta(None))
+    assert tables.snapshot(copy) == tables.snapshot(live)
+
+
+def test_wrong_bytes_and_strangers_are_refused():
+    live, copy = pair(policy=POLICY)
+    advance(live, [1])
+    good, before = live.export_delta(1).data.numpy(), tables.snapshot(copy)
+    for bad, message in [
+        (good[:-1], "cut short"),
+        (b"", "cut short"),
+        (good[:20] + b"\xaa" + good[21:], "checksum"),
+        (before, "not a table's delta"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            copy.apply_delta(bad)
+    with pytest.raises(ValueError, match=r"use apply_delta\(\)"):
+        copy.set_weights([copy.get_weights()[0], np.array(good, object)])
+    with pytest.raises(ValueError, match="since = -1"):
+        live.export_delta(-1)
+    assert tables.snapshot(copy) == before
+
+    with pytest.raises(TypeError, match="since is a tensor of float32"):
+        live.export_delta(tf.constant(0.7))
+
+    advance(live, [1], optimizer=keras.optimizers.Adam)
+    whole = live.export_delta(1).data.numpy()
+    assert is_whole(whole)
+    other_beta = tables.make(policy=bhe.FrequencyPolicy(beta=0.5))
+    other_beta.set_weights(copy.get_weights())
+    for stranger, message in [(pair(policy=POLICY, seed=2)[1], "no copy"), (other_beta, "beta")]:
+        for delta in good, whole:
+            with pytest.raises(ValueError, match=message):
+                stranger.apply_delta(delta)
+
+
+def test_lookups_see_a_delta_whole_or_not_at_all():
+    ids = np.arange(20_000)
+    live, copy = pair(len(ids), initializer="zeros")
+    seen, stop = [], threading.Event()
+
+    def serve():
+        while not stop.is_set():
+            seen.append(np.unique(bhe.embedding_lookup(copy, ids, blocknums=2)[:, :4]).tolist())
+
+    server = threading.Thread(target=serve)
+    server.start()
+    try:
+        while len({tuple(values) for values in seen}) < 20 and server.is_alive():
+            advance(live, ids)
+            follow(copy, live)
+    finally:
+        stop.set()
+        server.join()
+    assert len(seen) >= 20
+    assert {len(values) for values in seen} == {1}
+
+
+def test_an_export_takes_deltas_through_an_endpoint(tmp_path):
+    layer = bhe.layers.DynamicDimensionEmbedding(2, 3, policy=POLICY)
+    live, ids = layer.variable, np.arange(6)
+    advance(live, ids)
+    archive = keras.export.ExportArchive()
+    archive.track(layer)
+    archive.add_endpoint("serve", layer.__call__, [tf.TensorSpec([None], tf.int64)])
+    archive.add_endpoint("update", live.apply_delta, [tf.TensorSpec([], tf.string)])
+    archive.write_out(tmp_path, verbose=False)
+    served = tf.saved_model.load(tmp_path)
+    advance(live, [1, 1, 2], steps=4)
+    assert not np.allclose(served.serve(ids), layer(ids))
+    delta = tf.function(live.export_delta)(tf.constant(1))
+    assert served.update(delta.data) == 5
+    np.testing.assert_array_equal(served.serve(ids), layer(ids))
+
+
+def test_released_deltas_and_parts_still_load():
+    """Each of the three files ends with the same table."""
+    start, delta, parts = (
+        (SAVED / f"{name}_version_1.bin").read_bytes() for name in ("start", "delta", "parts")
+    )
+    by_delta, by_parts = tables.make(1, 2, policy=POLICY), tables.make(1, 2, policy=POLICY)
+    for variable, data in (by_delta, start), (by_parts, parts):
+        variable.set_weights([variable.get_weights()[0], np.array(data, object)])
+    assert by_delta.apply_delta(delta) == 3
+    for variable in by_delta, by_parts:
+        keys, blocknums, values = variable.export()
+        assert (keys.numpy().tolist(), blocknums.numpy().tolist()) == (
+            [-4, 1, 2, 3, 7, 1152921504606846976],
+            [1, 2, 1, 1, 1, 1],
+        )
+        np.testing.assert_allclose(
+            values[values != 0],
+            [-0.123739, -0.107035, -0.093851, -0.141326, -0.104431, -0.123878, -0.106648],
+            atol=1e-6,
+        )
