@@ -1,11 +1,11 @@
-# Sources are found by folder, as in setup.py, so neither build lists files.
+# Sources are found by folder, as in build_support/libraries.py, so neither build lists files.
 load("@bhe_cuda//:defs.bzl", "NVCC")
 load("@bhe_python//:defs.bzl", "COPTS")
 
 cc_library(
     name = "core",
-    srcs = glob(["cc/core/*.cc"]),
-    hdrs = glob(["cc/core/*.h"]),
+    srcs = glob(["cc/core/*/*.cc"]),
+    hdrs = glob(["cc/core/*/*.h"]),
     copts = COPTS,
     linkstatic = True,
 )
@@ -15,7 +15,7 @@ CUDA_SOURCES = glob(["cc/cuda/*.cc"]) if NVCC else []
 [genrule(
     name = source + "_object",
     srcs = [source] + glob([
-        "cc/core/*.h",
+        "cc/core/*/*.h",
         "cc/cuda/*.h",
     ]),
     outs = [source + ".pic.o"],
@@ -34,15 +34,31 @@ cc_library(
     ],
 )
 
+# Each group compiles as one file, since TensorFlow's headers take far longer than these sources.
+JOINED = {
+    "ops_and_kernels": glob([
+        "cc/kernels/cpu/*.cc",
+        "cc/ops/*.cc",
+    ]),
+    "gpu_kernels": glob(["cc/kernels/gpu/*.cc"]) if NVCC else [],
+}
+
+[genrule(
+    name = "join_" + name,
+    outs = [name + ".cc"],
+    cmd = "touch $@" + "".join(["; echo '#include \"%s\"' >> $@" % source for source in sources]),
+) for name, sources in JOINED.items()]
+
 # The ops and their kernels, to link into a C++ program such as a server.
 cc_library(
     name = "ops",
-    srcs = glob([
-        "cc/kernels/*",
-        "cc/ops/*",
-    ] + (["cc/gpu_kernels/*"] if NVCC else [])),
-    copts = COPTS,
+    srcs = [name + ".cc" for name in JOINED],
+    copts = COPTS + ["-O2"],
     linkstatic = True,
+    textual_hdrs = glob([
+        "cc/kernels/**",
+        "cc/ops/*",
+    ]),
     visibility = ["//visibility:public"],
     deps = [
         ":core",
@@ -61,7 +77,7 @@ cc_binary(
 cc_binary(
     name = "tensorflow_bhe/_core.so",
     srcs = glob(["cc/python/*.cc"]),
-    copts = COPTS,
+    copts = COPTS + ["-O1"],
     linkshared = True,
     deps = [
         ":core",
@@ -98,7 +114,7 @@ py_library(
 
 cc_test(
     name = "core_test",
-    srcs = glob(["tests/cc/*"]),
+    srcs = glob(["tests/cc/**"]),
     copts = COPTS,
     deps = [":core"],
 )
@@ -119,9 +135,13 @@ cc_test(
 py_test(
     name = "python_test",
     size = "enormous",
-    srcs = glob(["tests/*.py"]),
+    srcs = glob(
+        ["tests/**/*.py"],
+        exclude = ["tests/downstream/**"],
+    ),
     data = glob([
         "README.md",
+        "cc/**",
         "docs/*",
         "examples/*.c",
         "examples/*.py",

@@ -13,7 +13,7 @@ from typing import Any
 from build_support import compiler, nvcc, probe, target
 from build_support.compiler import Sources
 
-# The kernels and the bindings only check, allocate and call the core, so they need no more.
+# The bindings and the GPU's kernels only check and call down, so they need no more than this.
 _GLUE = "-O1"
 
 

@@ -99,7 +99,7 @@ def _cuda_toolkit(ctx):
 
 _cuda_repository = repository_rule(
     _cuda_toolkit,
-    environ = ["BHE_CUDA", "BHE_CUDA_ARCHS", "CXX", "NVCC", "PATH", "PYTHON_BIN_PATH"],
+    environ = ["BHE_CUDA", "BHE_CUDA_ARCHS", "CUDA_HOME", "CXX", "NVCC", "PATH", "PYTHON_BIN_PATH"],
 )
 
 def tensorflow_bhe_dependencies():

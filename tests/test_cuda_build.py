@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -19,22 +20,37 @@ echo 'LIBRARIES= "-L{folder}/stubs" "-L{folder}"'
 """
 
 
+def write_program(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    path.chmod(0o755)
+
+
 @pytest.fixture
 def find(tmp_path):
-    """Runs the search with a made-up toolkit first on PATH."""
-    folder = tmp_path / "a toolkit"
-    folder.mkdir()
+    """Runs the search on a made-up machine: its toolkit, its GPUs, and NVIDIA's wheel."""
 
-    def run(release="12.9", runtime=True, **variables):
-        (folder / "nvcc").write_text(NVCC.format(release=release, folder=folder))
-        (folder / "nvcc").chmod(0o755)
-        if runtime:
-            (folder / "libcudart_static.a").touch()
-        environment = {"PATH": str(folder), **variables}
+    def run(release="12.9", runtime=True, gpus=("8.6, 580.1",), wheel=False, ask=(), **variables):
+        root = Path(tempfile.mkdtemp(dir=tmp_path))
+        folder, site = root / "a toolkit", root / "site"
+        if release:
+            write_program(folder / "nvcc", NVCC.format(release=release, folder=folder))
+            if runtime:
+                (folder / "libcudart_static.a").touch()
+        if gpus:
+            lines = ["#!/bin/sh", "echo compute_cap, driver_version", *(f"echo {x}" for x in gpus)]
+            write_program(folder / "nvidia-smi", "\n".join(lines))
+        if wheel:
+            write_program(site / "nvidia/nvcc", NVCC.format(release="13.0", folder=site))
+            (site / "libcudart_static.a").touch()
+            write_program(site / "nvidia_cuda_nvcc-13.0.dist-info/RECORD", "nvidia/nvcc,,")
+        environment = {"PATH": folder, "CUDA_HOME": root, "PYTHONPATH": site, **variables}
         result = subprocess.run(
-            [sys.executable, SCRIPT], env=environment, capture_output=True, check=False
+            [sys.executable, "-S", SCRIPT, *ask], env=environment, capture_output=True, text=True
         )
-        return json.loads(result.stdout) if result.returncode == 0 else result.stderr.decode()
+        if result.returncode != 0:
+            return result.stderr
+        return result.stdout.split() if ask else json.loads(result.stdout)
 
     return run
 
@@ -47,11 +63,56 @@ def test_a_toolkit_on_the_path_is_used(find):
     cuda = find()
     assert cuda["release"] == "12.9"
     assert cuda["runtime"].endswith("a toolkit/libcudart_static.a")
-    assert codes(cuda) == ["sm_75", "sm_80", "sm_90", "sm_120", "compute_90"]
-    assert codes(find(BHE_CUDA_ARCHS="75,86")) == ["sm_75", "sm_86", "compute_86"]
 
 
-@pytest.mark.parametrize("options", [{"BHE_CUDA": "0"}, {"release": "11.8"}, {"runtime": False}])
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, "sm_86 compute_86"),
+        ({"gpus": ["9.0, 550.1", "7.5, 550.1", "5.2, 550.1"]}, "sm_75 sm_90 compute_90"),
+        ({"gpus": ["14.0, 700.1"]}, "compute_90"),  # Newer than the toolkit.
+        ({"BHE_CUDA": "1"}, "sm_75 sm_80 sm_90 sm_120 compute_90"),
+        ({"BHE_CUDA": "1", "gpus": []}, "sm_75 sm_80 sm_90 sm_120 compute_90"),
+        ({"NVCC": "nvcc", "gpus": []}, "sm_75 sm_80 sm_90 sm_120 compute_90"),
+        ({"BHE_CUDA_ARCHS": "75,86", "gpus": []}, "sm_75 sm_86 compute_86"),
+    ],
+)
+def test_only_this_machines_gpus_are_compiled_for_unless_asked(find, options, expected):
+    assert codes(find(**options)) == expected.split()
+
+
+@pytest.mark.parametrize(
+    ("options", "fetched"),
+    [
+        ({"release": None}, True),
+        ({"release": "11.8"}, True),
+        ({"release": None, "gpus": [], "BHE_CUDA": "1"}, True),
+        ({}, False),
+        ({"release": None, "gpus": []}, False),
+        ({"release": None, "BHE_CUDA": "0"}, False),
+        ({"release": None, "gpus": ["8.6, 550.1"]}, False),
+        ({"release": None, "gpus": ["7.0, 580.1"]}, False),
+    ],
+)
+def test_nvidias_wheels_stand_in_for_a_toolkit(find, options, fetched):
+    assert ("nvidia-cuda-nvcc==13.0.*" in find(**options, ask=["--requirements"])) == fetched
+    if fetched:
+        assert find(**options, wheel=True)["compile"][0].endswith("site/nvidia/nvcc")
+        assert find(**options, wheel=True, ask=["--requirements"]) == []
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"BHE_CUDA": "0"},
+        {"gpus": []},
+        {"gpus": ["5.2, 470.1"]},
+        {"gpus": ["7.0, 580.1"]},
+        {"release": "11.8"},
+        {"release": "13.0", "gpus": ["8.6, 550.1"]},
+        {"runtime": False},
+    ],
+)
 def test_otherwise_the_build_is_for_the_cpu(find, options):
     assert find(**options) is None
 

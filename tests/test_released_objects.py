@@ -39,7 +39,9 @@ def test_pickled_objects_are_todays(objects):
 
 
 def test_a_pickle_imports_the_package_by_itself(python):
-    code = "import pickle; print(pickle.loads(b'ctensorflow_bhe._dynamic.variable\\nTableDelta\\n.'))"
+    code = (
+        "import pickle; print(pickle.loads(b'ctensorflow_bhe._dynamic.variable\\nTableDelta\\n.'))"
+    )
     assert python(code).endswith(".TableDelta'>\n")
 
 

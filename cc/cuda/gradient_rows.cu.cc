@@ -76,21 +76,21 @@ GradientRows GradientRows::Read(const Stream& stream, const RowScheme& scheme,
                                 const Keys& keys) {
   // The last word stays empty, so that the number before it is the total.
   const int64_t words = CeilDiv(scheme.num_rows(), 32) + 1;
-  uint32_t* const marks = stream.ZeroedScratch<uint32_t>(words);
+  uint32_t* const bitmap = stream.ZeroedScratch<uint32_t>(words);
   int32_t* const before = stream.Scratch<int32_t>(words);
   ForEach(stream, keys.count, [=] BHE_DEVICE(int64_t i) {
     keys.ForEachRow(scheme, i, [=](int, int64_t row) {
       // Looking first spares a hot row its atomics; a stale word only adds one.
       const uint32_t bit = 1u << (row & 31);
-      if (row != kMaskedRow && !(marks[row / 32] & bit))
-        AtomicOr(marks + row / 32, bit);
+      if (row != kMaskedRow && !(bitmap[row / 32] & bit))
+        AtomicOr(bitmap + row / 32, bit);
     });
   });
   ForEach(stream, words, [=] BHE_DEVICE(int64_t word) {
-    before[word] = CountBits(marks[word]);
+    before[word] = CountBits(bitmap[word]);
   });
   Scan(stream, before, words);
-  return {stream.Fetch(before + words - 1), scheme.num_rows(), marks, before};
+  return {stream.Fetch(before + words - 1), scheme.num_rows(), bitmap, before};
 }
 
 GradientRows GradientRows::Cheapest(const Stream& stream,
@@ -104,14 +104,14 @@ GradientRows GradientRows::Cheapest(const Stream& stream,
 }
 
 void GradientRows::Write(const Stream& stream, int64_t* rows) const {
-  if (marks == nullptr) {
+  if (bitmap == nullptr) {
     return ForEach(stream, size,
                    [=] BHE_DEVICE(int64_t row) { rows[row] = row; });
   }
   const GradientRows held = *this;
   ForEach(stream, CeilDiv(matrix_rows, 32), [=] BHE_DEVICE(int64_t word) {
     int64_t* to = rows + held.marks_before[word];
-    for (uint32_t bits = held.marks[word]; bits != 0; bits &= bits - 1) {
+    for (uint32_t bits = held.bitmap[word]; bits != 0; bits &= bits - 1) {
       *to++ = word * 32 + CountBits((bits - 1) & ~bits);
     }
   });

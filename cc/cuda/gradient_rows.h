@@ -29,7 +29,7 @@ struct GradientRows {
   int64_t matrix_rows;
   // Null if all rows are held. Else a bit for each row of the matrix, and for
   // each word of bits the number that are set in the words before it.
-  const uint32_t* marks = nullptr;
+  const uint32_t* bitmap = nullptr;
   const int32_t* marks_before = nullptr;
 };
 

@@ -101,10 +101,10 @@ struct GradientKernel {
 
   BHE_DEVICE int32_t PlaceOf(int64_t row) const {
     if (row == kMaskedRow) return kNowhere;
-    if (rows.marks == nullptr) return row;
+    if (rows.bitmap == nullptr) return row;
     const uint32_t lower = (1u << row % 32) - 1;
     return rows.marks_before[row / 32] +
-           CountBits(rows.marks[row / 32] & lower);
+           CountBits(rows.bitmap[row / 32] & lower);
   }
 
   BHE_DEVICE void SumShare(int begin, int end, int64_t column,

@@ -14,9 +14,13 @@ class _Spy(keras_internals.GradientReceiver):
     def __init__(self) -> None:
         super().__init__("zeros", (2,), "float32", name="spy")
         self.received: list[tuple[list[float], keras.Optimizer]] = []
+        self.child = tf.Variable(0.0)
 
     def receive(self, gradient: tf.Tensor, optimizer: keras.Optimizer) -> None:
         self.received.append((gradient.numpy().tolist(), optimizer))
+
+    def checkpoint_children(self) -> dict[str, tf.Variable]:
+        return {"child": self.child}
 
 
 def hands_over_the_gradient() -> bool:
@@ -48,10 +52,9 @@ def gives_its_schedule() -> bool:
 
 
 def checkpoints_a_weights_children() -> bool:
-    spy, child = _Spy(), tf.Variable(0.0)
-    vars(spy)["checkpoint_children"] = lambda: {"child": child}
+    spy = _Spy()
     found = tf.train.TrackableView(tf.train.Checkpoint(spy=spy)).descendants()
-    return any(each is child for each in found)
+    return any(each is spy.child for each in found)
 
 
 CANARIES = (

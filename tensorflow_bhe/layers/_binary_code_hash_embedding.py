@@ -9,7 +9,7 @@ from tensorflow_bhe.layers._hashed_embedding import HashedEmbedding
 
 @keras.saving.register_keras_serializable("tensorflow_bhe")
 class BinaryCodeHashEmbedding(HashedEmbedding):
-    """Hashes an ID, cuts the bits into blocks, looks each up in a small table, fuses the vectors.
+    """Hashes an ID, cuts the bits into blocks, looks each up in a codebook, and fuses the vectors.
 
     IDs are integers or strings. Dense input of shape `[...]` gives `[..., output_dim]`, ragged
     input gives ragged output, and sparse input gives dense output with zeros in the gaps. A
@@ -24,7 +24,7 @@ class BinaryCodeHashEmbedding(HashedEmbedding):
         fusion: `"sum"`, `"mean"`, `"product"`, `"concat"` or `"lstm"`.
         hashing: If False, the IDs are ready hashes in `[0, 2**length)`.
         seed: Chooses the hash function.
-        shared_table: If True, all blocks read one table.
+        shared_table: If True, all blocks read one codebook.
         combiner: None, `"sum"`, `"mean"` or `"sqrtn"`.
         mask_value: The ID that stands for padding. It reads as zeros and is not pooled.
         num_features: The size of axis 1, if each position on it is a feature with IDs of its own.
@@ -33,7 +33,7 @@ class BinaryCodeHashEmbedding(HashedEmbedding):
         embeddings_regularizer: As in `keras.layers.Embedding`.
         embeddings_constraint: As in `keras.layers.Embedding`.
         sparse_updates: If True, a step moves only the rows that it read, on the CPU. Keras's
-            optimizers otherwise pass over the whole table, which dominates a large one's time.
+            optimizers otherwise pass over the whole matrix, which dominates a large one's time.
 
     Example:
         >>> layer = bhe.layers.BinaryCodeHashEmbedding(16, length=24, t=12)

@@ -152,7 +152,7 @@ class DynamicDimensionVariable(TableOwner, TableVariable):
 
     def stats(self) -> dict[str, tf.Tensor]:
         """Counts of keys, steps, evictions and bytes."""
-        return self._table.stats()
+        return dict(self._table.stats())
 
     def export_delta(self, since: Any) -> TableDelta:
         """What has changed after step `since`, removals included, for a copy at that step.

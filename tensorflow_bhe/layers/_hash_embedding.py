@@ -11,13 +11,13 @@ from tensorflow_bhe.layers._hashed_embedding import HashedEmbedding
 class HashEmbedding(HashedEmbedding):
     """The hashing trick and, with several hashes, multi-hash embedding.
 
-    Hash function `j` reads row `hash mod num_bins` of its own table. Input and output are as for
+    Hash function `j` reads row `hash mod num_bins` of its own codebook. Input and output are as for
     `BinaryCodeHashEmbedding`.
 
     Args:
         output_dim: The width of the result.
-        num_bins: The rows in each table.
-        num_hashes: The number of hash functions and tables, from 1 to 64.
+        num_bins: The rows in each codebook.
+        num_hashes: The number of hash functions and codebooks, from 1 to 64.
         fusion: `"sum"`, `"mean"`, `"product"`, `"concat"` or `"lstm"`.
         seed: Chooses the hash functions.
         **kwargs: `combiner`, `mask_value`, `num_features`, `sparse_updates` and the three

@@ -11,13 +11,13 @@ from tensorflow_bhe.layers._hashed_embedding import HashedEmbedding
 class QREmbedding(HashedEmbedding):
     """The quotient-remainder trick, for integer IDs in `[0, input_dim)`.
 
-    An ID reads row `id // num_remainders` of one table and row `id % num_remainders` of another,
+    An ID reads row `id // num_remainders` of one codebook and row `id % num_remainders` of another,
     so no two IDs read the same pair. Output is as for `BinaryCodeHashEmbedding`.
 
     Args:
         output_dim: The width of the result.
         input_dim: One more than the largest ID.
-        num_remainders: The rows in the second table. The square root of `input_dim` makes the
+        num_remainders: The rows in the second codebook. The square root of `input_dim` makes the
             layer smallest.
         fusion: `"sum"`, `"mean"`, `"product"`, `"concat"` or `"lstm"`.
         **kwargs: `combiner`, `mask_value`, `sparse_updates` and the three `embeddings_*`

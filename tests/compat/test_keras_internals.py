@@ -1,53 +1,80 @@
-"""Canaries: what the package assumes of Keras. If one fails, Keras has changed."""
+"""What the package assumes of Keras. If one of these fails, Keras has changed."""
+
+from unittest import mock
 
 import gpu
 import keras
-import numpy as np
 import pytest
 import tensorflow as tf
 
-from tensorflow_bhe._compat import keras_internals
+import tensorflow_bhe as bhe
+from tensorflow_bhe._compat import canaries, keras_internals
 
 
-class Spy(keras.Variable):
-    overwrite_with_gradient = property(lambda self: self.note("asked") or True)
-
-    def __init__(self):
-        super().__init__("zeros", (2,), name="spy")
-        self.events = []
-
-    def note(self, event):
-        self.events.append((event, keras_internals.calling_optimizer()))
-
-    def assign(self, value):
-        self.note(tuple(value.numpy()))
+@pytest.fixture
+def newer_keras(monkeypatch):
+    monkeypatch.setattr(keras, "__version__", "3.99.0.dev1")
+    canaries.check_keras.cache_clear()
+    yield
+    canaries.check_keras.cache_clear()
 
 
-def test_an_overwritten_variable_gets_the_raw_gradient_from_the_inner_optimizer():
-    spy, inner = Spy(), keras.optimizers.Adam(clipnorm=0.1)
-    outer = keras.optimizers.LossScaleOptimizer(inner)
-    outer.apply([tf.constant([3.0, -4.0])], [spy])
-    assert ("asked", outer) in spy.events
-    assert spy.events[-1] == ((3, -4), inner)
+@pytest.mark.parametrize("canary", canaries.CANARIES)
+def test_canary(canary):
+    assert canary()
+
+
+def test_no_optimizer_is_found_outside_one():
     assert keras_internals.calling_optimizer() is None
 
 
-def test_accumulation_passes_zeros_and_then_the_maximum():
-    spy, optimizer = Spy(), keras.optimizers.SGD(gradient_accumulation_steps=2)
-    for gradient in ([3.0, -4.0], [1.0, -1.0]):
-        optimizer.apply([tf.constant(gradient)], [spy])
-    assert [event for event, _ in spy.events if event != "asked"] == [(0, 0), (3, 0)]
-
-
-def test_private_attributes():
-    spy, schedule = Spy(), keras.optimizers.schedules.PolynomialDecay(1.0, 4, 0.0)
-    optimizer = keras.optimizers.AdamW(schedule)
-    optimizer.exclude_from_weight_decay([spy])
-    optimizer.build([spy])
-    assert not keras_internals.decays(optimizer, spy)
-    np.testing.assert_allclose(keras_internals.learning_rate_at(optimizer, lambda: 3), 0.25)
+def test_a_missing_private_attribute_is_named():
     with pytest.raises(RuntimeError, match=r"has no object\._use_weight_decay.*use Keras 3"):
-        keras_internals.decays(object(), spy)
+        keras_internals.decays(object(), keras.Variable(0.0))
+
+
+def test_only_a_newer_keras_runs_the_canaries_and_only_once(newer_keras, monkeypatch):
+    canary = mock.Mock(return_value=True, __name__="canary")
+    monkeypatch.setattr(canaries, "CANARIES", [canary])
+    with mock.patch.object(keras, "__version__", "3.12.4"):
+        bhe.layers.AdaptiveEmbedding(2, 1000)
+    assert canary.call_count == 0
+    canaries.check_keras.cache_clear()
+    bhe.layers.AdaptiveEmbedding(2, 1000)
+    bhe.layers.DynamicDimensionEmbedding(2, 2)
+    assert canary.call_count == 1
+
+
+@pytest.mark.parametrize("scope", [tf.Graph().as_default, keras.StatelessScope])
+def test_the_canaries_pass_in_any_scope_and_draw_no_seed(newer_keras, scope):
+    with scope():
+        canaries.check_keras()
+    first = keras.random.normal([1], seed=None), keras.initializers.RandomNormal()([1])
+    keras.utils.set_random_seed(0)
+    assert first == (keras.random.normal([1], seed=None), keras.initializers.RandomNormal()([1]))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: bhe.layers.AdaptiveEmbedding(2, 1000),
+        lambda: bhe.layers.DynamicDimensionEmbedding(2, 2),
+        lambda: bhe.layers.HashEmbedding(2, num_bins=4, sparse_updates=True).build(),
+    ],
+)
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        # The weight is trained like any other.
+        ((keras_internals.GradientReceiver, "overwrite_with_gradient", False), "hands over the"),
+        (("keras.src.ops.maximum", keras.ops.add), "accumulates by the maximum"),
+    ],
+)
+def test_a_changed_keras_is_an_error(newer_keras, monkeypatch, make, change, message):
+    monkeypatch.setattr(*change)
+    for _ in range(2):
+        with pytest.raises(RuntimeError, match=rf"Keras 3\.99.*{message}.*use Keras 3\.12 to"):
+            make()
 
 
 def test_a_layer_can_tell_whether_xla_was_asked_for():

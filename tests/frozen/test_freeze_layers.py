@@ -124,7 +124,7 @@ def test_unstored_blocks_can_read_as_zeros():
         1, 2, policy=bhe.FrequencyPolicy(update_every=1), embeddings_initializer="ones"
     )
     tables.train(layer.variable, keras.optimizers.SGD(1.0), [7, 7, 7, *range(10, 30)])
-    assert layer(np.array([7, 8])).numpy().tolist() == [[-2, 1], [1, 0]]  # Granted, not stored.
+    assert layer(np.array([7, 8])).numpy().tolist() == [[-2, 1], [1, 0]]  # Earned, not stored.
     assert bhe.freeze(layer, unknown="zeros")(np.array([7, 8])).numpy().tolist() == [
         [-2, 0],
         [0, 0],

@@ -66,19 +66,19 @@ def test_the_format_is_as_documented():
     layer = trained(make(4, 1000), flat(20, 256))
     data, twin, chunks = tables.snapshot(layer), Twin(layer), []
     while data:
-        mark, version, size = struct.unpack_from("<4sIQ", data)
-        chunks.append((mark, version, data[16 : 16 + size]))
+        magic, version, size = struct.unpack_from("<4sIQ", data)
+        chunks.append((magic, version, data[16 : 16 + size]))
         data = data[24 + size :]
-    marks, versions, payloads = zip(*chunks, strict=True)
-    assert (marks[0], set(marks[1:]), set(versions)) == (b"BHEA", {b"BHET"}, {1})
+    magics, versions, payloads = zip(*chunks, strict=True)
+    assert (magics[0], set(magics[1:]), set(versions)) == (b"BHEA", {b"BHET"}, {1})
     sizes = struct.unpack("<4q4d", payloads[0])[:4]
     assert sizes == (1000, len(twin.wide) // 2, len(twin.narrow) // 3, 1000)
     wide, narrow = twin.wide.tobytes(), twin.narrow.tobytes()
     assert (payloads[2], payloads[4]) == (wide, narrow)
     assert [len(payloads[k]) for k in (3, 5, 6)] == [len(wide), len(narrow), 2000]
-    key, level = struct.unpack_from("<qB", payloads[7])
+    key, size_class = struct.unpack_from("<qB", payloads[7])
     assert np.array_equal(
-        np.frombuffer(payloads[7], "<f4", 2 ** (level - 1), 23), twin.own_row(key)
+        np.frombuffer(payloads[7], "<f4", 2 ** (size_class - 1), 23), twin.own_row(key)
     )
 
 

@@ -119,6 +119,13 @@ def changes(definition, good, handles):
 
 
 @pytest.mark.parametrize("name", OPS)
+def test_each_op_is_documented(name):
+    summary = getattr(ops, name).__doc__.splitlines()[0]
+    assert summary.endswith(".")
+    assert "TODO" not in summary
+
+
+@pytest.mark.parametrize("name", OPS)
 def test_wrong_ranks_dtypes_sizes_values_and_handles(name):
     op, definition = getattr(ops, name), op_def_registry.get(name)
     calls, handles = good_calls()

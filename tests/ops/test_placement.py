@@ -44,6 +44,18 @@ def test_a_table_on_the_host_is_read_there(python):
     assert [device[-5:] for device in python(HOST_TABLE).split()] == ["CPU:1"] * 3
 
 
+@pytest.mark.parametrize(("kernels", "gpus", "count"), [(False, 1, 1), (True, 1, 0), (False, 0, 0)])
+def test_a_build_without_kernels_warns_once_beside_a_gpu(kernels, gpus, count, recwarn):
+    placement.warn_if_a_gpu_goes_unused.cache_clear()
+    with (
+        mock.patch.object(placement, "has_gpu_kernels", return_value=kernels),
+        mock.patch.object(tf.config, "get_visible_devices", return_value=["GPU"] * gpus),
+    ):
+        bhe.layers.HashEmbedding(2, num_bins=4)
+        bhe.layers.AdaptiveEmbedding(2, 1000)
+    assert sum("pip install --force-reinstall" in str(each.message) for each in recwarn) == count
+
+
 def test_a_gpu_gets_packed_blocks():
     variable = tables.make()
     lookup = tf.function(lambda: bhe.embedding_lookup(variable, [1], blocknums=1))

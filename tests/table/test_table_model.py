@@ -31,7 +31,7 @@ class Entry:
     acc: float = 0
     speed: float = 0
     last_step: int = 0
-    granted: int = 0
+    earned_blocks: int = 0
     warm: bool = False
 
 
@@ -62,7 +62,7 @@ class Model:
             return len(entry.values) // DIMENSION
         ranked = key in self.entries and self.policy.rule == "deeprec"
         earned = sum(self.frequency(key) >= bar for bar in self.thresholds) if ranked else 0
-        return max(self.policy.min_blocks, entry.granted, earned)
+        return max(self.policy.min_blocks, entry.earned_blocks, earned)
 
     def read(self, key, blocks):
         stored = self.entries.get(key, Entry()).values
@@ -92,7 +92,7 @@ class Model:
             entry.last_step = self.step
             if self.policy and self.policy.rule == "stable" and not folding:
                 earned = sum(self.frequency(key) > bar for bar in self.thresholds)
-                entry.granted = max(entry.granted, earned)
+                entry.earned_blocks = max(entry.earned_blocks, earned)
         if folding:
             self.fold()
         self.evict(expired=self.step % 100 == 0)
@@ -115,10 +115,10 @@ class Model:
             a = entry.acc / self.correction()
             owned = [
                 (stable and a > bar)
-                or (k < entry.granted and (entry.warm or (stable and a >= bar / 2)))
+                or (k < entry.earned_blocks and (entry.warm or (stable and a >= bar / 2)))
                 for k, bar in enumerate(self.thresholds)
             ]
-            entry.granted, entry.warm = sum(owned), False
+            entry.earned_blocks, entry.warm = sum(owned), False
             if stable:
                 self.store(key, min(len(entry.values) // DIMENSION, self.width(key)))
             if not entry.values and entry.acc <= policy.min_frequency:
@@ -192,7 +192,7 @@ class TableMachine(RuleBasedStateMachine):
         model = self.model
         entry = model.store(key, blocks)
         entry.values, entry.last_step = list(values[: blocks * DIMENSION]), model.step
-        entry.granted, entry.warm = blocks, True
+        entry.earned_blocks, entry.warm = blocks, True
         if frequency:
             entry.acc = entry.speed = float(np.float32(frequency * model.correction()))
         if blocks == 0 and not model.policy:

@@ -10,7 +10,6 @@
 #include <string_view>
 #include <type_traits>
 
-
 namespace bhe {
 
 // Text or a number, as one piece of a message. The pieces are joined out of

@@ -15,7 +15,7 @@ constexpr int64_t kWideShare = 200;
 // A key gains columns only at this multiple of the count that keeps them, so
 // that keys near the price do not come and go and lose what they have learnt.
 constexpr double kHysteresis = 2;
-// Fitting scans the table, so it frees 1/kHeadroom of the own rows' bytes.
+// A squeeze scans the table, so it frees 1/kHeadroom of the own rows' bytes.
 constexpr int64_t kHeadroom = 32;
 // In occurrences for each byte of the budget.
 constexpr double kHalfLife = 32, kWindow = 4;
@@ -169,11 +169,11 @@ void BudgetPolicy::FinishStep(const Executor& executor, TableState& state) {
 }
 
 void BudgetPolicy::Fit(const Executor& executor, TableState& state) {
-  FitOwnRows(executor, memory - SharedBytes(shared, kFewestBits), state);
+  Squeeze(executor, memory - SharedBytes(shared, kFewestBits), state);
 }
 
-void BudgetPolicy::FitOwnRows(const Executor& executor, int64_t room,
-                              TableState& state) {
+void BudgetPolicy::Squeeze(const Executor& executor, int64_t room,
+                           TableState& state) {
   RowStore& store = state.store;
   if (OwnBytes(store, store.KeysBySizeClass(), kFewestBits) <= room) return;
   if (sketch.size() == 0) sketch.Allocate(memory);
@@ -219,7 +219,7 @@ void BudgetPolicy::UseNarrowRows(const Executor& executor, bool use,
   const int64_t bytes = memory - memory / kOwnShare -
                         SharedBytes(shared, kFewestBits) - 2 * sizeof(float);
   // First, so that the old rows and the new are never held together.
-  FitOwnRows(executor, memory / kOwnShare, state);
+  Squeeze(executor, memory / kOwnShare, state);
   // Two rows fit a byte.
   shared.narrow = SharedMatrix(kNarrowCodebooks, bytes / kNarrowCodebooks * 2,
                                1, state.store.slot_layout());

@@ -83,7 +83,8 @@ class BudgetPolicy final : public WidthPolicy {
   BudgetGauges gauges;
 
  private:
-  void FitOwnRows(const Executor& executor, int64_t room, TableState& state);
+  // Raises the price, if the own rows take more than `room`.
+  void Squeeze(const Executor& executor, int64_t room, TableState& state);
   void HalveCounts(TableState& state);
   void UseNarrowRows(const Executor& executor, bool use, TableState& state);
 };

@@ -25,7 +25,8 @@ inline constexpr size_t kChunkHeadBytes = 16;
 
 template <typename... Pieces>
 [[noreturn]] void RefuseSnapshot(const Pieces&... pieces) {
-  Refuse("the snapshot was not loaded, and the table is unchanged: ", pieces...);
+  Refuse("the snapshot was not loaded, and the table is unchanged: ",
+         pieces...);
 }
 
 inline void RequireSound(bool holds) {

@@ -62,7 +62,7 @@ TEST(DivisorIsExact) {
   }
 }
 
-TEST(TablesAreStackedInBlockOrder) {
+TEST(CodebooksAreStackedInBlockOrder) {
   SchemeOptions options{"succession", 0, 5, 3};
   const RowScheme scheme(options);
   CHECK(scheme.first_row(1) == 8 && scheme.num_rows() == 12);
@@ -71,7 +71,7 @@ TEST(TablesAreStackedInBlockOrder) {
   CHECK(shared.first_row(1) == 0 && shared.num_rows() == 8);
 }
 
-TEST(HugeTablesDoNotWrapAround) {
+TEST(HugeMatricesDoNotWrapAround) {
   const RowScheme scheme({"succession", 0, 64, 64});
   CHECK(scheme.num_rows() == std::numeric_limits<int64_t>::max());
   CHECK(scheme.approximate_rows() == 0x1p64);
