@@ -2,6 +2,7 @@
 
 import functools
 import re
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
 import keras
@@ -53,8 +54,9 @@ def gives_its_schedule() -> bool:
 
 def checkpoints_a_weights_children() -> bool:
     spy = _Spy()
-    found = tf.train.TrackableView(tf.train.Checkpoint(spy=spy)).descendants()
-    return any(each is spy.child for each in found)
+    with tempfile.TemporaryDirectory() as folder:
+        path = tf.train.Checkpoint(spy=spy).write(f"{folder}/spy")
+        return any(name.startswith("spy/child/") for name, _ in tf.train.list_variables(path))
 
 
 CANARIES = (

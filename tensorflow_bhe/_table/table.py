@@ -55,7 +55,7 @@ class Table(Restorable, Resource):
         self._options, self._seed, self._initial = options, seed, initial
         self._attributes = {"label": label, "part": part[0], "num_parts": part[1]}
         self._remote = server is not None
-        self._shared_name = unique_name()
+        self._resource_name = unique_name()
         with tf.init_scope():
             handle = self.resource_handle  # Made now, and never inside a function.
             if not tf.executing_eagerly():
@@ -64,7 +64,7 @@ class Table(Restorable, Resource):
     def create_handle(self) -> tf.Tensor:
         # A graph runs this op again and again, and a worker has only a copy of a server's handle.
         # Both have to find the table by name.
-        name = "" if tf.executing_eagerly() and not self._remote else self._shared_name
+        name = "" if tf.executing_eagerly() and not self._remote else self._resource_name
         return table_op(
             self._options, self._seed, self._initial, shared_name=name, **self._attributes
         )
