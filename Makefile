@@ -11,20 +11,36 @@ export TF_CPP_MIN_LOG_LEVEL ?= 2
 CC_FILES := $(shell find cc -name '*.cc' -o -name '*.h')
 CC_TEST_FILES := $(shell find tests benchmarks examples -name '*.cc' -o -name '*.h' -o -name '*.c')
 
-.PHONY: demo test test-core test-cuda test-python test-gpu-ops test-sanitized test-addresses test-threads fuzz gpu-check gpu-programs lint format bench bench-peers bench-accuracy bench-servers native build-tools core-objects clean
+.PHONY: demo lint format native build-tools dev-tools core-objects simulated-gpu clean
+.PHONY: test test-core test-cuda test-python test-gpu-ops test-slow test-release
+.PHONY: test-sanitized test-addresses test-threads fuzz gpu-check gpu-programs
+.PHONY: bench bench-peers bench-accuracy bench-servers
 
 demo: native $(VENV)/demo.stamp
 	$(BIN)/python examples/demo.py $(ARGS)
 
 test: test-core test-cuda test-python test-gpu-ops
 
-test-python: native $(VENV)/dev.stamp
-	$(BIN)/python -m pytest $(ARGS)
+# Each process takes a gigabyte or two, so a large machine does not get one for each core.
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 
-# The Python tests that reach the GPU's kernels: on a GPU if TensorFlow sees one, else simulated.
-test-gpu-ops: native $(VENV)/dev.stamp
+test-python: native $(VENV)/dev.stamp
+	$(PYTEST) -m 'not slow' $(ARGS)
+
+# With --gpu the tests reach the GPU's kernels: on a GPU if TensorFlow sees one, else simulated.
+test-gpu-ops: simulated-gpu
+	$(PYTEST) --gpu -m 'not slow' $(or $(ARGS),tests/ops)
+simulated-gpu: native $(VENV)/dev.stamp
 	$(BIN)/python -m build_support.libraries simulated_gpu build/libbhe_simulated_gpu.so
-	$(BIN)/python -m pytest --gpu $(ARGS)
+
+test-slow: simulated-gpu
+	$(PYTEST) -m slow $(ARGS)
+	$(PYTEST) --gpu $(ARGS)
+
+test-release:
+	PYTHON_BIN_PATH=$(abspath $(BIN))/python tests/release_test.sh $(ARGS)
+
+dev-tools: $(VENV)/dev.stamp
 
 lint: $(VENV)/dev.stamp
 	$(BIN)/ruff check

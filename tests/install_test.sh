@@ -1,31 +1,34 @@
 #!/usr/bin/env bash
 # Installs the package into a new environment, as a user would, and tests it outside the checkout.
 #
-#   tests/install_test.sh TENSORFLOW WAY
+#   tests/install_test.sh TENSORFLOW WAY [REQUIREMENT...]
 #
 # TENSORFLOW is the requirement to install first, or "none". WAY is folder, wheel, sdist or git.
+# Any further requirements choose the versions of other packages, such as "keras==3.12.*".
 set -euo pipefail
-tensorflow=$1 way=$2
+tensorflow=$1 way=$2 others=("${@:3}")
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 python3 -m venv env
 . env/bin/activate
-pip install --quiet build hypothesis pytest
-[ "$tensorflow" = none ] || pip install --quiet "$tensorflow"
+[ "$tensorflow" = none ] || others+=("$tensorflow")
+pip install --quiet --no-compile build hypothesis pytest pytest-xdist "${others[@]}"
 pip freeze | grep -E '^tensorflow(.cpu)?==' > before || true
 
 case $way in
-  folder) source=$checkout ;;
+  folder) source=file://$checkout ;;
   git) source=git+file://$checkout ;;
-  wheel) pip wheel --quiet --no-deps --wheel-dir dist "$checkout" && source=$(ls dist/*.whl) ;;
-  sdist) python -m build --sdist --outdir dist "$checkout" > /dev/null && source=$(ls dist/*.tar.gz) ;;
+  wheel) pip wheel --quiet --no-deps --wheel-dir dist "$checkout" && source=file://$(ls "$PWD"/dist/*.whl) ;;
+  sdist) python -m build --sdist --outdir dist "$checkout" > /dev/null && source=file://$(ls "$PWD"/dist/*.tar.gz) ;;
   *) echo "WAY is \"$way\"; use folder, wheel, sdist or git" >&2 && exit 2 ;;
 esac
-pip install --quiet "$source"
-pip freeze | grep -E '^tensorflow(.cpu)?==' | tee after
+pip install --quiet --no-compile "tensorflow-bhe[demo] @ $source"
+pip freeze | grep -E '^tensorflow(.cpu)?==' > after
 [ "$tensorflow" = none ] || diff before after  # The user's TensorFlow stays as it was.
+pip freeze | grep -E '^(tensorflow(.cpu)?|keras|duckdb)=='
 
-cp -r "$checkout/tests" "$checkout/pyproject.toml" .
-pytest --quiet -m "not slow" tests/test_{adaptive_saving,callbacks,deltas,freeze_layers,hash_ops,import,keras,keras_internals,raw_ops,saving,table_layers,table_saving,xla}.py
+# All that the tests read, but not the package's sources.
+cp -r "$checkout"/{README.md,benchmarks,build_support,cc,docs,examples,pyproject.toml,tests} .
+pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal -m "not slow"
