@@ -6,6 +6,7 @@ TENSORFLOW ?= tensorflow$(if $(filter x86_64,$(shell uname -m)),-cpu)==2.22.*
 BIN := $(VENV)/bin
 # Python compiles what it imports, which is a small share of what pip would.
 PIP := $(BIN)/python -m pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 export TF_CPP_MIN_LOG_LEVEL ?= 2
 
 CC_FILES := $(shell find cc -name '*.cc' -o -name '*.h')

@@ -28,7 +28,9 @@ def pytest_runtest_setup(item):
         pytest.skip(*mark.args)
     if gpu.kind == "simulated" and "python" in item.fixturenames:
         pytest.skip("a new process has no simulated GPU")
-    if gpu.kind == "simulated" and item.get_closest_marker("slow"):
+    if gpu.kind == "simulated" and {"slow", "not_simulated"} & {
+        m.name for m in item.iter_markers()
+    }:
         pytest.skip("too slow to repeat on the simulated GPU")
 
 

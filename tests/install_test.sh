@@ -11,6 +11,7 @@ checkout=$(cd "$(dirname "$0")/.." && pwd)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
+unset PYTHONDONTWRITEBYTECODE  # pip compiles nothing here, so Python must keep what it compiles.
 python3 -m venv env
 . env/bin/activate
 [ "$tensorflow" = none ] || others+=("$tensorflow")

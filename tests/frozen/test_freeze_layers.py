@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import tables
 import tensorflow as tf
+from hashed_layers import FUSIONS, INTEGERS, STRINGS, layers_and_ids, with_unknown_sizes
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from test_lookup import FUSIONS, INTEGERS, STRINGS, layers_and_ids, with_unknown_sizes
 
 import tensorflow_bhe as bhe
 
@@ -46,7 +46,7 @@ def assert_same(actual, expected, atol=1e-6):
 LAYOUTS = st.sampled_from(["dense", "ragged", "sparse"])
 
 
-@pytest.mark.slow
+@pytest.mark.not_simulated
 @pytest.mark.parametrize("fusion", FUSIONS)
 @settings(max_examples=12)
 @given(data=st.data(), layout=LAYOUTS, seed=st.integers(0, 1000))
@@ -67,7 +67,7 @@ POLICIES = [
 ]
 
 
-@pytest.mark.slow
+@pytest.mark.not_simulated
 @pytest.mark.parametrize("policy", POLICIES)
 @settings(max_examples=15)
 @given(

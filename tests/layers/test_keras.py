@@ -7,29 +7,9 @@ import numpy as np
 import pytest
 import reference
 import tensorflow as tf
+from models import HARD_IDS, Subclassed, functional, sequential
 
 from tensorflow_bhe.layers import BinaryCodeHashEmbedding, HashEmbedding, QREmbedding
-
-# Neighbours that a trip through float32, float64 or int32 would merge.
-HARD_IDS = np.array([2**24, 2**24 + 1, 2**53, 2**53 + 1, -1, 0, 2**63 - 1, -(2**63)])
-
-
-class Subclassed(keras.Model):
-    def __init__(self, layer):
-        super().__init__()
-        self.layer = layer
-
-    def call(self, ids):
-        return self.layer(ids)
-
-
-def functional(layer, shape=(), dtype="int64", **options):
-    ids = keras.Input(shape, dtype=dtype, **options)
-    return keras.Model(ids, layer(ids))
-
-
-def sequential(layer):
-    return keras.Sequential([keras.Input((), dtype="int64"), layer])
 
 
 @pytest.mark.parametrize("make_model", [functional, sequential, Subclassed])

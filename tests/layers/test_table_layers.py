@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tables
 import tensorflow as tf
-from test_keras import HARD_IDS, Subclassed, functional, sequential
+from models import HARD_IDS, Subclassed, functional, sequential
 
 import tensorflow_bhe as bhe
 from tensorflow_bhe.layers import DynamicDimensionEmbedding

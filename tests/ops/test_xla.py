@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 import tables
 import tensorflow as tf
+from hashed_layers import FUSIONS, INTEGERS, STRINGS, layers_and_ids, with_unknown_sizes
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from test_keras import HARD_IDS, Subclassed, functional, sequential
-from test_lookup import FUSIONS, INTEGERS, STRINGS, layers_and_ids, with_unknown_sizes
+from models import HARD_IDS, Subclassed, functional, sequential
 
 import tensorflow_bhe as bhe
 from tensorflow_bhe.layers import (

@@ -44,6 +44,7 @@ def train_until_a_server_is_lost(jobs, folder):
         return str(error)
 
 
+@pytest.mark.slow
 def test_training_outlives_a_worker_and_resumes_after_a_server(tmp_path):
     folder = os.fspath(tmp_path)
     with local_cluster.LocalCluster() as cluster:

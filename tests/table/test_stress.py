@@ -51,6 +51,7 @@ def soak(steps, **limit):
     print(*sizes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", ["steps_to_live=50", "max_keys=100_000"])
 def test_memory_is_flat_under_ever_new_ids(python, limit):
     """Kept, the 8 million IDs after the first reading would take 900 MB."""

@@ -17,7 +17,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 import tensorflow_bhe as bhe
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.not_simulated
 
 DIMENSION, BLOCKS = 2, 3
 KEYS = [0, -1, 2**63 - 1, -(2**63), *range(1, 30)]
