@@ -46,14 +46,14 @@ dev-tools: $(VENV)/dev.stamp
 lint: $(VENV)/dev.stamp
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/clang-format --dry-run --Werror $(CC_FILES) $(CC_TEST_FILES)
+	@$(BIN)/clang-format --dry-run --Werror $(CC_FILES) $(CC_TEST_FILES)
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 format: $(VENV)/dev.stamp
 	$(BIN)/ruff format
 	$(BIN)/ruff check --fix
-	$(BIN)/clang-format -i $(CC_FILES) $(CC_TEST_FILES)
+	@$(BIN)/clang-format -i $(CC_FILES) $(CC_TEST_FILES)
 
 bench: native $(VENV)/demo.stamp
 	$(BIN)/python benchmarks/hashed_lookup.py $(ARGS)

@@ -9,6 +9,7 @@ from tensorflow_bhe._deeprec.get_variable import get_dynamic_dimension_embedding
 from tensorflow_bhe._frozen.freeze import freeze
 from tensorflow_bhe._inputs.hashing import binary_code_hash, hash_ids
 from tensorflow_bhe._table.policy import FrequencyPolicy
+from tensorflow_bhe._training.gradients import TableGradient, read_gradient, write_gradient
 from tensorflow_bhe.layers._dynamic_dimension_variable import DynamicDimensionVariable
 
 # DeepRec's documentation also spells it this way.
@@ -18,6 +19,7 @@ __version__ = "0.1.0"
 __all__ = [
     "DynamicDimensionVariable",
     "FrequencyPolicy",
+    "TableGradient",
     "binary_code_hash",
     "callbacks",
     "embedding_lookup",
@@ -27,6 +29,8 @@ __all__ = [
     "hash_ids",
     "layers",
     "numpy",
+    "read_gradient",
     "sparse_column_with_dynamic_dimension_embedding",
     "sparse_column_with_dynamice_dimension_embedding",
+    "write_gradient",
 ]

@@ -22,7 +22,8 @@ class EmbeddingStats(keras.callbacks.Callback):
     and blocks for a dynamic table. Callbacks that come later in the list see the entries too.
 
     Args:
-        log_dir: If given, a folder to write them to for TensorBoard.
+        log_dir: If given, a folder to write them to for TensorBoard, with a histogram of each
+            table's stored values as `"<layer name>/values"`. That takes a copy of the values.
 
     Example:
         >>> layer = bhe.layers.AdaptiveEmbedding(1, "1KB", name="items")
@@ -50,7 +51,8 @@ class EmbeddingStats(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
         entries = {}
-        for name, table in _tables(all_layers(self.model)).items():
+        tables = _tables(all_layers(self.model))
+        for name, table in tables.items():
             for stat, tensor in table.stats().items():
                 if tensor.shape.rank == 0:
                     entries[f"{name}/{stat}"] = int(tensor)
@@ -67,11 +69,19 @@ class EmbeddingStats(keras.callbacks.Callback):
             )
             with self._writer.as_default():
                 tf.summary.experimental.write_raw_pb(summary.SerializeToString(), step=epoch)
+                for name, table in tables.items():
+                    tf.summary.experimental.write_raw_pb(_histogram(name, table), step=epoch)
             self._writer.flush()
 
     def on_train_end(self, logs: dict[str, Any] | None = None) -> None:
         if self._writer:
             self._writer.close()
+
+
+def _histogram(name: str, layer: Any) -> tf.Tensor:
+    """Keras's TensorBoard callback sees only the zeros of the weights that stand for a table."""
+    values = layer._table.stored_values()
+    return tf.raw_ops.HistogramSummary(tag=f"{name}/values", values=values[np.isfinite(values)])
 
 
 def _tables(layers: list[keras.Layer]) -> dict[str, Any]:

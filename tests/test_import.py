@@ -31,6 +31,7 @@ def test_public_names():
     assert names(bhe) == [
         "DynamicDimensionVariable",
         "FrequencyPolicy",
+        "TableGradient",
         "binary_code_hash",
         "callbacks",
         "embedding_lookup",
@@ -40,8 +41,10 @@ def test_public_names():
         "hash_ids",
         "layers",
         "numpy",
+        "read_gradient",
         "sparse_column_with_dynamic_dimension_embedding",
         "sparse_column_with_dynamice_dimension_embedding",
+        "write_gradient",
     ]
     assert names(bhe.layers) == [
         "AdaptiveEmbedding",

@@ -88,11 +88,13 @@ whole: Always true. A client reads it to wait for a server's answer.
 REGISTER_OP("BheSnapshotClose")
     .Input("stream: resource")
     .Attr("restore: bool")
+    .Attr("weights_only: bool = false")
     .SetShapeFn(NoOutputs)
     .Doc(R"doc(
 Closes a stream.
 
 restore: Whether what was written to the stream becomes the table.
+weights_only: Whether it comes without optimizers, as by Keras's set_weights.
 )doc");
 
 }  // namespace

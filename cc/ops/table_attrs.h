@@ -56,6 +56,7 @@ absl::Status ReadTableAttrs(Context* c, TableAttrs* attrs) {
     table.value_type = ParseValueType(Attr<std::string>(c, "value_dtype"));
     table.num_shards = Attr<int64_t>(c, "num_shards");
     table.part = {Attr<int64_t>(c, "part"), Attr<int64_t>(c, "num_parts")};
+    table.num_features = Attr<int64_t>(c, "num_features");
     table.CheckShape();
     attrs->rule = ParsePolicyRule(Attr<std::string>(c, "policy_rule"));
     attrs->update_every = Attr<int64_t>(c, "update_every");

@@ -37,6 +37,7 @@ REGISTER_OP("BheTable")
     .Attr("part: int = 0")
     .Attr("num_parts: int = 1")
     .Attr("memory: int = -1")
+    .Attr("num_features: int >= 0 = 0")
     .Attr("label: string = ''")
     .Attr("container: string = ''")
     .Attr("shared_name: string = ''")
@@ -54,6 +55,8 @@ rates: beta, p and min_frequency, which only a policy_rule reads, and then
 value_dtype: "float32", "float16", "bfloat16", or "none" to keep slots alone.
 update_every: The steps between folds. Only a policy_rule reads it.
 part: The table owns the keys that are this modulo num_parts.
+num_features: How many features' keys the caller keeps apart, or 0 for any. A
+  snapshot that was trained with another number is refused.
 label: The table's name in messages.
 shared_name: Without one, each run makes a table, which lives as long as its
   handle. With one, the first run makes it and the device keeps it.
@@ -184,6 +187,7 @@ REGISTER_OP("BheTableTake")
     .Output("counts: float")
     .Output("values: float")
     .Output("is_step: bool")
+    .Attr("keep: bool = false")
     .SetShapeFn(Ranks<1, 1, 1, 2, 0>)
     .Doc(R"doc(
 Removes the pending gradients that receipts stand for, and gives their sum.
@@ -194,6 +198,27 @@ counts: How often each key occurred.
 values: The keys' blocks, one after another.
 is_step: False if the receipts stand for no gradient, as while an optimizer
   only accumulates.
+keep: Whether to leave the gradients pending.
+)doc");
+
+REGISTER_OP("BheTableAccumulate")
+    .Input("table: resource")
+    .Input("receipts: float")
+    .Input("settings: double")
+    .Input("version_1_receipts: float")
+    .Output("receipt: float")
+    .Attr("rule: string")
+    .Attr("setting_names: list(string)")
+    .SetShapeFn(ReceiptShape)
+    .Doc(R"doc(
+One call of an optimizer that accumulates several batches for a step.
+
+The table keeps the gradients, and saves them, until the step is committed.
+
+settings: As in BheTableCommit.
+version_1_receipts: The optimizer's own accumulator, which matters only after
+  loading a file of version 1.
+receipt: Zeros or, if the step is due, a receipt for the sum of its gradients.
 )doc");
 
 #define BHE_RECEIPTS Input("receipts: float")
@@ -239,7 +264,8 @@ One optimizer step, on the pending gradients that receipts stand for.
 
 Receipts that stand for none make no step.
 
-settings: A value for each of setting_names, which are Keras's names.
+settings: A value for each of setting_names. They are Keras's names, and those
+  of cc/core/training/caller.h, which say whose slots to use.
 extra_gradient: Optional, [keys, width]. It is added before clipping.
 constrained: Optional, [2, keys, width]. A preview's result, and then that
   under a constraint.
@@ -338,6 +364,14 @@ What a frozen table needs: the keys, ascending, and their packed blocks.
 
 granted: Whether to include the blocks that a key has earned and does not store
   yet, which read as initial values.
+)doc");
+
+REGISTER_OP("BheTableGradientBytes")
+    .Input("table: resource")
+    .Output("bytes: int64")
+    .SetShapeFn(ScalarShape)
+    .Doc(R"doc(
+The memory of the gradients that are pending or accumulated.
 )doc");
 
 REGISTER_OP("BheTableStats")

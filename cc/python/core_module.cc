@@ -126,6 +126,7 @@ PYBIND11_MODULE(_core, module) {
   module.attr("ANY_STEP") = kAnyStep;
   module.attr("SPAN_SIZE_BITS") = kSpanSizeBits;
   module.attr("MASKED_SPAN") = kMaskedSpan;
+  module.attr("MAX_SHARDS") = kMaxShards;
   module.attr("RECEIPT_SIZE") = kReceiptSize;
 
   module.def("min_memory", MinMemory, "width"_a);

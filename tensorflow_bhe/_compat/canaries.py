@@ -4,6 +4,7 @@ import functools
 import re
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -15,10 +16,12 @@ class _Spy(keras_internals.GradientReceiver):
     def __init__(self) -> None:
         super().__init__("zeros", (2,), "float32", name="spy")
         self.received: list[tuple[list[float], keras.Optimizer]] = []
+        self.calls: list[int] = []
         self.child = tf.Variable(0.0)
 
-    def receive(self, gradient: tf.Tensor, optimizer: keras.Optimizer) -> None:
+    def receive(self, gradient: tf.Tensor, optimizer: keras.Optimizer, accumulator: Any) -> None:
         self.received.append((gradient.numpy().tolist(), optimizer))
+        self.calls.append(int(keras_internals.calls_of(optimizer)))
 
     def checkpoint_children(self) -> dict[str, tf.Variable]:
         return {"child": self.child}
@@ -32,11 +35,15 @@ def hands_over_the_gradient() -> bool:
     return spy.received == [([3, -4], inner)] and not spy.numpy().any()
 
 
-def accumulates_by_the_maximum() -> bool:
+def hands_over_each_accumulated_batch() -> bool:
     spy, optimizer = _Spy(), keras.optimizers.SGD(gradient_accumulation_steps=2)
     for gradient in ([3.0, -4.0], [1.0, -1.0]):
         optimizer.apply([tf.constant(gradient)], [spy])
-    return [gradient for gradient, _ in spy.received] == [[0, 0], [3, 0]]
+    return [gradient for gradient, _ in spy.received] == [[3, -4], [1, -1]] and spy.calls == [0, 1]
+
+
+def takes_a_step_by_the_same_methods() -> bool:
+    return all(hasattr(keras.Optimizer, name) for name in keras_internals.STEP_METHODS)
 
 
 def tells_which_weights_decay() -> bool:
@@ -61,7 +68,8 @@ def checkpoints_a_weights_children() -> bool:
 
 CANARIES = (
     hands_over_the_gradient,
-    accumulates_by_the_maximum,
+    hands_over_each_accumulated_batch,
+    takes_a_step_by_the_same_methods,
     tells_which_weights_decay,
     gives_its_schedule,
     checkpoints_a_weights_children,

@@ -10,6 +10,7 @@ from typing import Any
 
 import keras
 import tensorflow as tf
+from keras.src.backend.common.name_scope import current_path
 from keras.src.models.functional import Functional
 
 from tensorflow_bhe._compat.tf_internals import Trackable
@@ -28,30 +29,41 @@ def _private(owner: Any, name: str) -> Any:
     return getattr(owner, name)
 
 
-def calling_optimizer() -> keras.Optimizer | None:
-    """The optimizer whose method is nearest on the stack.
+def _optimizers_locals() -> dict[str, Any]:
+    """Those of the optimizer's method that is nearest on the stack, or none.
 
-    Keras's stack of name scopes would do for most, but a LossScaleOptimizer opens no scope, and
-    nothing else that a variable can see tells that one is at work.
+    Keras's stack of name scopes would tell of most optimizers, but a LossScaleOptimizer opens no
+    scope, and nothing else that a variable can see tells that one is at work.
     """
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        if frame.f_code.co_varnames[:1] == ("self",):
-            owner = frame.f_locals.get("self")
-            if isinstance(owner, keras.Optimizer):
-                return owner
+        is_method = frame.f_code.co_varnames[:1] == ("self",)
+        if is_method and isinstance(frame.f_locals.get("self"), keras.Optimizer):
+            return frame.f_locals
         frame = frame.f_back
-    return None
+    return {}
+
+
+def calling_optimizer() -> keras.Optimizer | None:
+    return _optimizers_locals().get("self")
+
+
+def building_state_tree() -> bool:
+    """Whether `Model.get_state_tree` is reading the weights, as it does for Orbax."""
+    frames = traceback.walk_stack(sys._getframe())
+    return any(frame.f_code is keras.Model.get_state_tree.__code__ for frame, _ in frames)
 
 
 class GradientReceiver(keras.Variable):
     """A weight that an optimizer does not change, but hands its gradient to.
 
     This rests on how Keras treats `overwrite_with_gradient`: it passes the gradient to `assign`,
-    unclipped, and accumulates it by its maximum.
+    unclipped. An optimizer that accumulates passes only the maximum over its batches, so then each
+    batch's own gradient is read from its frame.
     """
 
-    def receive(self, gradient: tf.Tensor, optimizer: keras.Optimizer) -> None:
+    def receive(self, gradient: tf.Tensor, optimizer: keras.Optimizer, accumulator: Any) -> None:
+        """`accumulator` is the optimizer's variable for this weight, if it accumulates."""
         raise NotImplementedError
 
     def checkpoint_children(self) -> dict[str, Any]:
@@ -64,10 +76,13 @@ class GradientReceiver(keras.Variable):
         return not isinstance(calling_optimizer(), keras.optimizers.LossScaleOptimizer)
 
     def assign(self, value: Any) -> Any:
-        optimizer = calling_optimizer()
-        if optimizer is None:
+        names = _optimizers_locals()
+        if not names:
             return super().assign(value)
-        self.receive(tf.convert_to_tensor(value, tf.float32), optimizer)
+        optimizer, gradient, accumulator = names["self"], value, None
+        if optimizer.gradient_accumulation_steps:
+            gradient, accumulator = names["g"], names["acc_g"]
+        self.receive(tf.convert_to_tensor(gradient, tf.float32), optimizer, accumulator)
         return value
 
     def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
@@ -80,6 +95,69 @@ class Placeholder(keras.Variable):
 
     def _restore_from_tensors(self, tensors: dict[str, tf.Tensor]) -> Any:
         return self.value.assign(tensors["VARIABLE_VALUE"])
+
+
+_LABEL = "label:"
+
+
+def label_in_checkpoints(weight: keras.Variable, label: str, check: Callable[[str], None]) -> None:
+    """A checkpoint saves `label` with `weight`, and gives it to `check` before it restores that.
+
+    The label is the name of an empty child, so checkpoints without one still match in full.
+    """
+    child = {_LABEL + label: Trackable()}
+
+    def children(save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
+        return child if save_type == "checkpoint" else {}
+
+    def find_child(name: str, *_: Any) -> None:
+        if name.startswith(_LABEL):
+            check(name.removeprefix(_LABEL))
+
+    weight._trackable_children, weight._lookup_dependency = children, find_child
+
+
+class _Path(str):
+    """A weight's path. `set_state_tree` silently skips a weight whose path is not in the tree.
+
+    So this one also equals what the same weight can have been saved under: its path before its
+    layer was first called or, while it still is that, the same inside any parents.
+    """
+
+    first: str
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, str):
+            return False
+        own, other = str.__str__(self), str.__str__(other)
+        return other in (own, self.first) or (own == self.first and other.endswith(f"/{own}"))
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
+
+
+def set_path(weight: keras.Variable, path: str) -> None:
+    made = _Path(path)
+    made.first = getattr(weight.path, "first", weight.path)
+    weight._path = made
+
+
+class EarlyLayer(keras.layers.Layer):
+    """A layer that has its weights from the start, and so never learns its path from a `build`."""
+
+    def _place(self, path: str) -> None:
+        """Called once, where Keras would build another layer."""
+        self._path = path
+
+    def _place_in_caller(self) -> None:
+        if self.built and self.path is None:
+            self._place("/".join(filter(None, [current_path(), self.name])))
+
+    def _open_name_scope(self) -> Any:
+        self._place_in_caller()
+        return super()._open_name_scope()
 
 
 def model_choosing_jit() -> keras.Model | None:
@@ -97,6 +175,25 @@ def decays(optimizer: keras.Optimizer, variable: keras.Variable) -> bool:
     if hasattr(optimizer, "_is_excluded_from_weight_decay"):
         return not optimizer._is_excluded_from_weight_decay(variable)
     return bool(_private(optimizer, "_use_weight_decay")(variable))
+
+
+def calls_of(optimizer: keras.Optimizer) -> keras.Variable:
+    """Unlike `iterations`, this also counts the calls that only accumulated."""
+    return _private(optimizer, "_iterations")
+
+
+# What an optimizer does to ordinary weights after it has handed a receiver its gradient.
+STEP_METHODS = (
+    "update_step",
+    "assign",
+    "assign_add",
+    "assign_sub",
+    "_apply_weight_decay",
+    "_backend_apply_gradients",
+    "_backend_update_step",
+    "_clip_by_norm",
+    "_clip_gradients",
+)
 
 
 def schedule_of(optimizer: keras.Optimizer) -> Callable[[Any], Any] | None:

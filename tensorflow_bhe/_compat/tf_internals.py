@@ -8,6 +8,7 @@ from tensorflow.python.distribute import sharded_variable
 from tensorflow.python.eager import context
 from tensorflow.python.framework import kernels
 from tensorflow.python.ops import variables
+from tensorflow.python.ops.parallel_for import pfor
 from tensorflow.python.saved_model import registration
 from tensorflow.python.training.saving.saveable_object import SaveableObject, SaveSpec
 
@@ -47,6 +48,23 @@ def read_without_copy(variable: Any) -> Any:
     if hasattr(type(variable), "read_value_no_copy") and not in_xla():
         return variable.read_value_no_copy()
     return variable
+
+
+def pad_when_vectorized(op_name: str) -> None:
+    """Lets `tf.vectorized_map` run an op whose outputs vary in length, by padding with zeros."""
+
+    @pfor.RegisterPFor(op_name)
+    def convert(given: Any) -> list[Any]:
+        def one_example(index: tf.Tensor) -> list[tf.Tensor]:
+            inputs = [each.t[index] if each.is_stacked else each.t for each in given.inputs]
+            types = [output.dtype for output in given.outputs]
+            attrs = given.op.node_def.attr
+            return list(pfor._create_op(op_name, inputs, types, attrs=attrs).outputs)
+
+        specs = [tf.RaggedTensorSpec([None, *x.shape[1:]], x.dtype, 0) for x in given.outputs]
+        examples = tf.range(given.pfor.loop_len_vector[0])
+        outputs = tf.map_fn(one_example, examples, fn_output_signature=specs)
+        return [pfor.wrap(output.to_tensor(), True) for output in outputs]
 
 
 def op_names(nodes: Iterable[Any], graph: tf.Graph) -> Iterator[str]:

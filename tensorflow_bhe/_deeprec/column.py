@@ -4,6 +4,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tensorflow_bhe._compat.keras_internals import EarlyLayer
 from tensorflow_bhe._inputs.arguments import one_of
 from tensorflow_bhe._inputs.keys import AnyTensor, as_tensor
 from tensorflow_bhe._table.policy import FrequencyPolicy
@@ -12,7 +13,7 @@ from tensorflow_bhe.layers._dynamic_dimension_variable import DynamicDimensionVa
 
 
 @keras.saving.register_keras_serializable("tensorflow_bhe")
-class DynamicDimensionColumn(keras.layers.Layer):
+class DynamicDimensionColumn(EarlyLayer):
     """Pools one entry of a dict of features through `embedding`, which has a combiner."""
 
     def __init__(
@@ -28,6 +29,11 @@ class DynamicDimensionColumn(keras.layers.Layer):
     @property
     def variable(self) -> DynamicDimensionVariable:
         return self.embedding.variable
+
+    def _place(self, path: str) -> None:
+        super()._place(path)
+        if self.embedding.path is None:
+            self.embedding._place(f"{path}/{self.embedding.name}")
 
     def _select(self, features: Mapping[str, Any]) -> Any:
         if not isinstance(features, Mapping) or self.column_name not in features:

@@ -168,6 +168,7 @@ def embedding_lookup_sparse(
             f"sp_ids is {sp_ids!r}; pass a SparseTensor or RaggedTensor of rank 2, or use "
             "bhe.layers.DynamicDimensionEmbedding with a combiner"
         )
+    params._place_in_caller()
     with tf.name_scope(name or "embedding_lookup_sparse"):
         blocknums = None if blocknums is None else as_blocknums(blocknums)
         batch = make_batch(sp_ids, sp_weights, True, None, blocknums)

@@ -4,7 +4,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tensorflow_bhe._inputs.arguments import as_bool
+from tensorflow_bhe._inputs.arguments import as_bool, as_count
+from tensorflow_bhe._ops.native import core
 from tensorflow_bhe._table.policy import FrequencyPolicy
 from tensorflow_bhe.layers._dynamic_dimension_variable import DynamicDimensionVariable
 
@@ -12,7 +13,8 @@ from tensorflow_bhe.layers._dynamic_dimension_variable import DynamicDimensionVa
 _MANY_ROWS = 2**40
 
 
-def _count_shards(partitioner: Any) -> int:
+def _count_shards(partitioner: Any, max_keys: int | None, width: int) -> int:
+    """A partitioner that goes by size and sets no limit of its own is told `max_keys`."""
     if partitioner is None:
         return 1
     if not callable(partitioner):
@@ -22,7 +24,17 @@ def _count_shards(partitioner: Any) -> int:
     shards, *across = partitioner(shape=tf.TensorShape([_MANY_ROWS, 2]), dtype=tf.float32)
     if across != [1]:
         raise ValueError("the partitioner splits columns, but a table is split by key; use axis=0")
-    return int(shards)
+    larger = partitioner(shape=tf.TensorShape([2 * _MANY_ROWS, 2]), dtype=tf.float32)[0]
+    if shards <= core.MAX_SHARDS or larger == shards:
+        return int(shards)
+    if max_keys is None:
+        raise ValueError(
+            "the partitioner goes by the table's size, but the table grows without limit; pass "
+            f"max_keys, give the partitioner a max_shards of at most {core.MAX_SHARDS}, or use "
+            "tf.compat.v1.fixed_size_partitioner(n)"
+        )
+    shape = tf.TensorShape([as_count("max_keys", max_keys), width])
+    return int(partitioner(shape=shape, dtype=tf.float32)[0])
 
 
 def get_dynamic_dimension_embedding_variable(
@@ -62,7 +74,8 @@ def get_dynamic_dimension_embedding_variable(
         trainable: Whether optimizers update it.
         collections: In a `tf.compat.v1` graph, collections to add the variable to.
         caching_device: Must be None.
-        partitioner: Chooses the number of shards.
+        partitioner: Chooses the number of shards. One that goes by size needs its own limit, or
+            `max_keys`.
         validate_shape: Must be True.
         custom_getter: Must be None.
         constraint: Applied after each update, to the rows that it touches.
@@ -95,6 +108,8 @@ def get_dynamic_dimension_embedding_variable(
             f"collections = {collections!r} exist only in a tf.compat.v1 graph; drop them"
         )
 
+    width = as_count("embedding_block_dimension", embedding_block_dimension)
+    width *= as_count("embedding_block_num", embedding_block_num)
     variable = DynamicDimensionVariable(
         embedding_block_dimension,
         embedding_block_num,
@@ -103,7 +118,7 @@ def get_dynamic_dimension_embedding_variable(
         initializer=initializer,
         regularizer=regularizer,
         constraint=constraint,
-        partition_num=_count_shards(partitioner),
+        partition_num=_count_shards(partitioner, max_keys, width),
         steps_to_live=steps_to_live,
         steps_to_live_l2reg=steps_to_live_l2reg,
         l2reg_theta=l2reg_theta,

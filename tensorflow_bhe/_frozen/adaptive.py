@@ -18,6 +18,7 @@ from tensorflow_bhe._ops import stock
 from tensorflow_bhe._ops.native import core, ops
 from tensorflow_bhe.layers._adaptive_embedding import AdaptiveEmbedding
 from tensorflow_bhe.layers._budgeted_embedding import BudgetedEmbedding
+from tensorflow_bhe.layers._row_settings import RowSettings
 
 _BITS = {"float32": 32, "float16": 16, "int8": 8}
 _STORAGE = {32: "float32", 16: "float16", 8: "uint8", 4: "uint4"}
@@ -53,7 +54,7 @@ class _OwnRows:
 
 
 @keras.saving.register_keras_serializable("tensorflow_bhe")
-class FrozenAdaptiveEmbedding(BudgetedEmbedding):
+class FrozenAdaptiveEmbedding(RowSettings, BudgetedEmbedding):
     """What `bhe.freeze` makes of an `AdaptiveEmbedding`."""
 
     _stock_ops_only = True
@@ -71,7 +72,7 @@ class FrozenAdaptiveEmbedding(BudgetedEmbedding):
         self._config = _Config(layout, keys_by_width, max_error)
         bits = layout["value_bits"]
         with tf.device("CPU"), keras.name_scope(self.name):
-            self._seed = constant_weight(self, "seed", (), "int64")
+            self._seed = self._labelled(constant_weight(self, "seed", (), "int64"))
             self._wide = _rows(self, "wide", (layout["wide_rows"], self.output_dim), bits)
             if layout["narrow_rows"]:
                 self._narrow = _rows(self, "narrow", (layout["narrow_rows"], 1), bits)
@@ -125,6 +126,9 @@ class FrozenAdaptiveEmbedding(BudgetedEmbedding):
                 stacklevel=2,
             )
         return frozen
+
+    def _row_settings(self) -> dict[str, Any]:
+        return {"num_features": self.num_features or 1}
 
     def _shared(self, hashes: tf.Tensor) -> tf.Tensor:
         layout = self._config.layout

@@ -10,6 +10,7 @@ from tensorflow_bhe._ops import stock
 from tensorflow_bhe._ops.scheme import Scheme
 from tensorflow_bhe.layers._hashed_embedding import HashedEmbedding
 from tensorflow_bhe.layers._id_embedding import Shape
+from tensorflow_bhe.layers._matrix import check_matrix_fits
 
 
 @keras.saving.register_keras_serializable("tensorflow_bhe")
@@ -29,9 +30,16 @@ class FrozenHashedEmbedding(HashedEmbedding):
     ) -> None:
         super().__init__(output_dim, Scheme(**scheme), **kwargs)
         self._max_error = max_error
-        count = self._scheme.layout().num_rows
+        layout = self._scheme.layout()
+        # The weight, and the values on their way into it.
+        check_matrix_fits(layout.approximate_rows, self._width, storage, 2, self._SMALLER)
+        count = layout.num_rows
         self._rows = Rows(self, (count, self._width), storage, num_groups=count)
+        self._labelled(self._rows.values)
         self.build()
+
+    def _check_size(self, rows: float) -> None:
+        """The size follows from the storage, so the constructor checks it."""
 
     @classmethod
     def of(cls, layer: HashedEmbedding, dtype: str | None) -> "FrozenHashedEmbedding":

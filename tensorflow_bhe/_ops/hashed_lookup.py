@@ -2,11 +2,17 @@
 
 from contextlib import nullcontext
 from dataclasses import fields
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
 
-from tensorflow_bhe._compat.tf_internals import in_xla, read_without_copy, wants_gradient
+from tensorflow_bhe._compat.tf_internals import (
+    in_xla,
+    pad_when_vectorized,
+    read_without_copy,
+    wants_gradient,
+)
 from tensorflow_bhe._ops import stock
 from tensorflow_bhe._ops.native import ops
 from tensorflow_bhe._ops.op_inputs import as_lists, optional_inputs, text_attr
@@ -52,9 +58,13 @@ def anchored_lookup(
     return ops.bhe_anchored_lookup(matrix, keys, **inputs, slots=slots, anchor=anchor, **attrs)
 
 
+# Examples read different numbers of distinct rows. Padding adds zeros to row 0.
+pad_when_vectorized("BheLookupGrad")
+
+
 @tf.RegisterGradient("BheAnchoredLookup")
 def _anchored_gradient(op: tf.Operation, upstream: tf.Tensor) -> list[Any]:
-    sparse, *gradients = _gradients(op, upstream)
+    sparse, *gradients = _gradients(op, upstream, anchored=True)
     if wants_gradient(op, len(op.inputs) - 1):
         rows = sparse.indices
         gradients[-1] = ops.bhe_table_park_packed(
@@ -65,14 +75,14 @@ def _anchored_gradient(op: tf.Operation, upstream: tf.Tensor) -> list[Any]:
 
 @tf.RegisterGradient("BheLookup")
 def _lookup_gradient(op: tf.Operation, upstream: tf.Tensor) -> list[Any]:
-    gradients = _gradients(op, upstream)
+    gradients = _gradients(op, upstream, anchored=False)
     if tf.distribute.get_strategy().num_replicas_in_sync > 1:
         # The replicas' slices would be joined, and Keras's optimizers do not sum duplicate rows.
         gradients[0] = tf.convert_to_tensor(gradients[0])
     return gradients
 
 
-def _gradients(op: tf.Operation, upstream: tf.Tensor) -> list[Any]:
+def _gradients(op: tf.Operation, upstream: tf.Tensor, anchored: bool) -> list[Any]:
     matrix, keys, *_ = op.inputs
     optional = optional_inputs(op, _OPTIONAL_INPUTS)
     scheme = Scheme(**{field.name: text_attr(op, field.name) for field in fields(Scheme)})
@@ -91,13 +101,9 @@ def _gradients(op: tf.Operation, upstream: tf.Tensor) -> list[Any]:
     gradients[0] = tf.IndexedSlices(values, rows, tf.shape(matrix, shape_type))
 
     if "weights" in optional and wants_gradient(op, 2):
-        vectors = lookup(
-            matrix,
-            keys,
-            scheme,
-            fusion,
-            features=optional.get("features"),
-            mask_key=optional.get("mask_key"),
-        )
+        # Read as in the forward pass, so that a penalty on this gradient trains the matrix.
+        read = partial(anchored_lookup, op.inputs[-2], op.inputs[-1]) if anchored else lookup
+        unpooled = {name: optional.get(name) for name in ("features", "mask_key")}
+        vectors = read(matrix, keys, scheme, fusion, None, **unpooled)
         gradients[2] = weights_gradient(vectors, keys, combiner, optional, upstream)
     return gradients

@@ -90,8 +90,9 @@ def _lookup_gradient(op: tf.Operation, upstream: tf.Tensor, _blocks_read: Any) -
             table, keys, **inputs, upstream=upstream, combiner=combiner
         )
     if "weights" in optional and wants_gradient(op, 2):
-        widths = {"blocknums": optional["blocknums"]}
-        vectors = _fused(table, tf.zeros([0]), keys, op.get_attr("width"), "none", widths)
+        # With the anchor, so that a penalty on this gradient trains the table.
+        unpooled = {name: optional.get(name) for name in _GATHER_INPUTS}
+        vectors = _fused(table, op.inputs[-1], keys, op.get_attr("width"), "none", unpooled)
         gradients[2] = weights_gradient(vectors, keys, combiner, optional, upstream)
     return gradients
 

@@ -3,7 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from tensorflow_bhe._inputs.arguments import as_bytes
 from tensorflow_bhe._ops.native import core, ops
@@ -17,10 +19,11 @@ class BudgetOptions:
 
     embedding_block_dimension: int
     memory: int
+    num_features: int
     embedding_block_num = 1
 
     @classmethod
-    def checked(cls, width: int, memory: Any) -> "BudgetOptions":
+    def checked(cls, width: int, memory: Any, num_features: int | None) -> "BudgetOptions":
         size, least = as_bytes(memory), core.min_memory(width)
         if size < least:
             raise ValueError(
@@ -32,10 +35,10 @@ class BudgetOptions:
                 f"memory = {memory!r} is too large; use at most {core.MAX_MEMORY >> 30}GiB, or a "
                 "layer for each group of features"
             )
-        return cls(width, size)
+        return cls(width, size, num_features or 1)
 
     def op_arguments(self) -> dict[str, Any]:
-        return {"memory": self.memory}
+        return {"memory": self.memory, "num_features": self.num_features}
 
 
 class BudgetTable(Table):
@@ -51,14 +54,19 @@ class BudgetTable(Table):
         after = tf.where(gradient.is_step, update.constraint(rows), rows)
         ops.bhe_budget_set_rows(self.resource_handle, gradient.keys, rows, after)
 
+    def stored_values(self) -> NDArray[np.float32]:
+        _, _, own, wide, narrow, *_ = ops.bhe_budget_pack(self.resource_handle)
+        return np.concatenate([np.ravel(values) for values in (own, wide, narrow)])
+
     def budget_stats(self) -> dict[str, tf.Tensor]:
         table, budget = self.stats(), ops.bhe_budget_stats(self.resource_handle)
-        own = table["value_bytes"] + table["slot_bytes"] + table["index_bytes"]
+        own = sum(table[f"{kind}_bytes"] for kind in ("value", "slot", "index", "gradient"))
         return {
             "keys": tf.reduce_sum(table["keys_by_width"]),
             "keys_by_width": table["keys_by_width"][1:],
             "step": table["step"],
             "evictions": table["evictions"],
             **budget._asdict(),
+            "gradient_bytes": table["gradient_bytes"],
             "training_bytes": budget.training_bytes + own,
         }

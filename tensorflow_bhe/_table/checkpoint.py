@@ -35,7 +35,7 @@ def refusal_as_value_error() -> Iterator[None]:
 
 
 @contextmanager
-def loading(shards: Sequence[Shard]) -> Iterator[list[tf.Tensor]]:
+def loading(shards: Sequence[Shard], weights_only: bool = False) -> Iterator[list[tf.Tensor]]:
     """Gives a stream to write to for each shard. Then it replaces all the shards, or none."""
     streams = [ops.bhe_snapshot_open(shard.resource_handle, saving=False) for shard in shards]
     try:
@@ -45,14 +45,14 @@ def loading(shards: Sequence[Shard]) -> Iterator[list[tf.Tensor]]:
             tf.stack(checks).numpy()  # A server may answer later.
         with tf.control_dependencies(checks):
             for stream in streams:
-                ops.bhe_snapshot_close(stream, restore=True)
+                ops.bhe_snapshot_close(stream, restore=True, weights_only=weights_only)
     finally:
         for stream in streams:
             ops.bhe_snapshot_close(stream, restore=False)
 
 
-def load_into(shards: Sequence[Shard], chunks: Iterable[Any]) -> None:
-    with refusal_as_value_error(), loading(shards) as streams:
+def load_into(shards: Sequence[Shard], chunks: Iterable[Any], weights_only: bool = False) -> None:
+    with refusal_as_value_error(), loading(shards, weights_only) as streams:
         for chunk in chunks:
             for stream in streams:
                 ops.bhe_snapshot_write(stream, chunk)

@@ -25,6 +25,11 @@ from tensorflow_bhe._table.update import Gradient, SparseGradient, Update
 _MESSAGES = 64
 
 
+def _messages(chunks: tf.Tensor) -> Iterable[tf.Tensor]:
+    size = -(-tf.size(chunks) // _MESSAGES)
+    return (chunks[i * size : (i + 1) * size] for i in range(_MESSAGES))
+
+
 class ServerTable(Restorable):
     def __init__(
         self,
@@ -111,8 +116,15 @@ class ServerTable(Restorable):
             answers.append((order, tf.cast(blocks, tf.int64), gathered.packed))
         return [tf.concat(column, 0) for column in zip(*answers, strict=True)]
 
-    def take(self, receipts: tf.Tensor) -> SparseGradient:
-        return SparseGradient(*ops.bhe_table_take(self._on_worker(), receipts))
+    @property
+    def block_shape(self) -> tuple[int, int]:
+        return self.shards[0].block_shape
+
+    def take(self, receipts: tf.Tensor, keep: bool = False) -> SparseGradient:
+        return SparseGradient(*ops.bhe_table_take(self._on_worker(), receipts, keep=keep))
+
+    def park(self, gradient: SparseGradient) -> tf.Tensor:
+        return ops.bhe_table_park_packed(self._on_worker(), *gradient[:-1])
 
     def commit(self, gradient: Gradient, update: Update) -> None:
         if not isinstance(gradient, SparseGradient):
@@ -162,6 +174,9 @@ class ServerTable(Restorable):
         rows = np.argsort(np.repeat(keys, blocks), kind="stable")
         return keys[order], blocks[order], values[rows], seeds[0], initials[0]
 
+    def stored_values(self) -> NDArray[np.float32]:
+        return np.concatenate([shard.stored_values() for shard in self.shards])
+
     def upsert(
         self, keys: tf.Tensor, values: tf.Tensor, blocknums: tf.Tensor, *frequencies: tf.Tensor
     ) -> None:
@@ -203,8 +218,7 @@ class ServerTable(Restorable):
         return tf.concat([shard.save() for shard in self.shards], 0)
 
     def restore(self, chunks: tf.Tensor) -> None:
-        size = -(-tf.size(chunks) // _MESSAGES)
-        load_into(self.shards, (chunks[i * size : (i + 1) * size] for i in range(_MESSAGES)))
+        self.load_chunks(chunks)
 
     def save_chunks(self, keep: Callable[[bytes], None]) -> None:
         # An open stream would hold off commits, which wait in the threads that it needs to go on.
@@ -214,8 +228,10 @@ class ServerTable(Restorable):
             for chunk in chunks:
                 keep(chunk.numpy())
 
-    def load_chunks(self, chunks: Iterable[bytes]) -> None:
-        load_into(self.shards, chunks)
+    def load_chunks(self, chunks: Iterable[Any], weights_only: bool = False) -> None:
+        """A vector of chunks may be too large for one message, and is sent in several."""
+        messages = _messages(chunks) if tf.is_tensor(chunks) else chunks
+        load_into(self.shards, messages, weights_only)
 
     def _parts(self) -> Parts:
         return self._own_parts

@@ -38,6 +38,13 @@ def table_op(options: Options, seed: int, initial: Any, **attributes: Any) -> tf
     return ops.bhe_table(seed, initial, rates, *shape, **arguments)
 
 
+def _as_doubles(values: Sequence[Any]) -> Any:
+    """One vector of numbers and scalar tensors."""
+    if tf.executing_eagerly():  # Where stacking would run an op for each.
+        return np.array([x if isinstance(x, int | float) else np.asarray(x) for x in values], float)
+    return [float(x) if isinstance(x, int | float) else tf.cast(x, tf.float64) for x in values]
+
+
 class Table(Restorable, Resource):
     """A whole table on this host or, with `server` and `part`, one shard of a `ServerTable`."""
 
@@ -95,20 +102,35 @@ class Table(Restorable, Resource):
         finally:
             ops.bhe_snapshot_close(stream, restore=False)
 
-    def load_chunks(self, chunks: Iterable[bytes]) -> None:
+    def load_chunks(self, chunks: Iterable[Any], weights_only: bool = False) -> None:
         """Replaces the table with a whole snapshot, or raises and changes nothing."""
-        load_into([self], chunks)
+        load_into([self], [chunks] if tf.is_tensor(chunks) else chunks, weights_only)
+
+    @property
+    def block_shape(self) -> tuple[int, int]:
+        """The values in a block, and the blocks in a full row."""
+        return self._options.embedding_block_dimension, self._options.embedding_block_num
 
     def lookup(
         self, anchor: tf.Tensor | None, keys: tf.Tensor, combiner: str | None, **optional: Any
     ) -> tf.Tensor:
-        options = self._options
-        shape = options.embedding_block_dimension, options.embedding_block_num
-        return lookup(self.resource_handle, anchor, keys, *shape, combiner, **optional)
+        return lookup(self.resource_handle, anchor, keys, *self.block_shape, combiner, **optional)
 
-    def take(self, receipts: tf.Tensor) -> SparseGradient:
-        """Removes the pending gradients that `receipts` stand for, and returns their sum."""
-        return SparseGradient(*ops.bhe_table_take(self.resource_handle, receipts))
+    def take(self, receipts: tf.Tensor, keep: bool = False) -> SparseGradient:
+        """The sum of the pending gradients that `receipts` stand for, which go unless kept."""
+        return SparseGradient(*ops.bhe_table_take(self.resource_handle, receipts, keep=keep))
+
+    def park(self, gradient: SparseGradient) -> tf.Tensor:
+        """Leaves `gradient` pending, and returns its receipt."""
+        return ops.bhe_table_park_packed(self.resource_handle, *gradient[:-1])
+
+    def accumulate(self, receipts: tf.Tensor, update: Update, accumulator: Any) -> tf.Tensor:
+        """Keeps the gradients. Returns zeros or, if the step is due, a receipt for all of it."""
+        arguments = self._update_arguments(update)
+        del arguments["extra_gradient"]
+        return ops.bhe_table_accumulate(
+            **arguments, receipts=receipts, version_1_receipts=accumulator
+        )
 
     def commit(self, gradient: Gradient, update: Update) -> None:
         """One optimizer step. Every way of training a table ends here."""
@@ -135,16 +157,18 @@ class Table(Restorable, Resource):
 
     def _update_arguments(self, update: Update) -> dict[str, Any]:
         """Those that the ops of a preview and of a commit share."""
-        settings = dict(update.settings)
+        settings = list(update.settings.items())
         if update.schedule is not None:
-            settings["learning_rate"] = update.schedule(self.stats()["step"])
+            step = ops.bhe_table_stats(self.resource_handle).step
+            settings.append(("learning_rate", update.schedule(step)))
+        if update.caller is not None:
+            caller = update.caller._asdict()
+            settings += [("living", token) for token in caller.pop("living")]
+            settings += caller.items()
         return {
             "table": self.resource_handle,
-            "settings": [
-                float(value) if isinstance(value, int | float) else tf.cast(value, tf.float64)
-                for value in settings.values()
-            ],
-            "setting_names": list(settings),
+            "settings": _as_doubles([value for _, value in settings]),
+            "setting_names": [name for name, _ in settings],
             "rule": update.rule,
             "extra_gradient": [],
         }
@@ -159,6 +183,9 @@ class Table(Restorable, Resource):
     def pack(self, earned: bool) -> Sequence[NDArray[Any]]:
         return [each.numpy() for each in ops.bhe_table_pack(self.resource_handle, earned)]
 
+    def stored_values(self) -> NDArray[np.float32]:
+        return self.pack(earned=False)[2].ravel()
+
     def upsert(
         self, keys: tf.Tensor, values: tf.Tensor, blocknums: tf.Tensor, *frequencies: tf.Tensor
     ) -> tf.Operation | None:
@@ -171,4 +198,5 @@ class Table(Restorable, Resource):
         return ops.bhe_table_evict(self.resource_handle)
 
     def stats(self) -> dict[str, tf.Tensor]:
-        return dict(ops.bhe_table_stats(self.resource_handle)._asdict())
+        gradients = {"gradient_bytes": ops.bhe_table_gradient_bytes(self.resource_handle)}
+        return dict(ops.bhe_table_stats(self.resource_handle)._asdict()) | gradients

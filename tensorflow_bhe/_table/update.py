@@ -1,6 +1,6 @@
 """What a table's `commit` takes: a sparse gradient, and an optimizer's settings."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -23,6 +23,17 @@ class SparseGradient(NamedTuple):
 Gradient: TypeAlias = SparseGradient | tf.Tensor
 
 
+class Caller(NamedTuple):
+    """The optimizer that is applied. cc/core/training/optimizers.h says how a table uses it."""
+
+    token: int
+    name: int
+    iterations: Any  # A scalar tensor: its earlier calls, with those that only accumulated.
+    accumulation_steps: int
+    follows_own: bool  # Whether the rule is not this optimizer's, but that of the table's own.
+    living: Sequence[int]  # The earlier tokens whose optimizers still exist.
+
+
 @dataclass(frozen=True)
 class Update:
     """How a gradient changes the rows. cc/core/training/update_rule.h has the names."""
@@ -33,3 +44,4 @@ class Update:
     schedule: Callable[[tf.Tensor], Any] | None = None
     regularizer: RowFunction | None = None
     constraint: RowFunction | None = None
+    caller: Caller | None = None  # With none, the table keeps one optimizer's slots and step.

@@ -28,11 +28,20 @@ _RULES = {
 
 
 def _rule_of(optimizer: Any) -> str:
+    given = repr(optimizer) if isinstance(optimizer, str) else type(optimizer).__name__
     for name in _RULES:
         cls = getattr(keras.optimizers, name)
-        if isinstance(optimizer, cls) and type(optimizer).update_step is cls.update_step:
+        if not isinstance(optimizer, cls):
+            continue
+        changed = [
+            method
+            for method in keras_internals.STEP_METHODS
+            if getattr(getattr(optimizer, method), "__func__", None) is not getattr(cls, method)
+        ]
+        if not changed:
             return name
-    given = repr(optimizer) if isinstance(optimizer, str) else type(optimizer).__name__
+        given += f", which has a {changed[0]} of its own"
+        break
     raise ValueError(
         f"a dynamic or adaptive table, or a layer with sparse_updates, cannot be trained by "
         f"{given}; use a Keras {', '.join(_RULES)} object for the model, or give it to a dynamic "

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tensorflow_bhe._table.options import TableOptions
 from tensorflow_bhe._table.server_table import ServerTable
 from tensorflow_bhe._table.table import Table
-from tensorflow_bhe._table.update import SparseGradient, Update
+from tensorflow_bhe._table.update import Gradient, SparseGradient, Update
 
 # Each worker has a copy of the table.
 _COPIES = tf.distribute.MultiWorkerMirroredStrategy
@@ -57,17 +57,29 @@ def make_table(
     return ServerTable(label, options, seed, initial, servers)
 
 
-def commit_receipts(table: Table | ServerTable, receipts: tf.Tensor, update: Update) -> None:
-    """Commits what all replicas' receipts stand for, once to each copy of the table."""
+def commit_receipts(
+    table: Table | ServerTable, receipts: tf.Tensor, update: Update, accumulator: Any = None
+) -> None:
+    """Commits what all replicas' receipts stand for, once to each copy of the table.
+
+    An optimizer that takes several batches for a step passes its `accumulator` for the anchor.
+    """
 
     def total(each: Sequence[tf.Tensor]) -> tf.Tensor:
         return functools.reduce(tf.add, each)
 
+    def commit(gradient: Gradient) -> None:
+        if accumulator is not None and isinstance(table, Table):
+            if isinstance(gradient, SparseGradient):
+                gradient = table.park(gradient) * tf.cast(gradient.is_step, tf.float32)
+            gradient = table.accumulate(gradient, update, accumulator)
+        table.commit(gradient, update)
+
     if isinstance(table, ServerTable) or current_strategy() is None:
-        _once(lambda each: table.commit(total(each), update), receipts)
+        _once(lambda each: commit(total(each)), receipts)
     else:
         own = _once(lambda each: table.take(total(each)), receipts)
-        _once(lambda each: table.commit(each[0], update), _from_all_workers(own))
+        _once(lambda each: commit(each[0]), _from_all_workers(own))
 
 
 def _once(function: Callable[..., Any], *arguments: Any) -> Any:

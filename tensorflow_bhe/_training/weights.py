@@ -11,12 +11,17 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from tensorflow_bhe._compat.canaries import check_keras
-from tensorflow_bhe._compat.keras_internals import GradientReceiver, Placeholder
+from tensorflow_bhe._compat.keras_internals import (
+    GradientReceiver,
+    Placeholder,
+    building_state_tree,
+)
 from tensorflow_bhe._ops.native import core
 from tensorflow_bhe._table.server_table import ServerTable
 from tensorflow_bhe._table.table import Table
-from tensorflow_bhe._table.update import RowFunction
+from tensorflow_bhe._table.update import RowFunction, Update
 from tensorflow_bhe._training import keras_optimizers, strategies
+from tensorflow_bhe._training.callers import Callers
 
 
 class Anchor(GradientReceiver):
@@ -38,7 +43,8 @@ class Anchor(GradientReceiver):
         check_keras()
         if own_optimizer is not None:
             keras_optimizers.check_own(own_optimizer)
-        self._table, self._own_optimizer = table, own_optimizer
+        self.table, self._own_optimizer = table, own_optimizer
+        self._callers = Callers()
         self.row_regularizer, self.row_constraint = row_regularizer, row_constraint
         self._matrices = {} if matrix is None else {"embeddings": matrix}
         self._made_under = strategies.current_strategy()
@@ -48,7 +54,7 @@ class Anchor(GradientReceiver):
         """What a lookup takes so that its gradient comes here, or None if it is to have none."""
         return tf.convert_to_tensor(self.value) if self.trainable else None
 
-    def receive(self, gradient: tf.Tensor, optimizer: keras.Optimizer) -> None:
+    def receive(self, gradient: tf.Tensor, optimizer: keras.Optimizer, accumulator: Any) -> None:
         followed = self._own_optimizer or optimizer
         keras_optimizers.check_applied(optimizer, self._own_optimizer)
         if (strategy := strategies.current_strategy()) not in (None, self._made_under):
@@ -56,21 +62,36 @@ class Anchor(GradientReceiver):
                 f"the table was made outside this {type(strategy).__name__}, so its workers do not "
                 "share it; make it inside strategy.scope()"
             )
-        if isinstance(self._table, ServerTable):
+        if isinstance(self.table, ServerTable):
             keras_optimizers.check_for_servers(
                 optimizer, followed, self.row_regularizer is not None
             )
 
-        weights = [self, *self._matrices.values()]
-        update = keras_optimizers.update_of(followed, weights, is_own=followed is not optimizer)
-        update = replace(update, regularizer=self.row_regularizer, constraint=self.row_constraint)
+        update = replace(
+            self._update_of(optimizer),
+            regularizer=self.row_regularizer,
+            constraint=self.row_constraint,
+        )
         divisor = (optimizer.gradient_accumulation_steps or 1) * (optimizer.loss_scale_factor or 1)
-        receipts = gradient if divisor == 1 else gradient / divisor
-        strategies.commit_receipts(self._table, receipts, update)
+        if divisor != 1:
+            gradient /= divisor
+            accumulator = None if accumulator is None else accumulator / divisor
+        strategies.commit_receipts(self.table, gradient, update, accumulator)
+
+    def _update_of(self, optimizer: keras.Optimizer) -> Update:
+        own = self._own_optimizer
+        weights = [self, *self._matrices.values()]
+        update = keras_optimizers.update_of(own or optimizer, weights, is_own=own is not None)
+        return replace(update, caller=self._callers.describe(optimizer, own is not None))
+
+    def settle(self) -> None:
+        """After `set_weights`, has the table drop the slots that its optimizers do not want."""
+        for optimizer in self._callers.living():
+            self.table.commit(tf.zeros(self.shape), self._update_of(optimizer))
 
     def checkpoint_children(self) -> dict[str, Any]:
         # A checkpoint reaches a layer in a list or a dict only through the optimizer's variables.
-        return {"table": self._table, **self._matrices}
+        return {"table": self.table, **self._matrices}
 
 
 class SnapshotWeight(Placeholder):
@@ -83,6 +104,7 @@ class SnapshotWeight(Placeholder):
         """`make_table` gets the device that the strategy chose for this weight."""
         super().__init__("zeros", (), "float32", trainable=False, autocast=False, name="snapshot")
         self.table = make_table(self.value.device)
+        self.was_set = False  # Whether it was last loaded by `set_weights`, and not from a file.
 
     def save_to(self, store: Any) -> None:
         """`store` is a layer's group in a Keras file."""
@@ -102,11 +124,14 @@ class SnapshotWeight(Placeholder):
                 "the same kind of layer that saved it, with the same sparse_updates"
             )
         self.table.load_chunks(np.asarray(store[name]).tobytes() for name in present)
+        self.was_set = False
 
-    def numpy(self) -> NDArray[np.object_]:
+    def numpy(self) -> NDArray[Any]:
+        """`set_weights` needs a scalar, and Orbax can store only numbers."""
         chunks: list[bytes] = []
         self.table.save_chunks(chunks.append)
-        return np.array(b"".join(chunks), dtype=object)
+        data = b"".join(chunks)
+        return np.frombuffer(data, np.uint8) if building_state_tree() else np.array(data, object)
 
     def __array__(self, dtype: Any = None, *, copy: bool | None = None) -> NDArray[np.void]:
         """Opaque, since the legacy .h5 format comes this way and cannot store objects."""
@@ -114,9 +139,14 @@ class SnapshotWeight(Placeholder):
 
     def assign(self, value: Any) -> Any:
         if isinstance(value, SnapshotWeight):
-            self.table.restore(value.table.save())
+            self.table.load_chunks(value.table.save(), weights_only=True)
+            self.was_set = True
+        elif getattr(value, "dtype", None) == np.uint8:  # From a state tree.
+            self.table.load_chunks([np.asarray(value).tobytes()])
+            self.was_set = False
         elif isinstance(value, np.ndarray | np.generic) and isinstance(value.item(), bytes):
-            self.table.load_chunks([value.item()])
+            self.table.load_chunks([value.item()], weights_only=True)
+            self.was_set = True
         elif value is not self.value:
             raise ValueError(
                 f"{self.path} stands for a table, which a {type(value).__name__} of numbers cannot "

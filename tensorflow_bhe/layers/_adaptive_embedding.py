@@ -63,7 +63,7 @@ class AdaptiveEmbedding(TableOwner, BudgetedEmbedding):
             num_features=num_features,
             **kwargs,
         )
-        options = BudgetOptions.checked(self.output_dim, memory)
+        options = BudgetOptions.checked(self.output_dim, memory, self.num_features)
         if isinstance(strategies.current_strategy(), tf.distribute.ParameterServerStrategy):
             raise ValueError(
                 "AdaptiveEmbedding cannot be spread over parameter servers; use "

@@ -53,11 +53,6 @@ class DynamicDimensionEmbedding(TableReader):
         embeddings_constraint: Any = None,
         **kwargs: Any,
     ) -> None:
-        if kwargs.get("num_features") is not None:
-            raise ValueError(
-                "num_features acts through the hash, and DynamicDimensionEmbedding has none; use "
-                "one layer for each feature"
-            )
         width = as_count("embedding_block_dimension", embedding_block_dimension) * as_count(
             "embedding_block_num", embedding_block_num
         )

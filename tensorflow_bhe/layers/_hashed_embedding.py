@@ -17,10 +17,11 @@ from tensorflow_bhe._ops.pooling import pool, unmasked
 from tensorflow_bhe._ops.scheme import Scheme
 from tensorflow_bhe.layers._id_embedding import IdEmbedding, Shape
 from tensorflow_bhe.layers._matrix import DefaultInitializer, check_matrix_fits
+from tensorflow_bhe.layers._row_settings import RowSettings
 from tensorflow_bhe.layers._sparse_updates import SparseUpdates, check_sparse_updates
 
 
-class HashedEmbedding(IdEmbedding):
+class HashedEmbedding(RowSettings, IdEmbedding):
     """A subclass turns its arguments into a `Scheme`, and says in `_SMALLER` how to shrink it."""
 
     _SMALLER: str
@@ -60,11 +61,22 @@ class HashedEmbedding(IdEmbedding):
             )
         if not scheme.hashing and isinstance(self.mask_value, str):
             raise TypeError(f"mask_value = {self.mask_value!r}, but the IDs are integers; use one")
-        check_matrix_fits(layout.approximate_rows, self._width, self.variable_dtype, self._SMALLER)
+        self._check_size(layout.approximate_rows)
         self.sparse_updates = as_bool("sparse_updates", sparse_updates)
         if self.sparse_updates:
             check_sparse_updates(self._width, self.variable_dtype, self.embeddings_regularizer)
             self.supports_jit = False
+
+    def _check_size(self, rows: float) -> None:
+        # Keras's initializers hold three arrays of the matrix's size at once.
+        check_matrix_fits(rows, self._width, self.variable_dtype, 3, self._SMALLER)
+
+    def _row_settings(self) -> dict[str, Any]:
+        settings = vars(self._scheme) | {"num_features": self.num_features or 1}
+        settings["seed"] %= 2**64
+        # A layer that does not hash can be given the codes that another one computed.
+        spared = ["hashing"] if self._scheme.hashing else ["hashing", "seed", "num_features"]
+        return {name: value for name, value in settings.items() if name not in spared}
 
     @property
     def supports_jit(self) -> bool:
@@ -100,7 +112,7 @@ class HashedEmbedding(IdEmbedding):
             layout.second_codebook_start if self.fusion == "product" else None
         )
         with tf.device("CPU") if self.sparse_updates else nullcontext():
-            self.embeddings = self.add_weight(
+            embeddings = self.add_weight(
                 name="embeddings",
                 shape=(layout.num_rows, self._width),
                 initializer=self.embeddings_initializer or default,
@@ -109,6 +121,7 @@ class HashedEmbedding(IdEmbedding):
                 trainable=not self.sparse_updates,
                 autocast=False,
             )
+        self.embeddings = self._labelled(embeddings)
         if self.sparse_updates:
             self._updates = SparseUpdates(self.embeddings, self.name, self.embeddings_constraint)
             self._updates.trainable = self.trainable

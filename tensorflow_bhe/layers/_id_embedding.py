@@ -5,11 +5,13 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tensorflow_bhe._compat.keras_internals import EarlyLayer
 from tensorflow_bhe._compat.tf_internals import in_xla
 from tensorflow_bhe._inputs.arguments import as_64_bits, as_count, one_of
 from tensorflow_bhe._inputs.batch import Batch, make_batch
 from tensorflow_bhe._inputs.keys import (
     AnyTensor,
+    as_tensor,
     cast_or_fail,
     is_id_dtype,
     stock_string_keys,
@@ -23,7 +25,7 @@ from tensorflow_bhe.layers._id_mask import IdMask, mask_key
 Shape = tuple[int | None, ...]
 
 
-class IdEmbedding(keras.layers.Layer):
+class IdEmbedding(EarlyLayer):
     """Handles layouts, ID types, masks and shapes. A subclass supplies `call` and `_embed`."""
 
     _stock_ops_only = False
@@ -37,6 +39,11 @@ class IdEmbedding(keras.layers.Layer):
         num_features: int | None = None,
         **kwargs: Any,
     ) -> None:
+        if keras.config.backend() != "tensorflow":
+            raise RuntimeError(
+                f"tensorflow_bhe's layers need Keras's TensorFlow backend, but the backend is "
+                f'"{keras.config.backend()}"; set KERAS_BACKEND=tensorflow before importing Keras'
+            )
         warn_if_a_gpu_goes_unused()
         # Under mixed precision Keras would round the weights of the IDs to 16 bits.
         super().__init__(**{"autocast": False, **kwargs})
@@ -57,6 +64,9 @@ class IdEmbedding(keras.layers.Layer):
             as_64_bits("mask_value", mask_value)
             mask_value = int(mask_value)
         self.mask_value = mask_value
+        if type(self).compute_mask is IdEmbedding.compute_mask:
+            # Otherwise Keras warns that an incoming mask is dropped, as it does for its Embedding.
+            self.supports_masking = mask_value is not None and self.combiner is None
 
     def _embed(self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch) -> tf.Tensor:
         """Returns a vector for each key or, with a combiner, for each bag."""
@@ -127,7 +137,8 @@ class IdEmbedding(keras.layers.Layer):
     def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
         if self.mask_value is None or self.combiner is not None:
             return None
-        return IdMask(self.mask_value)(inputs)
+        symbolic = isinstance(inputs, keras.KerasTensor)
+        return IdMask(self.mask_value)(inputs if symbolic else as_tensor(inputs))
 
     def get_config(self) -> dict[str, Any]:
         return {

@@ -6,9 +6,6 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-# Keras's initializers hold this many arrays of the matrix's size at once.
-_COPIES_TO_INITIALIZE = 3
-
 
 def _format_bytes(size: float) -> str:
     units = ["bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"]
@@ -16,14 +13,14 @@ def _format_bytes(size: float) -> str:
     return f"{size / 1024**power:,.1f} {units[power]}"
 
 
-def check_matrix_fits(rows: float, width: int, dtype: str, fix: str) -> None:
+def check_matrix_fits(rows: float, width: int, dtype: str, copies: int, fix: str) -> None:
     """Refuses a matrix whose allocation would get the process killed."""
     size = rows * width * tf.as_dtype(dtype).size
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if size * _COPIES_TO_INITIALIZE > memory:
+    if size * copies > memory:
         raise ValueError(
             f"a table of {rows:,.0f} rows by {width} {dtype} values takes {_format_bytes(size)}, "
-            f"and {_COPIES_TO_INITIALIZE} times that to initialize, but this machine has "
+            f"and {copies} times that to initialize, but this machine has "
             f"{_format_bytes(memory)} of memory; use {fix}"
         )
 

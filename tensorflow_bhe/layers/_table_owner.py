@@ -6,13 +6,14 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tensorflow_bhe._compat.keras_internals import EarlyLayer, set_path
 from tensorflow_bhe._inputs.batch import Batch
 from tensorflow_bhe._training.initial_values import InitialValues
 from tensorflow_bhe._training.strategies import unpartitioned
 from tensorflow_bhe._training.weights import Anchor, SnapshotWeight
 
 
-class TableOwner(keras.layers.Layer):
+class TableOwner(EarlyLayer):
     """A subclass calls `_hold` once. Saved files depend on the names of the attributes it sets."""
 
     def _hold(
@@ -37,9 +38,16 @@ class TableOwner(keras.layers.Layer):
                     f"{label}_embeddings", self._table, optimizer, regularizer, constraint, matrix
                 )
             self._snapshot = snapshot  # Last, as that is its place among the weights.
+        for weight in (self._anchor, snapshot):
+            set_path(weight, weight.path)
         self._anchor.trainable = self.trainable
         self.supports_jit = False
         self.built = True
+
+    def _place(self, path: str) -> None:
+        super()._place(path)
+        for weight in (self._anchor, self._snapshot):
+            set_path(weight, f"{path}/{weight.name}")
 
     def _read(
         self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch, combiner: str | None
@@ -66,6 +74,8 @@ class TableOwner(keras.layers.Layer):
         return {name: serialize(each) for name, each in objects.items()} | {"seed": initial.seed}
 
     def save_own_variables(self, store: Any) -> None:
+        if self._snapshot.was_set:
+            self._anchor.settle()
         self._snapshot.save_to(store)
 
     def load_own_variables(self, store: Any) -> None:

@@ -17,10 +17,21 @@ from tensorflow_bhe.layers._id_embedding import IdEmbedding
 class TableReader(IdEmbedding):
     def __init__(self, output_dim: int, **kwargs: Any) -> None:
         super().__init__(output_dim, **kwargs)
+        if self.num_features not in (None, 1):
+            raise ValueError(
+                f"num_features = {self.num_features} acts through the hash, and "
+                f"{type(self).__name__} has none; use one table for each feature"
+            )
         self.supports_jit = False
 
     def _variable(self) -> "TableVariable":
         raise NotImplementedError
+
+    def _place(self, path: str) -> None:
+        super()._place(path)
+        # The variable is read and never called, so it would not learn its own path.
+        if (variable := self._variable()).path is None:
+            variable._place(f"{path}/{variable.name}")
 
     def _string_keys(self, ids: tf.Tensor) -> tf.Tensor:
         return IdEmbedding._string_keys(self._variable(), ids)

@@ -57,11 +57,11 @@ inline std::vector<float> LookUpWithGradient(const Executor& executor,
     LookupInTable(executor, state, batch, output.data(), blocks.data());
   });
   batch.blocknums = blocks.data();
-  SparseGradient gradient =
+  const auto gradient = std::make_shared<const SparseGradient>(
       GradientOfLookup(executor, table.options().block_dim,
-                       table.options().num_blocks, batch, output.data());
+                       table.options().num_blocks, batch, output.data()));
   table.WithPending([&](PendingGradients& pending) {
-    pending.Add(std::move(gradient), receipt.data());
+    pending.Add({gradient, 1}, receipt.data());
   });
   return receipt;
 }
@@ -70,7 +70,7 @@ inline void Commit(const Executor& executor, Table& table,
                    const std::vector<float>& receipts,
                    RuleKind kind = RuleKind::kAdam) {
   const auto terms = table.WithPending([&](PendingGradients& pending) {
-    return pending.Resolve(receipts.data());
+    return pending.Resolve(receipts.data(), "table");
   });
   Update update{SumGradients(executor, table.options().block_dim, terms),
                 {kind, 0.1}};

@@ -67,7 +67,7 @@ def test_the_canaries_pass_in_any_scope_and_draw_no_seed(newer_keras, scope):
     [
         # The weight is trained like any other.
         ((keras_internals.GradientReceiver, "overwrite_with_gradient", False), "hands over the"),
-        ((tf, "maximum", tf.add), "accumulates by the maximum"),
+        ((keras_internals, "STEP_METHODS", ["renamed"]), "takes a step by the same"),
     ],
 )
 def test_a_changed_keras_is_an_error(newer_keras, monkeypatch, make, change, message):

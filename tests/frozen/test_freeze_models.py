@@ -164,6 +164,7 @@ def test_exports_serve_without_the_package(python, tmp_path):
 
 
 @pytest.mark.cpu_only("it runs no kernel in this process")
+@pytest.mark.slow
 def test_a_c_program_serves_frozen_and_native_exports(tmp_path):
     program, folder = tmp_path / "serve", tf.sysconfig.get_lib()
     libraries = ["-l:libtensorflow_cc.so.2", "-l:libtensorflow_framework.so.2"]

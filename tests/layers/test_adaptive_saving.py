@@ -20,7 +20,7 @@ STREAMS = pytest.mark.parametrize("stream", [skewed, flat])
 
 def make_model(**options):
     model = keras.Sequential([keras.Input((), dtype="int64"), make(**options)])
-    model.compile(keras.optimizers.Adam(0.1, gradient_accumulation_steps=2), "mse")
+    model.compile(keras.optimizers.Adam(0.1, gradient_accumulation_steps=2, name="adam"), "mse")
     model.optimizer.build(model.trainable_variables)
     return model
 
@@ -70,7 +70,7 @@ def test_the_format_is_as_documented():
         chunks.append((magic, version, data[16 : 16 + size]))
         data = data[24 + size :]
     magics, versions, payloads = zip(*chunks, strict=True)
-    assert (magics[0], set(magics[1:]), set(versions)) == (b"BHEA", {b"BHET"}, {1})
+    assert (magics[0], set(magics[1:]), versions[:2]) == (b"BHEA", {b"BHET"}, (1, 2))
     sizes = struct.unpack("<4q4d", payloads[0])[:4]
     assert sizes == (1000, len(twin.wide) // 2, len(twin.narrow) // 3, 1000)
     wide, narrow = twin.wide.tobytes(), twin.narrow.tobytes()

@@ -30,6 +30,7 @@ def test_stats_reach_the_history_tensorboard_and_later_callbacks(tmp_path):
     for event in tf.compat.v1.train.summary_iterator(str(file)):
         for value in event.summary.value:
             written.setdefault(value.tag, {})[event.step] = value.simple_value
+    assert [*written.pop("users/values")] == [*written.pop("items/values")] == [0, 1]
     assert written == {k: dict(enumerate(v)) for k, v in history.items() if k != "loss"}
 
 

@@ -122,6 +122,7 @@ print(json.dumps([bhe._ops.native.core.active_isa(), digest.hexdigest()]))
 
 
 @pytest.mark.cpu_only("a GPU adds in any order")
+@pytest.mark.slow
 def test_the_same_bits_on_any_instruction_set_and_number_of_threads(python):
     isas = core.supported_isas()
     digests = set()

@@ -36,6 +36,9 @@ GOOD = {
     "park_packed": {**PACKED, "upstream": np.ones((2, 2))},
     "adopt": {**PACKED, "packed": np.ones((2, 2)), "anchor": [0.0]},
     "take": {"receipts": UPDATE["receipts"]},
+    "accumulate": {name: value for name, value in UPDATE.items() if name != "extra_gradient"}
+    | {"version_1_receipts": UPDATE["receipts"]},
+    "gradient_bytes": {},
     "preview_taken": TAKEN,
     "commit_taken": {**TAKEN, "constrained": []},
     "pack": {"granted": True},
@@ -89,6 +92,8 @@ def test_wrong_handles(name):
         ("commit", {"rule": "lion"}, "is unknown"),
         ("commit", {"setting_names": ["speed"]}, "is unknown"),
         ("commit", {"constrained": [np.ones((1, 6), "f")]}, "constraint's result has shape"),
+        ("accumulate", {"setting_names": ["accumulation_steps"]}, "accumulation_steps = 0.1"),
+        ("accumulate", {"version_1_receipts": [0.0]}, "receipts has shape"),
         ("adopt", {"anchor": [1.0]}, "anchor"),
         ("take", {"receipts": [0.0]}, "receipts has shape"),
         ("commit_taken", {"blocks": [4]}, "= 4"),

@@ -12,7 +12,7 @@ from tensorflow_bhe._table.update import SparseGradient, Update
 ONES = np.ones((256, 2), np.float32)
 TABLES = {
     "explicit": lambda: Table("t", TableOptions(2, 1, None, 1, *[None] * 5), 0, ONES),
-    "budget": lambda: BudgetTable("t", BudgetOptions(2, 10_000), 0, ONES),
+    "budget": lambda: BudgetTable("t", BudgetOptions(2, 10_000, 1), 0, ONES),
 }
 
 

@@ -1,5 +1,6 @@
 """A copy that follows a table by deltas. test_table_model.py tries random histories."""
 
+import functools
 import struct
 import threading
 from pathlib import Path
@@ -16,9 +17,16 @@ SAVED = Path(__file__).parents[1] / "saved"
 POLICY = bhe.FrequencyPolicy(update_every=2)
 
 
+@functools.cache
+def optimizer_of(variable, rule):
+    return rule(0.1)
+
+
 def advance(variable, ids, steps=1, optimizer=keras.optimizers.Adagrad):
     for _ in range(steps):
-        tables.train(variable, optimizer(0.1), ids, None if variable.policy else 2)
+        tables.train(
+            variable, optimizer_of(variable, optimizer), ids, None if variable.policy else 2
+        )
 
 
 def pair(keys=1000, **options):
@@ -57,11 +65,12 @@ def test_a_delta_is_as_large_as_the_change_and_not_as_the_table(policy):
     "change",
     [
         lambda live: advance(live, [1], optimizer=keras.optimizers.Adam),
+        lambda live: tables.train(live, keras.optimizers.Adagrad(), [1]),
         lambda live: advance(live, [1], steps=2 * 65),
         lambda live: live.remove(np.arange(70_000)),
         lambda live: (advance(live, [1]), live.set_weights(live.get_weights())),
     ],
-    ids=["another rule", "many folds", "many removals", "a restore"],
+    ids=["another rule", "a new optimizer", "many folds", "many removals", "a restore"],
 )
 def test_what_the_journal_cannot_tell_is_sent_whole(change):
     live, copy = pair(70_100, policy=POLICY)

@@ -2,6 +2,7 @@ import json
 import pickle
 import struct
 import threading
+import zlib
 from pathlib import Path
 
 import h5py
@@ -40,7 +41,7 @@ def make_model(name):
     ids = keras.Input((), dtype="int64")
     model = Nested() if name == "nested" else keras.Sequential([ids, make_layer()])
     model(IDS)
-    model.compile(keras.optimizers.Adam(0.1, gradient_accumulation_steps=2), "mse")
+    model.compile(keras.optimizers.Adam(0.1, gradient_accumulation_steps=2, name="adam"), "mse")
     model.optimizer.build(model.trainable_variables)
     return model
 
@@ -113,6 +114,7 @@ print(table(model).tobytes().hex())
 """
 
 
+@pytest.mark.slow
 def test_backup_and_restore(python):
     unbroken = python(MODELS + BACKUP, CRASH="-1", SEED="0")
     assert python(MODELS + BACKUP, CRASH="3", SEED="0") == ""
@@ -130,7 +132,7 @@ def test_early_stopping_brings_back_the_best_table():
     model, ids, snapshots = make_model(), np.arange(4), []
     callbacks = [
         keras.callbacks.LambdaCallback(
-            on_epoch_end=lambda *_: snapshots.append(tables.snapshot(model))
+            on_epoch_end=lambda *_: snapshots.append(model(ids).numpy().tolist())
         ),
         keras.callbacks.EarlyStopping(patience=2, restore_best_weights=True),
     ]
@@ -138,7 +140,7 @@ def test_early_stopping_brings_back_the_best_table():
     model.fit(
         ids, np.ones((4, 4)), epochs=9, validation_data=worsening, callbacks=callbacks, verbose=0
     )
-    assert tables.snapshot(model) == snapshots[0] != snapshots[-1]
+    assert model(ids).numpy().tolist() == snapshots[0] != snapshots[-1]
 
 
 @pytest.mark.filterwarnings("ignore:You are saving a model that has not yet been built")
@@ -212,7 +214,7 @@ def test_a_damaged_or_mismatched_snapshot_changes_nothing(tmp_path):
         (good[:-1], "cut short"),
         (b"", "cut short"),
         (good[:-20] + b"\xaa" + good[-19:], "checksum"),
-        (good[:4] + b"\x02" + good[5:], "format version 2.*upgrade"),
+        (good[:4] + b"\x03" + good[5:], "format version 3.*upgrade"),
         (pickle.dumps(good), "not a table's snapshot"),
         (tables.snapshot(tables.make()), "it has 3 blocks of 2 float32.*has 2 blocks of 2"),
         (tables.snapshot(make_model(policy=bhe.FrequencyPolicy(rule="deeprec"))), '"deeprec"'),
@@ -243,11 +245,11 @@ def test_saving_while_another_thread_trains_and_evicts():
     steps = set()
     try:
         while len(steps) < 20 and worker.is_alive():
-            copy = tables.make(1, 1)
+            copy = tables.make(1, 1, optimizer=keras.optimizers.Adagrad(1.0, 1.0))
             copy.set_weights(variable.get_weights())
             steps.add(int(copy.stats()["step"]))
             keys = copy.export().keys
-            tables.train(copy, keras.optimizers.Adagrad(1.0, 1.0), keys, 1)
+            tables.train(copy, keras.optimizers.SGD(), keys, 1)
             after_n = -np.cumsum(np.arange(2, 10**4) ** -0.5)
             expected = after_n[copy.frequencies(keys).numpy().astype(int) - 1]
             np.testing.assert_allclose(copy.export().values[:, 0], expected, 1e-4)
@@ -259,20 +261,21 @@ def test_saving_while_another_thread_trains_and_evicts():
 
 def test_the_format_is_as_documented():
     variable = tables.make(2, 3, seed=5)
-    tables.train(variable, keras.optimizers.Adagrad(), [9, -4, 9], [2, 1, 1])
+    tables.train(variable, keras.optimizers.Adagrad(name="a"), [9, -4, 9], [2, 1, 1])
     rest, checksum, payloads = tables.snapshot(variable), 0, []
     while rest:
         magic, version, length = struct.unpack_from("<4sIQ", rest)
         body, rest = rest[: 16 + length], rest[16 + length :]
         for (word,) in struct.iter_unpack("<Q", body + bytes(8 - len(body) % 8)):
             checksum = reference.fmix64(word + checksum)
-        assert (magic, version, rest[:8]) == (b"BHET", 1, struct.pack("<Q", checksum))
+        assert (magic, version, rest[:8]) == (b"BHET", 2, struct.pack("<Q", checksum))
         payloads.append(body[16:])
         rest = rest[8:]
 
-    header = struct.unpack("<qqBBQ1536fBBfqqq3dQQQ", payloads[0])
+    header = struct.unpack("<qqBBQ1536fqqq3dQQqBBBfI4q", payloads[0])
     assert header[:5] == (2, 3, 0, 0, 5)
-    assert header[1541:] == (2, 0, np.float32(0.1), 1, 0, 0, *[np.inf] * 3, 1, 2, 0)
+    assert header[1541:1551] == (1, 0, 0, *[np.inf] * 3, 2, 0, 0, 1)
+    assert header[1551:] == (2, 0, np.float32(0.1), zlib.crc32(b"a"), 1, 1, 0, 1)
     entries = struct.unpack("<qBBBffI4fqBBBffI8f", payloads[1])
     assert entries[:9] == (-4, 1, 0, 0, 0, 1, 1, *tables.rows(variable)[-4])
     np.testing.assert_allclose(entries[-4:], [4.1, 4.1, 1.1, 1.1])

@@ -208,8 +208,8 @@ def test_lookups_in_loops_and_branches():
 
 def test_a_lost_gradient_is_an_error():
     variable = tables.make()
-    with pytest.raises(tf.errors.InvalidArgumentError, match="at most 256 gradients"):
-        looping_step(variable, list(range(1, 300)))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="at most 1008 gradients"):
+        looping_step(variable, list(range(1, 1010)))
     assert variable.size() == 0
 
 
@@ -325,6 +325,7 @@ def test_an_evicted_key_starts_afresh(rule):
     variables = [tables.make(**options) for _ in range(2)]
     for variable, early in zip(variables, ([7, 7], [9]), strict=True):
         optimizer = RULES[rule](0.1)
+        optimizer.name = rule  # It is saved.
         for ids in (early, [8], [8]):
             tables.train(variable, optimizer, ids)
         variable.evict()

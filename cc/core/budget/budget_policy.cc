@@ -96,18 +96,27 @@ std::vector<int64_t> BudgetPolicy::SizeClasses() const {
   return columns;
 }
 
-void BudgetPolicy::SetSlotLayout(const SlotLayout& layout, RowStore& store) {
-  if (layout.SameRule(store.slot_layout())) return store.SetSlotLayout(layout);
-  MappedArray<float> wide = shared.wide.MakeSlots(layout);
-  MappedArray<float> narrow = shared.narrow.MakeSlots(layout);
-  store.SetSlotLayout(layout);
-  shared.wide.slots = std::move(wide);
-  shared.narrow.slots = std::move(narrow);
+void BudgetPolicy::SetSlotLayout(SlotLayout layout, const SlotSources& sources,
+                                 RowStore& store) {
+  if (sources.KeepAll(store.slot_layout().count()))
+    return store.SetSlotLayout(std::move(layout), sources);
+  SharedMatrix wide = shared.wide.WithSlots(layout, sources);
+  SharedMatrix narrow = shared.narrow.WithSlots(layout, sources);
+  store.SetSlotLayout(std::move(layout), sources);
+  shared.wide = std::move(wide);
+  shared.narrow = std::move(narrow);
+}
+
+void BudgetPolicy::CopySharedSlots(const WidthPolicy& from,
+                                   const SlotSources& sources) {
+  const SharedRows& other = static_cast<const BudgetPolicy&>(from).shared;
+  shared.wide.CopySlots(other.wide, sources);
+  shared.narrow.CopySlots(other.narrow, sources);
 }
 
 std::unique_ptr<SharedUpdate> BudgetPolicy::PrepareSharedUpdate(
-    int64_t num_keys, const SlotLayout& layout) {
-  return MakeSharedGradient(shared, num_keys, layout.count());
+    int64_t num_keys, int first_slot) {
+  return MakeSharedGradient(shared, num_keys, first_slot);
 }
 
 std::vector<Row> BudgetPolicy::Admit(const Executor& executor,

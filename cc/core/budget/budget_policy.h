@@ -67,9 +67,12 @@ class BudgetPolicy final : public WidthPolicy {
     shared.Read(key, begin, end, to);
   }
   void PrefetchUnstored(int64_t key) const override { shared.Prefetch(key); }
-  void SetSlotLayout(const SlotLayout& layout, RowStore& store) override;
-  std::unique_ptr<SharedUpdate> PrepareSharedUpdate(
-      int64_t num_keys, const SlotLayout& layout) override;
+  void SetSlotLayout(SlotLayout layout, const SlotSources& sources,
+                     RowStore& store) override;
+  void CopySharedSlots(const WidthPolicy& from,
+                       const SlotSources& sources) override;
+  std::unique_ptr<SharedUpdate> PrepareSharedUpdate(int64_t num_keys,
+                                                    int first_slot) override;
   // Also counts the keys.
   std::vector<Row> Admit(const Executor& executor,
                          const SparseGradient& gradient,

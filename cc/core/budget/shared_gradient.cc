@@ -12,9 +12,9 @@ namespace {
 // thread, so that any number of threads gives the same bits.
 class SharedGradient final : public SharedUpdate {
  public:
-  SharedGradient(SharedRows& shared, int64_t num_keys, int num_slots)
+  SharedGradient(SharedRows& shared, int64_t num_keys, int first_slot)
       : shared_(shared),
-        num_slots_(num_slots),
+        first_slot_(first_slot),
         wide_(shared.wide.rows * shared.wide.width),
         touched_(shared.wide.rows) {
     if (shared.narrow.rows == 0) return;
@@ -57,12 +57,12 @@ class SharedGradient final : public SharedUpdate {
   }
 
   BHE_INLINE void ApplySums(const UpdateRule& rule) {
-    const int num_slots = num_slots_;
+    const int num_slots = rule.num_slots();
     const SharedMatrix &wide = shared_.wide, &narrow = shared_.narrow;
     for (int64_t row = 0; row < wide.rows; ++row) {
       if (!touched_[row]) continue;
       rule.Apply(&wide_[row * wide.width], wide.width, wide.row(row),
-                 wide.slots.data() + row * wide.width * num_slots, wide.width);
+                 wide.slots_of(row) + first_slot_ * wide.width, wide.width);
     }
     // Side by side, narrow rows make one long row for the rule.
     const int32_t count =
@@ -70,9 +70,9 @@ class SharedGradient final : public SharedUpdate {
     constexpr int kChunk = 128;
     for (int32_t first = 0; first < count; first += kChunk) {
       const int size = std::min(kChunk, count - first);
-      float sums[kChunk], values[kChunk], slots[kMaxSlots * kChunk];
+      float sums[kChunk], values[kChunk], slots[kMaxRuleSlots * kChunk];
       const auto slots_of = [&](int i) {
-        return narrow.slots.data() + narrow_[first + i].key * num_slots;
+        return narrow.slots_of(narrow_[first + i].key) + first_slot_;
       };
       for (int i = 0; i < size; ++i) {
         sums[i] = narrow_[first + i].count;
@@ -97,7 +97,7 @@ class SharedGradient final : public SharedUpdate {
   };
 
   const SharedRows& shared_;
-  const int num_slots_;
+  const int first_slot_;
   std::vector<float> wide_;
   std::vector<char> touched_;
   std::vector<Term> terms_;
@@ -109,8 +109,8 @@ class SharedGradient final : public SharedUpdate {
 
 std::unique_ptr<SharedUpdate> MakeSharedGradient(SharedRows& shared,
                                                  int64_t num_keys,
-                                                 int num_slots) {
-  return std::make_unique<SharedGradient>(shared, num_keys, num_slots);
+                                                 int first_slot) {
+  return std::make_unique<SharedGradient>(shared, num_keys, first_slot);
 }
 
 }  // namespace bhe

@@ -10,10 +10,11 @@
 
 namespace bhe {
 
-// With all the memory that a step of `num_keys` keys needs.
+// With all the memory that a step of `num_keys` keys needs. The rule's slots
+// start at `first_slot`.
 std::unique_ptr<SharedUpdate> MakeSharedGradient(SharedRows& shared,
                                                  int64_t num_keys,
-                                                 int num_slots);
+                                                 int first_slot);
 
 }  // namespace bhe
 

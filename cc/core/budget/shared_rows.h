@@ -3,6 +3,7 @@
 #ifndef BHE_CORE_BUDGET_SHARED_ROWS_H_
 #define BHE_CORE_BUDGET_SHARED_ROWS_H_
 
+#include <algorithm>
 #include <cstdint>
 
 #include "cc/core/base/hash.h"
@@ -21,24 +22,36 @@ struct SharedMatrix {
                const SlotLayout& layout)
       : codebook_rows(codebook_rows),
         rows(codebooks * codebook_rows),
-        width(width) {
+        width(width),
+        num_slots(layout.count()) {
     values.Resize(rows * width);
-    slots = MakeSlots(layout);
+    slots.Resize(rows * width * num_slots);
+    for (int64_t r = 0; r < rows; ++r) layout.Fill(0, width, slots_of(r));
   }
 
-  MappedArray<float> MakeSlots(const SlotLayout& layout) const {
-    MappedArray<float> fresh;
-    const int64_t floats = width * layout.count();
-    fresh.Resize(rows * floats);
-    for (int64_t row = 0; row < rows; ++row)
-      layout.Fill(0, width, fresh.data() + row * floats);
-    return fresh;
+  // A copy, in which the slots that have no source start afresh.
+  SharedMatrix WithSlots(const SlotLayout& layout,
+                         const SlotSources& sources) const {
+    if (rows == 0) return {};
+    SharedMatrix copy(rows / codebook_rows, codebook_rows, width, layout);
+    std::copy_n(values.data(), rows * width, copy.values.data());
+    copy.CopySlots(*this, sources);
+    return copy;
+  }
+  // Does nothing if `from` has other rows.
+  void CopySlots(const SharedMatrix& from, const SlotSources& sources) {
+    for (int64_t r = 0; from.rows == rows && r < rows; ++r)
+      sources.Copy(from.slots_of(r), width, slots_of(r), width);
+  }
+  float* slots_of(int64_t number) const {
+    return slots.data() + number * width * num_slots;
   }
   float* row(int64_t number) const { return values.data() + number * width; }
 
   int64_t codebook_rows = 0;
   int64_t rows = 0;
   int64_t width = 0;
+  int num_slots = 0;
   MappedArray<float> values;
   MappedArray<float> slots;
 };

@@ -2,6 +2,7 @@
 #ifndef BHE_CORE_SNAPSHOT_CHUNK_H_
 #define BHE_CORE_SNAPSHOT_CHUNK_H_
 
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <string>
@@ -20,8 +21,12 @@ inline constexpr uint32_t kSnapshotMagic = 0x54454842;  // "BHET"
 inline constexpr uint32_t kPartMagic = 0x50454842;      // "BHEP"
 inline constexpr uint32_t kDeltaMagic = 0x44454842;     // "BHED"
 inline constexpr uint32_t kBudgetMagic = 0x41454842;    // "BHEA"
-inline constexpr uint32_t kSnapshotVersion = 1;
 inline constexpr size_t kChunkHeadBytes = 16;
+
+// The format version that this release writes. It reads all up to that.
+constexpr uint32_t VersionOf(uint32_t magic) {
+  return magic == kSnapshotMagic ? 2 : 1;
+}
 
 template <typename... Pieces>
 [[noreturn]] void RefuseSnapshot(const Pieces&... pieces) {
@@ -36,6 +41,10 @@ inline void RequireSound(bool holds) {
 // Of steps, folds, evictions or edits, with room to go on counting.
 inline bool IsCount(int64_t count) {
   return count >= 0 && count < INT64_MAX / 2;
+}
+
+inline bool IsFrequency(float value) {
+  return value >= 0 && std::isfinite(value);
 }
 
 // Each chunk's sum starts from that of the chunk before, so chunks that are
@@ -55,7 +64,7 @@ class ChunkWriter {
  public:
   explicit ChunkWriter(uint32_t magic = kSnapshotMagic) {
     Put(magic);
-    Put(kSnapshotVersion);
+    Put(VersionOf(magic));
     Put(uint64_t{0});
   }
 
@@ -86,8 +95,10 @@ class ChunkWriter {
 // Never reads past its bytes.
 class ChunkReader {
  public:
-  explicit ChunkReader(std::string_view bytes) : rest_(bytes) {}
+  explicit ChunkReader(std::string_view bytes, uint32_t version = 0)
+      : rest_(bytes), version_(version) {}
 
+  uint32_t version() const { return version_; }  // Of a chunk's payload.
   bool empty() const { return rest_.empty(); }
   std::string_view rest() const { return rest_; }
   uint32_t PeekMagic() const { return ChunkReader(rest_).Get<uint32_t>(); }
@@ -133,9 +144,10 @@ class ChunkReader {
           magic == kDeltaMagic ? "delta; use export_delta()" : "snapshot",
           found == kDeltaMagic ? "; use apply_delta()" : "");
     }
-    if (const auto version = Get<uint32_t>(); version != kSnapshotVersion) {
+    const auto version = Get<uint32_t>();
+    if (version < 1 || version > VersionOf(magic)) {
       RefuseSnapshot("it has format version ", version,
-                     ", but this release reads ", kSnapshotVersion,
+                     ", but this release reads up to ", VersionOf(magic),
                      "; upgrade tensorflow_bhe");
     }
     const auto length = Get<uint64_t>();
@@ -143,12 +155,19 @@ class ChunkReader {
     checksum = Checksum(checksum, chunk.substr(0, kChunkHeadBytes + length));
     if (Get<uint64_t>() != checksum)
       RefuseSnapshot("it is damaged, as a checksum differs");
-    return ChunkReader(payload);
+    return ChunkReader(payload, version);
   }
 
  private:
   std::string_view rest_;
+  uint32_t version_;
 };
+
+inline int64_t GetCount(ChunkReader& chunk) {
+  const auto count = chunk.Get<int64_t>();
+  RequireSound(IsCount(count));
+  return count;
+}
 
 }  // namespace bhe
 

@@ -210,7 +210,7 @@ void CheckIsCopy(const Head& head, const TableDigest& digest,
 }
 
 void Merge(const Head& head, const TableState& changes, TableState& live) {
-  live.SetSlotLayout(changes.store.slot_layout());
+  live.SetOptimizers(changes.optimizers.Replacing(live.optimizers));
   Remove(head.removed.data(), head.removed.size(), live);
   if (const int64_t behind = FoldsBehind(live, changes); behind > 0) {
     live.policy_as<FrequencyPolicy>()->ReplayFolds(
@@ -256,7 +256,7 @@ int64_t ApplyDelta(Table& table, std::string_view delta) {
     digest.emplace(pause.state());
   }
   int64_t step = 0;
-  reader.Finish([&](TableState& live, TableState& changes) {
+  reader.FinishWith([&](TableState& live, TableState& changes) {
     CheckOrder(head, live, changes, table.name());
     CheckPolicy(head, live, table.name());
     if (head.whole) {

@@ -16,13 +16,17 @@ std::string Describe(int64_t num_blocks, int64_t block_dim, ValueType type,
          " values and the policy rule \"" + NameOf(rule) + "\"";
 }
 
-int64_t GetCount(ChunkReader& chunk) {
-  const auto count = chunk.Get<int64_t>();
-  RequireSound(IsCount(count));
-  return count;
+void CheckFeatures(int64_t saved, const Table& table) {
+  const int64_t own = table.options().num_features;
+  if (saved == own || saved == 0 || own == 0) return;
+  const auto text = [](int64_t count) {
+    return count == 1 ? "None or 1" : std::to_string(count);
+  };
+  RefuseSnapshot(
+      "it was trained with num_features = ", text(saved), ", but \"",
+      table.name(), "\" has ", text(own),
+      ", and would read other rows; make the layer like the saved one");
 }
-
-bool IsFrequency(float value) { return value >= 0 && std::isfinite(value); }
 
 }  // namespace
 
@@ -34,7 +38,7 @@ void SnapshotReader::Feed(std::string_view chunks) {
       continue;
     }
     const bool between =
-        state_ ? !header_due_ && keys_left_ == 0 && pending_left_ == 0
+        state_ ? !header_due_ && keys_left_ == 0 && gradients_left_ == 0
                : part_.count == 1;
     const bool starts_part =
         between && !budget_.exists() && stream.PeekMagic() == kPartMagic;
@@ -50,8 +54,11 @@ void SnapshotReader::Feed(std::string_view chunks) {
     } else if (keys_left_ > 0) {
       GetEntries(chunk);
     } else {
-      RequireSound(pending_left_-- > 0);
-      GetPending(chunk);
+      RequireSound(gradients_left_-- > 0);
+      SavedGradient gradient = GetGradient(state_->options, chunk);
+      // Shards on servers never accumulate.
+      if (part_.count == 1 && state_->options.part.count == 1)
+        Restore(std::move(gradient), *state_);
     }
     RequireSound(chunk.empty());
   }
@@ -64,25 +71,29 @@ int64_t SnapshotReader::Period() const {
 
 void SnapshotReader::CheckComplete() const {
   if (failed_ || header_due_ || budget_.arrays_due() || keys_left_ > 0 ||
-      pending_left_ > 0 || parts_merged_ < part_.count / Period()) {
+      gradients_left_ > 0 || parts_merged_ < part_.count / Period()) {
     RefuseSnapshot("it is cut short");
   }
   budget_.CheckComplete(*state_);
 }
 
-void SnapshotReader::Finish(
+void SnapshotReader::FinishWith(
     const std::function<void(TableState&, TableState&)>& install) {
   CheckComplete();
   failed_ = true;
   budget_.Finish(*state_);
   state_->scans = 0;
   state_->journal.Forget(state_->step);
-  table_.Write([&](TableState& state) {
-    install(state, *state_);
-    table_.WithPending(
-        [&](PendingGradients& pending) { pending.Merge(pending_); });
-  });
+  table_.Write([&](TableState& state) { install(state, *state_); });
   state_.reset();
+}
+
+void SnapshotReader::Finish(bool weights_only) {
+  CheckComplete();
+  table_.Read([&](const TableState& live) {
+    state_->KeepOptimizersOf(live, weights_only);
+  });
+  FinishWith([](TableState& live, TableState& read) { std::swap(live, read); });
 }
 
 void SnapshotReader::GetPart(ChunkReader& chunk) {
@@ -121,23 +132,31 @@ void SnapshotReader::GetHeader(ChunkReader& chunk) {
   TableState& state =
       state_ ? *state_ : state_.emplace(options, seed, initial.data());
 
-  layout_ = {chunk.Get<RuleKind>(), chunk.Get<uint8_t>(), chunk.Get<float>()};
-  RequireSound(seed == state.initial->seed() &&
-               layout_.kind <= RuleKind::kFtrl && layout_.count() <= kMaxSlots);
+  RequireSound(seed == state.initial->seed());
+  const bool is_version_1 = chunk.version() == 1;
+  const RuleSlots only_rule = is_version_1 ? GetRuleSlots(chunk) : RuleSlots();
   const int64_t step = GetCount(chunk);
   const int64_t evictions = GetCount(chunk);
   const int64_t folds = GetCount(chunk);
   std::vector<double> thresholds;
   chunk.GetVector(thresholds, num_blocks);
-  pending_.next_id = chunk.Get<uint64_t>();
+  if (is_version_1) chunk.Get<uint64_t>();  // The next gradient's ID.
   keys_left_ = chunk.Get<uint64_t>();
-  pending_left_ = chunk.Get<uint64_t>();
+  gradients_left_ = chunk.Get<uint64_t>();
+  if (!is_version_1) CheckFeatures(GetCount(chunk), table_);
+  const Optimizers optimizers = is_version_1
+                                    ? OptimizersOfVersion1(only_rule, step)
+                                    : GetOptimizers(chunk);
+  num_slots_ = optimizers.Layout().count();
+  keeps_slots_ = false;
   if ((part_.index - options.part.index) % Period() != 0) return;
 
   // Parts that were saved during training can be some steps apart. The latest
-  // gives the step and the rule, and the thresholds are the mean.
+  // gives the step and the optimizers, and the thresholds are the mean.
   const double merged = parts_merged_++;
-  if (step >= state.step) state.SetSlotLayout(layout_);
+  if (step >= state.step)
+    state.SetOptimizers(optimizers.Replacing(state.optimizers));
+  keeps_slots_ = optimizers.SameSlots(state.optimizers);
   state.step = std::max(state.step, step);
   if (options.part.Owns(part_.index)) state.evictions += evictions;
   RequireSound(IsCount(state.evictions));
@@ -183,34 +202,9 @@ RowImage SnapshotReader::GetEntry(ChunkReader& chunk) {
   const int64_t columns = store.columns(image.size_class);
   image.values = chunk.GetBytes(columns * SizeOf(store.value_type())).data();
   const std::string_view slots =
-      chunk.GetBytes(columns * layout_.count() * sizeof(float));
-  if (layout_.SameRule(store.slot_layout())) image.slots = slots.data();
+      chunk.GetBytes(columns * num_slots_ * sizeof(float));
+  if (keeps_slots_) image.slots = slots.data();
   return image;
-}
-
-void SnapshotReader::GetPending(ChunkReader& chunk) {
-  const auto gradient = std::make_shared<SparseGradient>();
-  const PendingGradient each{gradient, chunk.Get<uint64_t>(),
-                             chunk.Get<uint8_t>(), chunk.Get<uint8_t>() != 0};
-  gradient->norm = chunk.Get<double>();
-  const auto size = chunk.Get<uint64_t>();
-  chunk.GetVector(gradient->keys, size);
-  chunk.GetVector(gradient->counts, size);
-  chunk.GetVector(gradient->blocks, size);
-
-  uint64_t blocks = 0;
-  for (uint64_t i = 0; i < size; ++i) {
-    RequireSound(gradient->blocks[i] <= state_->options.num_blocks &&
-                 IsFrequency(gradient->counts[i]));
-    blocks += gradient->blocks[i];
-  }
-  std::vector<int64_t> keys = gradient->keys;
-  std::sort(keys.begin(), keys.end());
-  RequireSound(std::adjacent_find(keys.begin(), keys.end()) == keys.end());
-  chunk.Expect(blocks, state_->options.block_dim * sizeof(float));
-  gradient->AllocateValues(state_->options.block_dim);
-  chunk.Get(gradient->values.get(), gradient->offsets.back());
-  pending_.positions[each.id % kMaxPending] = each;
 }
 
 }  // namespace bhe

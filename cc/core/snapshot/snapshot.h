@@ -12,6 +12,7 @@
 
 #include "cc/core/snapshot/budget_section.h"
 #include "cc/core/snapshot/chunk.h"
+#include "cc/core/snapshot/optimizer_section.h"
 #include "cc/core/table/table.h"
 
 namespace bhe {
@@ -20,7 +21,7 @@ namespace bhe {
 class SnapshotWriter {
  public:
   explicit SnapshotWriter(Table& table, size_t chunk_bytes = kChunkBytes);
-  // The body of a delta: only these ascending keys, and no pending gradient.
+  // The body of a delta: only these ascending keys, and no gradient.
   SnapshotWriter(Table& table, std::vector<int64_t> keys, uint64_t checksum);
 
   // The next chunk, or "" after the last.
@@ -35,14 +36,13 @@ class SnapshotWriter {
   const Table::Pause pause_;
   const size_t chunk_bytes_;
   const std::vector<int64_t> keys_;
-  std::vector<PendingGradient> pending_;
-  uint64_t next_id_ = 0;
+  const std::vector<SavedGradient> gradients_;
 
   bool part_due_ = false;
   bool started_ = false;
   BudgetSection budget_;
   size_t keys_done_ = 0;
-  size_t pending_done_ = 0;
+  size_t gradients_done_ = 0;
   uint64_t checksum_ = 0;
 };
 
@@ -62,10 +62,10 @@ class SnapshotReader {
   void CheckComplete() const;
 
   // Under the table's lock, `install` gets its state and the one that was read.
-  void Finish(const std::function<void(TableState&, TableState&)>& install);
-  void Finish() {
-    Finish([](TableState& live, TableState& read) { std::swap(live, read); });
-  }
+  void FinishWith(const std::function<void(TableState&, TableState&)>& install);
+  // Replaces the table, but keeps what its optimizers may still want.
+  // `weights_only` says that no optimizer is loaded along with it.
+  void Finish(bool weights_only = false);
 
  private:
   // A part's keys can be the table's only if their indices agree modulo this.
@@ -74,22 +74,21 @@ class SnapshotReader {
   void GetHeader(ChunkReader& chunk);
   void GetEntries(ChunkReader& chunk);
   RowImage GetEntry(ChunkReader& chunk);
-  void GetPending(ChunkReader& chunk);
 
   Table& table_;
   uint64_t checksum_;
   std::optional<TableState> state_;
-  PendingGradients pending_;
   int64_t parts_merged_ = 0;
   bool failed_ = false;
   BudgetSection budget_;
 
   // Of the part that is being read.
   Part part_;
-  SlotLayout layout_;
+  int num_slots_ = 0;
+  bool keeps_slots_ = false;  // Whether they are those of the whole table.
   bool header_due_ = true;
   uint64_t keys_left_ = 0;
-  uint64_t pending_left_ = 0;
+  uint64_t gradients_left_ = 0;
   std::optional<int64_t> last_key_;
 };
 

@@ -11,23 +11,15 @@ SnapshotWriter::SnapshotWriter(Table& table, size_t chunk_bytes)
     : pause_(table),
       chunk_bytes_(chunk_bytes),
       keys_(pause_.state().store.SortedKeys()),
+      gradients_(GradientsToSave(pause_.state())),
       part_due_(table.options().part.count > 1),
-      budget_(table) {
-  table.WithPending([&](const PendingGradients& pending) {
-    next_id_ = pending.next_id;
-    for (const PendingGradient& each : pending.positions) {
-      if (each.gradient != nullptr) pending_.push_back(each);
-    }
-  });
-}
+      budget_(table) {}
 
 SnapshotWriter::SnapshotWriter(Table& table, std::vector<int64_t> keys,
                                uint64_t checksum)
     : pause_(table),
       chunk_bytes_(kChunkBytes),
       keys_(std::move(keys)),
-      next_id_(table.WithPending(
-          [](const PendingGradients& pending) { return pending.next_id; })),
       budget_(table),
       checksum_(checksum) {}
 
@@ -41,18 +33,16 @@ void SnapshotWriter::PutHeader(ChunkWriter& chunk) const {
                          : PolicyRule::kNone);
   chunk.Put<uint64_t>(state.initial->seed());
   chunk.Put(state.initial->rows().data(), state.initial->rows().size());
-  chunk.Put(state.store.slot_layout().kind);
-  chunk.Put<uint8_t>(state.store.slot_layout().options);
-  chunk.Put<float>(state.store.slot_layout().first_value);
   chunk.Put<int64_t>(state.step);
   chunk.Put<int64_t>(state.evictions);
   chunk.Put<int64_t>(by_frequency ? by_frequency->rule().folds() : 0);
   for (int64_t k = 0; k < state.options.num_blocks; ++k)
     chunk.Put<double>(by_frequency ? by_frequency->rule().thresholds()[k]
                                    : INFINITY);
-  chunk.Put<uint64_t>(next_id_);
   chunk.Put<uint64_t>(keys_.size());
-  chunk.Put<uint64_t>(pending_.size());
+  chunk.Put<uint64_t>(gradients_.size());
+  chunk.Put<int64_t>(state.options.num_features);
+  PutOptimizers(state.optimizers, chunk);
 }
 
 void SnapshotWriter::PutEntries(ChunkWriter& chunk) {
@@ -91,18 +81,8 @@ std::string SnapshotWriter::Next() {
     budget_.PutArrays(chunk_bytes_, chunk);
   } else if (keys_done_ < keys_.size()) {
     PutEntries(chunk);
-  } else if (pending_done_ < pending_.size()) {
-    const PendingGradient& each = pending_[pending_done_++];
-    const SparseGradient& gradient = *each.gradient;
-    chunk.Put<uint64_t>(each.id);
-    chunk.Put<uint8_t>(each.age);
-    chunk.Put<uint8_t>(each.displaced);
-    chunk.Put<double>(gradient.norm);
-    chunk.Put<uint64_t>(gradient.size());
-    chunk.Put(gradient.keys.data(), gradient.size());
-    chunk.Put(gradient.counts.data(), gradient.size());
-    chunk.Put(gradient.blocks.data(), gradient.size());
-    chunk.Put(gradient.values.get(), gradient.offsets.back());
+  } else if (gradients_done_ < gradients_.size()) {
+    PutGradient(gradients_[gradients_done_++], chunk);
   } else {
     return "";
   }

@@ -259,8 +259,8 @@ std::vector<int64_t> RowStore::SortedKeys(int min_size_class) const {
   return keys;
 }
 
-void RowStore::SetSlotLayout(const SlotLayout& layout) {
-  if (!layout.SameRule(slot_layout_)) {
+void RowStore::SetSlotLayout(SlotLayout layout, const SlotSources& sources) {
+  if (!sources.KeepAll(slot_layout_.count())) {
     std::vector<MappedArray<float>> arrays;
     for (const Shard& shard : shards_) {
       for (const Slab& slab : shard.slabs)
@@ -269,13 +269,27 @@ void RowStore::SetSlotLayout(const SlotLayout& layout) {
     auto array = arrays.begin();
     for (Shard& shard : shards_) {
       for (Slab& slab : shard.slabs) {
-        slab.SetSlots(std::move(*array++), slab.columns() * layout.count());
-        for (int64_t row = 0; row < slab.end(); ++row)
-          layout.Fill(0, slab.columns(), slab.slots(row));
+        const int64_t width = slab.columns(), floats = width * layout.count();
+        for (int64_t row = 0; row < slab.end(); ++row) {
+          float* const to = array->data() + row * floats;
+          layout.Fill(0, width, to);
+          sources.Copy(slab.slots(row), width, to, width);
+        }
+        slab.SetSlots(std::move(*array++), floats);
       }
     }
   }
-  slot_layout_ = layout;
+  slot_layout_ = std::move(layout);
+}
+
+void RowStore::CopySlots(const RowStore& from, const SlotSources& sources) {
+  ForEach([&](Row row) {
+    const int64_t key = row.key();
+    Row old;
+    from.Find(&key, 1, &old);
+    if (old)
+      sources.Copy(old.slots(), old.columns(), row.slots(), row.columns());
+  });
 }
 
 void RowStore::Compact() {

@@ -8,8 +8,9 @@
 // A key lives in shard `key mod num_shards`, which has an index and one slab
 // for each class. With classes of 0, 4 and 8 columns:
 //
-//   index    7 -> (class 2, row 0)   9 -> (class 1, row 0)   3 -> (class 0, row
-//   0) slab 0   3's counters alone slab 1   9's 4 values, slots and counters
+//   index    7 -> class 2, row 0;  9 -> class 1, row 0;  3 -> class 0, row 0
+//   slab 0   3's counters alone
+//   slab 1   9's 4 values, slots and counters
 //   slab 2   7's 8 values, slots and counters
 #ifndef BHE_CORE_STORE_ROW_STORE_H_
 #define BHE_CORE_STORE_ROW_STORE_H_
@@ -172,9 +173,11 @@ class RowStore {
 
   // Upkeep.
 
-  // Under another rule, all slots start afresh. If memory runs out, nothing
-  // changes.
-  void SetSlotLayout(const SlotLayout& layout);
+  // The slots that have no source among the old ones start afresh. If memory
+  // runs out, nothing changes.
+  void SetSlotLayout(SlotLayout layout, const SlotSources& sources);
+  // Copies slots from the rows that another store has for the same keys.
+  void CopySlots(const RowStore& from, const SlotSources& sources);
   // Gives back the memory of an index or slabs that are mostly holes. A few
   // holes stay, for new keys to fill.
   void Compact();

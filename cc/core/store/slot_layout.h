@@ -1,47 +1,47 @@
-// What an optimizer keeps for each value of a row: its slots.
+// What optimizers keep for each value of a row: its slots.
 #ifndef BHE_CORE_STORE_SLOT_LAYOUT_H_
 #define BHE_CORE_STORE_SLOT_LAYOUT_H_
 
 #include <algorithm>
 #include <cstdint>
+#include <vector>
 
 namespace bhe {
 
-// Snapshots hold these numbers.
-enum class RuleKind : uint8_t {
-  kNone = 0,
-  kSgd = 1,
-  kAdagrad = 2,
-  kAdam = 3,
-  kAdamW = 4,
-  kRmsProp = 5,
-  kFtrl = 6
-};
-
-inline constexpr int kMaxSlots = 3;
-
-// What a row's slots mean. Slots are kept while kind and options stay the same.
 struct SlotLayout {
-  static constexpr uint8_t kMomentum = 1,
-                           kSecondOption = 2;  // amsgrad, centered
-
-  int count() const {
-    constexpr int kAlways[] = {0, 0, 1, 2, 2, 1, 2};
-    return kAlways[static_cast<int>(kind)] + __builtin_popcount(options);
-  }
+  int count() const { return static_cast<int>(starts.size()); }
   // Starts afresh, in each slot of `width` columns, those from `begin` on.
   void Fill(int64_t begin, int64_t width, float* slots) const {
-    for (int s = 0, end = count(); s < end; ++s, slots += width)
-      std::fill(slots + begin, slots + width, s == 0 ? first_value : 0);
-  }
-  bool SameRule(const SlotLayout& other) const {
-    return kind == other.kind && options == other.options;
+    for (const float start : starts) {
+      std::fill(slots + begin, slots + width, start);
+      slots += width;
+    }
   }
 
-  RuleKind kind = RuleKind::kNone;
-  uint8_t options = 0;
-  // What the first slot starts at; the others start at 0.
-  float first_value = 0;
+  std::vector<float> starts;  // What each slot starts at.
+};
+
+// For each slot of one layout, the slot of another that it is to be a copy of.
+struct SlotSources {
+  static constexpr int kNone = -1;
+
+  // Whether they leave each of `count` slots where it is.
+  bool KeepAll(int count) const {
+    bool all = static_cast<int>(slots.size()) == count;
+    for (int s = 0; all && s < count; ++s) all = slots[s] == s;
+    return all;
+  }
+  // Copies the columns that both rows have, in the slots that have a source.
+  void Copy(const float* from, int64_t from_width, float* to,
+            int64_t to_width) const {
+    const int64_t columns = std::min(from_width, to_width);
+    for (size_t s = 0; s < slots.size(); ++s) {
+      if (slots[s] != kNone)
+        std::copy_n(from + slots[s] * from_width, columns, to + s * to_width);
+    }
+  }
+
+  std::vector<int> slots;
 };
 
 }  // namespace bhe

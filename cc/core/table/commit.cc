@@ -17,12 +17,13 @@ class OwnUpdate {
  public:
   OwnUpdate(const Update& update, const FinalGradient& final_gradient,
             const std::vector<Row>& rows, const UpdateRule& rule,
-            const TableState& state)
+            int first_slot, const TableState& state)
       : update_(update),
         gradient_(*update.sum.gradient),
         final_gradient_(final_gradient),
         rows_(rows),
         rule_(rule),
+        first_slot_(first_slot),
         state_(state),
         noise_salt_(Salt(state.initial->seed(), 1, state.step)) {}
 
@@ -55,8 +56,8 @@ class OwnUpdate {
     float* const values = !in_place                 ? decoded
                           : update_.rows != nullptr ? update_.rows + i * width
                                                     : row.floats();
-    rule_.Apply(final_gradient_.Get(i, buffer), read, values, row.slots(),
-                stored);
+    rule_.Apply(final_gradient_.Get(i, buffer), read, values,
+                row.slots() + first_slot_ * stored, stored);
     if (in_place) return;
     for (int64_t c = 0; update_.constrained != nullptr && c < stored; ++c) {
       const float before = update_.constrained[i * width + c];
@@ -73,9 +74,25 @@ class OwnUpdate {
   const FinalGradient& final_gradient_;
   const std::vector<Row>& rows_;
   const UpdateRule& rule_;
+  const int first_slot_;
   const TableState& state_;
   const uint64_t noise_salt_;
 };
+
+// The step that `optimizer` is about to take, from 1. `index` is its state's.
+int64_t NextStep(const TableState& state, const Caller& caller,
+                 const Optimizer& optimizer, int index) {
+  if (!optimizer.is_own())
+    return caller.iterations / caller.accumulation_steps + 1;
+  return index == Optimizers::kNone
+             ? 1
+             : state.optimizers.states()[index].steps + 1;
+}
+
+// Notes that the applied optimizer has been called once more.
+void CountCall(const Caller& caller, OptimizerState& applied) {
+  applied.iterations = std::max(applied.iterations, caller.iterations + 1);
+}
 
 }  // namespace
 
@@ -84,14 +101,18 @@ void PreviewUpdate(const Executor& executor, const TableState& state,
   const SparseGradient& gradient = *update.sum.gradient;
   const int64_t width = state.options.width();
   const FinalGradient final_gradient(update, width);
-  const UpdateRule rule(update.settings, state.step + 1);
-  const SlotLayout layout = SlotsFor(update.settings);
-  const bool keeps_slots = layout.SameRule(state.store.slot_layout());
+  const Optimizer optimizer = update.caller.Followed(SlotsFor(update.settings));
+  const int index = state.optimizers.Find(optimizer);
+  const UpdateRule rule(update.settings,
+                        NextStep(state, update.caller, optimizer, index));
+  const int first_slot = state.optimizers.FirstSlot(index);
+  SlotLayout layout;
+  optimizer.slots.AddTo(layout);
   const std::vector<Row> rows = state.store.Find(executor, gradient.keys);
   executor.ForRanges(
       gradient.size(), 4 * width + kCostPerFind,
       [&](int64_t begin, int64_t end) {
-        float slots[kMaxSlots * kMaxTableWidth], buffer[kMaxTableWidth];
+        float slots[kMaxRuleSlots * kMaxTableWidth], buffer[kMaxTableWidth];
         std::fill(before + begin * width, before + end * width, 0.f);
         for (int64_t i = begin; i < end; ++i) {
           const int64_t stored = rows[i] ? rows[i].columns() : 0;
@@ -100,9 +121,10 @@ void PreviewUpdate(const Executor& executor, const TableState& state,
                      before + i * width);
           std::copy_n(before + i * width, width, after + i * width);
 
-          const int64_t kept = keeps_slots ? stored : 0;
+          const int64_t kept = index == Optimizers::kNone ? 0 : stored;
           for (int s = 0; kept > 0 && s < layout.count(); ++s)
-            std::copy_n(rows[i].slots() + s * kept, kept, slots + s * width);
+            std::copy_n(rows[i].slots() + (first_slot + s) * kept, kept,
+                        slots + s * width);
           layout.Fill(kept, width, slots);
           rule.Apply(final_gradient.Get(i, buffer), read, after + i * width,
                      slots, width);
@@ -115,17 +137,30 @@ void ApplyUpdate(const Executor& executor, const Update& update,
   const SparseGradient& gradient = *update.sum.gradient;
   const int64_t count = gradient.size(), width = state.options.width();
   const FinalGradient final_gradient(update, width);
-  const SlotLayout layout = SlotsFor(update.settings);
+  const Caller& caller = update.caller;
+  const Optimizer optimizer = caller.Followed(SlotsFor(update.settings));
+  const int index = state.Claim(optimizer);
+  const int first_slot = state.optimizers.FirstSlot(index);
   const std::unique_ptr<SharedUpdate> shared =
-      state.policy->PrepareSharedUpdate(count, layout);
+      state.policy->PrepareSharedUpdate(count, first_slot);
   if (shared != nullptr && update.constrained != nullptr)
     Refuse("a table with shared rows takes its constraint after the commit");
-  state.SetSlotLayout(layout);
   const std::vector<Row> rows = state.policy->Admit(executor, gradient, state);
 
-  const UpdateRule rule(update.settings, ++state.step);
+  std::vector<OptimizerState>& states = state.optimizers.states();
+  states[index].steps = NextStep(state, caller, optimizer, index);
+  states[index].last_step = ++state.step;
+  const int applied =
+      caller.token == 0 ? index : state.optimizers.IndexOf(caller.token);
+  if (applied != Optimizers::kNone) {
+    states[applied].accumulated.clear();
+    if (caller.token != 0) CountCall(caller, states[applied]);
+  }
+  state.version_1_gradients.clear();
   state.edits = 0;
-  const OwnUpdate own(update, final_gradient, rows, rule, state);
+
+  const UpdateRule rule(update.settings, states[index].steps);
+  const OwnUpdate own(update, final_gradient, rows, rule, first_slot, state);
   // Task 0 has the shared rows, and each other task a range of keys.
   const int threads = executor.ThreadsFor(count * (4. * width + kCostPerFind));
   const int64_t size = Executor::RangeSize(count, threads);
@@ -138,6 +173,40 @@ void ApplyUpdate(const Executor& executor, const Update& update,
       shared->Apply(executor.isa(), gradient, final_gradient, rows, rule);
     }
   });
+}
+
+std::vector<ScaledGradient> Accumulate(const Update& update,
+                                       const std::vector<ScaledGradient>& terms,
+                                       const float* version_1_receipts,
+                                       TableState& state) {
+  const Caller& caller = update.caller;
+  const int index = state.Claim(caller.Applied(SlotsFor(update.settings)));
+  OptimizerState& applied = state.optimizers.states()[index];
+  std::vector<ScaledGradient>& held = applied.accumulated;
+  const std::vector<ScaledGradient> resumed =
+      ResolveVersion1(state.version_1_gradients, version_1_receipts);
+  held.insert(held.end(), resumed.begin(), resumed.end());
+  state.version_1_gradients.clear();
+
+  std::vector<ScaledGradient> step;
+  if (caller.finishes_step()) {
+    step = held;
+    step.insert(step.end(), terms.begin(), terms.end());
+  } else {
+    held.insert(held.end(), terms.begin(), terms.end());
+    CountCall(caller, applied);
+  }
+  return step;
+}
+
+void Settle(const Update& update, TableState& state) {
+  const Optimizer applied = update.caller.Applied(SlotsFor(update.settings));
+  if (applied.is_own() ||
+      state.optimizers.IndexOf(applied.token) == Optimizers::kNone)
+    return;
+  const int index = state.Claim(applied);
+  int64_t& iterations = state.optimizers.states()[index].iterations;
+  iterations = std::max(iterations, applied.iterations);
 }
 
 }  // namespace bhe

@@ -59,6 +59,9 @@ struct TableOptions {
   ValueType value_type = ValueType::kFloat32;
   int64_t num_shards = 1;
   Part part = {};
+  // How many features' keys its owner keeps apart, or 0 if it does not say. A
+  // snapshot that was trained with another number is refused.
+  int64_t num_features = 0;
 };
 
 }  // namespace bhe

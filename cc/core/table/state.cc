@@ -1,6 +1,8 @@
 #include "cc/core/table/state.h"
 
 #include <algorithm>
+#include <numeric>
+#include <utility>
 
 namespace bhe {
 
@@ -22,12 +24,32 @@ void TableState::Erase(const int64_t* keys, int64_t count) {
               [&](int64_t key) { journal.NoteRemoval(step, key); });
 }
 
-void TableState::SetSlotLayout(const SlotLayout& layout) {
-  const bool afresh = !layout.SameRule(store.slot_layout());
-  policy->SetSlotLayout(layout, store);
-  if (!afresh) return;
+void TableState::SetOptimizers(OptimizersChange change) {
+  const bool moves = !change.sources.KeepAll(store.slot_layout().count());
+  policy->SetSlotLayout(change.optimizers.Layout(), change.sources, store);
+  optimizers = std::move(change.optimizers);
+  if (!moves) return;
   ++scans;
   journal.Forget(step);
+}
+
+int TableState::Claim(const Optimizer& optimizer) {
+  if (auto change = optimizers.Claim(optimizer, step))
+    SetOptimizers(std::move(*change));
+  return optimizers.IndexOf(optimizer.token);
+}
+
+void TableState::KeepOptimizersOf(const TableState& live, bool weights_only) {
+  OptimizersChange change = optimizers.WithLive(live.optimizers, weights_only);
+  const SlotSources from_live = change.sources;
+  const int own = store.slot_layout().count();
+  std::vector<int>& sources = change.sources.slots;
+  std::iota(sources.begin(), sources.begin() + own, 0);
+  std::fill(sources.begin() + own, sources.end(), SlotSources::kNone);
+  SetOptimizers(std::move(change));
+  if (store.slot_layout().count() == own) return;
+  store.CopySlots(live.store, from_live);
+  policy->CopySharedSlots(*live.policy, from_live);
 }
 
 }  // namespace bhe

@@ -6,12 +6,15 @@
 #include <cstdint>
 #include <memory>
 #include <type_traits>
+#include <vector>
 
 #include "cc/core/store/row_store.h"
 #include "cc/core/table/initial_values.h"
 #include "cc/core/table/journal.h"
 #include "cc/core/table/options.h"
 #include "cc/core/table/width_policy.h"
+#include "cc/core/training/optimizers.h"
+#include "cc/core/training/version_1_receipts.h"
 
 namespace bhe {
 
@@ -35,13 +38,20 @@ struct TableState {
 
   // Forgets the keys, and tells the journal. It needs no memory.
   void Erase(const int64_t* keys, int64_t count);
-  // Under another rule, all slots start afresh. It does all or nothing.
-  void SetSlotLayout(const SlotLayout& layout);
+  // Gives the rows the slots of these optimizers. It does all or nothing.
+  void SetOptimizers(OptimizersChange change);
+  // Makes sure that `optimizer` has a state, and returns its index.
+  int Claim(const Optimizer& optimizer);
+  // Takes over the states of `live` that its optimizers may still want.
+  void KeepOptimizersOf(const TableState& live, bool weights_only);
 
   TableOptions options;
   std::unique_ptr<const InitialValues> initial;
   std::unique_ptr<WidthPolicy> policy;
   RowStore store;
+  Optimizers optimizers;
+  // From a file of version 1, until the table is next trained.
+  std::vector<NumberedGradient> version_1_gradients;
   int64_t step = 0;
   int64_t evictions = 0;
 

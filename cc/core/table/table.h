@@ -5,6 +5,7 @@
 #ifndef BHE_CORE_TABLE_TABLE_H_
 #define BHE_CORE_TABLE_TABLE_H_
 
+#include <algorithm>
 #include <condition_variable>
 #include <mutex>
 #include <shared_mutex>
@@ -51,13 +52,15 @@ class Table {
     return body(pending_);
   }
 
-  // One step. `update.sum` is the sum of `terms`, which may be pending here.
+  // One step. `update.sum` is the sum of `terms`, which may be pending here. No
+  // terms are no step, as when the optimizer only accumulates.
   //
   // If memory runs out, either no value has changed and the gradients still
   // wait, or the step is whole and only its fold or eviction is not.
   void Commit(const Executor& executor, const Update& update,
               const std::vector<ScaledGradient>& terms) {
     Write([&](TableState& state) {
+      if (terms.empty()) return Settle(update, state);
       ApplyUpdate(executor, update, state);
       WithPending([&](PendingGradients& pending) { pending.Release(terms); });
       try {
@@ -66,6 +69,22 @@ class Table {
         state.journal.Forget(state.step);  // No copy could replay half a fold.
         throw;
       }
+    });
+  }
+
+  // One call of an optimizer that takes several batches for a step. It fills
+  // `receipt` with zeros or, if the step is due, for the sum of its gradients.
+  void Accumulate(const Executor& executor, const Update& update,
+                  const std::vector<ScaledGradient>& terms,
+                  const float* version_1_receipts, float* receipt) {
+    const std::vector<ScaledGradient> step = Write([&](TableState& state) {
+      return bhe::Accumulate(update, terms, version_1_receipts, state);
+    });
+    const ScaledGradient sum = SumGradients(executor, options_.block_dim, step);
+    std::fill_n(receipt, kReceiptSize, 0.f);
+    WithPending([&](PendingGradients& pending) {
+      pending.Remove(terms);
+      if (!step.empty()) pending.Add(sum, receipt);
     });
   }
 

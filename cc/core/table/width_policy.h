@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "cc/core/store/row_store.h"
@@ -49,15 +50,21 @@ class WidthPolicy : public ColumnSource {
   // Asks for the memory that ReadUnstored needs for a key with no row.
   virtual void PrefetchUnstored(int64_t /*key*/) const {}
 
-  // A commit, in this order.
+  // Slots.
 
   // Gives the store, and any shared rows, these slots. It does all or nothing.
-  virtual void SetSlotLayout(const SlotLayout& layout, RowStore& store) {
-    store.SetSlotLayout(layout);
+  virtual void SetSlotLayout(SlotLayout layout, const SlotSources& sources,
+                             RowStore& store) {
+    store.SetSlotLayout(std::move(layout), sources);
   }
-  // Null if there are no shared rows.
+  // Copies slots from the shared rows of another policy with the same options.
+  virtual void CopySharedSlots(const WidthPolicy&, const SlotSources&) {}
+
+  // A commit, in this order.
+
+  // Null if there are no shared rows. The rule's slots start at `first_slot`.
   virtual std::unique_ptr<SharedUpdate> PrepareSharedUpdate(
-      int64_t /*num_keys*/, const SlotLayout&) {
+      int64_t /*num_keys*/, int /*first_slot*/) {
     return nullptr;
   }
   // Gives the gradient's keys the rows that they are due, which changes no

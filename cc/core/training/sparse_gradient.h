@@ -15,6 +15,10 @@ namespace bhe {
 
 struct SparseGradient {
   int64_t size() const { return static_cast<int64_t>(keys.size()); }
+  int64_t bytes() const {
+    return offsets.back() * sizeof(float) +
+           size() * (2 * sizeof(int64_t) + sizeof(float) + sizeof(uint8_t));
+  }
   // Sets `offsets` from `blocks`, and makes room for the values.
   void AllocateValues(int64_t block_dim);
 

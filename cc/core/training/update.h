@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "cc/core/store/row_store.h"
+#include "cc/core/training/caller.h"
 #include "cc/core/training/sparse_gradient.h"
 #include "cc/core/training/update_rule.h"
 
@@ -24,6 +25,7 @@ struct Update {
   const float* constrained = nullptr;
   // For a table with no values of its own: the keys' rows, updated in place.
   float* rows = nullptr;
+  Caller caller = {};
 };
 
 // The gradient as the rule takes it: scaled, regularized and clipped.

@@ -43,14 +43,14 @@ void RuleSettings::Set(std::string_view name, double value) {
   Refuse("the optimizer setting \"", name, "\" is unknown");
 }
 
-SlotLayout SlotsFor(const RuleSettings& s) {
+RuleSlots SlotsFor(const RuleSettings& s) {
   const bool rms = s.kind == RuleKind::kRmsProp;
   const bool adam = s.kind == RuleKind::kAdam || s.kind == RuleKind::kAdamW;
-  SlotLayout layout{s.kind};
+  RuleSlots layout{s.kind};
   if ((rms || s.kind == RuleKind::kSgd) && s.momentum != 0)
-    layout.options |= SlotLayout::kMomentum;
+    layout.options |= RuleSlots::kMomentum;
   if ((rms && s.centered != 0) || (adam && s.amsgrad != 0))
-    layout.options |= SlotLayout::kSecondOption;
+    layout.options |= RuleSlots::kSecondOption;
   layout.first_value = static_cast<float>(s.initial_accumulator_value);
   return layout;
 }

@@ -12,6 +12,42 @@
 
 namespace bhe {
 
+// Snapshots hold these numbers.
+enum class RuleKind : uint8_t {
+  kNone = 0,
+  kSgd = 1,
+  kAdagrad = 2,
+  kAdam = 3,
+  kAdamW = 4,
+  kRmsProp = 5,
+  kFtrl = 6
+};
+
+inline constexpr int kMaxRuleSlots = 3;
+
+// What one optimizer's slots mean.
+struct RuleSlots {
+  static constexpr uint8_t kMomentum = 1,
+                           kSecondOption = 2;  // amsgrad, centered
+
+  int count() const {
+    constexpr int kAlways[] = {0, 0, 1, 2, 2, 1, 2};
+    return kAlways[static_cast<int>(kind)] + __builtin_popcount(options);
+  }
+  void AddTo(SlotLayout& layout) const {
+    for (int s = 0; s < count(); ++s)
+      layout.starts.push_back(s == 0 ? first_value : 0);
+  }
+  bool SameRule(const RuleSlots& other) const {
+    return kind == other.kind && options == other.options;
+  }
+
+  RuleKind kind = RuleKind::kNone;
+  uint8_t options = 0;
+  // What the first slot starts at; the others start at 0.
+  float first_value = 0;
+};
+
 // Takes "sgd", "adagrad", "adam", "adamw", "rmsprop" or "ftrl".
 RuleKind ParseRuleKind(std::string_view name);
 
@@ -43,12 +79,14 @@ struct RuleSettings {
 };
 
 // The slots that these settings need.
-SlotLayout SlotsFor(const RuleSettings& settings);
+RuleSlots SlotsFor(const RuleSettings& settings);
 
 class UpdateRule {
  public:
   // `step` counts from 1.
   UpdateRule(const RuleSettings& settings, int64_t step);
+
+  int num_slots() const { return layout_.count(); }
 
   // Updates `count` values `w` by the gradient `g`. Slot s starts at
   // slots[s * stride].
@@ -102,8 +140,8 @@ class UpdateRule {
         break;
       }
       case RuleKind::kRmsProp: {
-        const bool centered = r.layout_.options & SlotLayout::kSecondOption;
-        const bool has_momentum = r.layout_.options & SlotLayout::kMomentum;
+        const bool centered = r.layout_.options & RuleSlots::kSecondOption;
+        const bool has_momentum = r.layout_.options & RuleSlots::kMomentum;
         each([&](int64_t i) BHE_INLINE {
           float variance = slots[i] =
               r.rho_ * slots[i] + r.gain_rho_ * (g[i] * g[i]);
@@ -137,7 +175,7 @@ class UpdateRule {
   }
 
  private:
-  SlotLayout layout_;
+  RuleSlots layout_;
   bool nesterov_;
   float rate_, weight_decay_, epsilon_, momentum_;
   float gain_1_, gain_2_, alpha_;

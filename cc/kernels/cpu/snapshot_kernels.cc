@@ -120,6 +120,7 @@ class CloseKernel : public ResourceKernel<Stream> {
   explicit CloseKernel(OpKernelConstruction* context)
       : ResourceKernel(context) {
     OP_REQUIRES_OK(context, context->GetAttr("restore", &restore_));
+    OP_REQUIRES_OK(context, context->GetAttr("weights_only", &weights_only_));
   }
 
  private:
@@ -128,13 +129,14 @@ class CloseKernel : public ResourceKernel<Stream> {
     const std::lock_guard<std::mutex> lock(stream.mutex);
     if (restore_ && !stream.reader)
       Refuse("the stream is not open for loading");
-    if (restore_) stream.reader->Finish();
+    if (restore_) stream.reader->Finish(weights_only_);
     stream.writer.reset();
     stream.reader.reset();
     return absl::OkStatus();
   }
 
   bool restore_ = false;
+  bool weights_only_ = false;
 };
 
 BHE_REGISTER_CPU("BheTableSave", FunctionKernel<TableResource, Save>);

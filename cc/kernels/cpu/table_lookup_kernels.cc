@@ -25,9 +25,10 @@ absl::Status OutputReceipt(Table& table, SparseGradient gradient,
                            OpKernelContext* context) {
   float* receipt;
   TF_RETURN_IF_ERROR(AllocateOutput(context, 0, {kReceiptSize}, &receipt));
-  table.WithPending([&](PendingGradients& pending) {
-    pending.Add(std::move(gradient), receipt);
-  });
+  const ScaledGradient term{
+      std::make_shared<SparseGradient>(std::move(gradient)), 1};
+  table.WithPending(
+      [&](PendingGradients& pending) { pending.Add(term, receipt); });
   return absl::OkStatus();
 }
 

@@ -1,8 +1,9 @@
-// What becomes of pending gradients: they are taken out, previewed or
-// committed.
+// What becomes of pending gradients: they are taken out, accumulated, previewed
+// or committed.
 #include <algorithm>
 #include <vector>
 
+#include "cc/core/snapshot/optimizer_section.h"
 #include "cc/kernels/cpu/table_kernel.h"
 #include "cc/ops/table_attrs.h"
 
@@ -14,13 +15,15 @@ std::vector<ScaledGradient> Resolve(Table& table, OpKernelContext* context) {
   const auto* receipts =
       DataOfShape<float>("receipts", context->input(1), {kReceiptSize});
   return table.WithPending([&](const PendingGradients& pending) {
-    return pending.Resolve(receipts);
+    return pending.Resolve(receipts, table.name());
   });
 }
 
 class TakeKernel : public TableKernel {
  public:
-  using TableKernel::TableKernel;
+  explicit TakeKernel(OpKernelConstruction* context) : TableKernel(context) {
+    OP_REQUIRES_OK(context, context->GetAttr("keep", &keep_));
+  }
 
  private:
   absl::Status RunOn(TableResource& resource, OpKernelContext* context,
@@ -44,9 +47,72 @@ class TakeKernel : public TableKernel {
     for (int64_t i = 0; i < sum->offsets.back(); ++i)
       values[i] = sum->values[i] * factor;
     *is_step = !terms.empty();
-    if (*is_step)
+    if (*is_step && !keep_)
       table.WithPending(
           [&](PendingGradients& pending) { pending.Release(terms); });
+    return absl::OkStatus();
+  }
+
+  bool keep_ = false;
+};
+
+absl::Status GradientBytes(TableResource& resource, OpKernelContext* context) {
+  Table& table = resource.table;
+  int64_t bytes = table.WithPending(
+      [](const PendingGradients& pending) { return pending.bytes(); });
+  table.Read([&](const TableState& state) {
+    for (const SavedGradient& each : GradientsToSave(state))
+      bytes += each.term.gradient->bytes();
+  });
+  return OutputScalars(context, 0, {bytes});
+}
+
+// The base of the kernels that take an optimizer's rule and settings.
+class OptimizerKernel : public TableKernel {
+ public:
+  explicit OptimizerKernel(OpKernelConstruction* context)
+      : TableKernel(context) {
+    OP_REQUIRES_OK(context, Guarded([&] {
+                     kind_ = ParseRuleKind(Attr<std::string>(context, "rule"));
+                     names_ = Attr<std::vector<std::string>>(context,
+                                                             "setting_names");
+                     return absl::OkStatus();
+                   }));
+  }
+
+ protected:
+  // An update with no gradient yet.
+  Update ReadSettings(const Tensor& tensor) const {
+    const auto* value = DataOfShape<double>(
+        "settings", tensor, {static_cast<int64_t>(names_.size())});
+    Update update;
+    update.settings.kind = kind_;
+    for (const std::string& name : names_) {
+      if (!update.caller.Set(name, *value)) update.settings.Set(name, *value);
+      ++value;
+    }
+    return update;
+  }
+
+ private:
+  RuleKind kind_ = RuleKind::kNone;
+  std::vector<std::string> names_;
+};
+
+class AccumulateKernel : public OptimizerKernel {
+ public:
+  using OptimizerKernel::OptimizerKernel;
+
+ private:
+  absl::Status RunOn(TableResource& resource, OpKernelContext* context,
+                     const Executor& executor) override {
+    Table& table = resource.table;
+    const Update update = ReadSettings(context->input(2));
+    const auto* old = DataOfShape<float>("version_1_receipts",
+                                         context->input(3), {kReceiptSize});
+    float* receipt;
+    TF_RETURN_IF_ERROR(AllocateOutput(context, 0, {kReceiptSize}, &receipt));
+    table.Accumulate(executor, update, Resolve(table, context), old, receipt);
     return absl::OkStatus();
   }
 };
@@ -86,19 +152,18 @@ enum class Action { kPreview, kCommit, kCommitRows };
 
 // The gradient comes as tensors if kExplicit, and else as receipts.
 template <Action kAction, bool kExplicit>
-class UpdateKernel : public TableKernel {
+class UpdateKernel : public OptimizerKernel {
  public:
-  explicit UpdateKernel(OpKernelConstruction* context) : TableKernel(context) {
-    OP_REQUIRES_OK(
-        context, Guarded([&] {
-          kind_ = ParseRuleKind(Attr<std::string>(context, "rule"));
-          names_ = Attr<std::vector<std::string>>(context, "setting_names");
-          OptionalInputs<OpKernelConstruction> inputs{context, kSettings + 1};
-          extra_gradient_ = inputs.Next("has_extra_gradient");
-          if (kAction == Action::kCommit)
-            constrained_ = inputs.Next("has_constrained");
-          return absl::OkStatus();
-        }));
+  explicit UpdateKernel(OpKernelConstruction* context)
+      : OptimizerKernel(context) {
+    OP_REQUIRES_OK(context, Guarded([&] {
+                     OptionalInputs<OpKernelConstruction> inputs{context,
+                                                                 kSettings + 1};
+                     extra_gradient_ = inputs.Next("has_extra_gradient");
+                     if (kAction == Action::kCommit)
+                       constrained_ = inputs.Next("has_constrained");
+                     return absl::OkStatus();
+                   }));
   }
 
  private:
@@ -107,14 +172,7 @@ class UpdateKernel : public TableKernel {
   absl::Status RunOn(TableResource& resource, OpKernelContext* context,
                      const Executor& executor) override {
     Table& table = resource.table;
-    const auto* settings =
-        DataOfShape<double>("settings", context->input(kSettings),
-                            {static_cast<int64_t>(names_.size())});
-    Update update;
-    update.settings.kind = kind_;
-    for (const std::string& name : names_)
-      update.settings.Set(name, *settings++);
-
+    Update update = ReadSettings(context->input(kSettings));
     std::vector<ScaledGradient> terms;
     if (!kExplicit) {
       terms = Resolve(table, context);
@@ -138,9 +196,8 @@ class UpdateKernel : public TableKernel {
 
     if (kAction == Action::kCommitRows)
       TF_RETURN_IF_ERROR(OutputRows(table, context, executor, update));
-    // No terms is no step: the optimizer is only accumulating.
     if (kAction != Action::kPreview) {
-      if (!terms.empty()) table.Commit(executor, update, terms);
+      table.Commit(executor, update, terms);
       return absl::OkStatus();
     }
     float *before, *after;
@@ -154,13 +211,14 @@ class UpdateKernel : public TableKernel {
     return absl::OkStatus();
   }
 
-  RuleKind kind_ = RuleKind::kNone;
-  std::vector<std::string> names_;
   int extra_gradient_ = kAbsent;
   int constrained_ = kAbsent;
 };
 
 BHE_REGISTER_CPU("BheTableTake", TakeKernel);
+BHE_REGISTER_CPU("BheTableGradientBytes",
+                 FunctionKernel<TableResource, GradientBytes>);
+BHE_REGISTER_CPU("BheTableAccumulate", AccumulateKernel);
 BHE_REGISTER_CPU("BheTablePreview", UpdateKernel<Action::kPreview, false>);
 BHE_REGISTER_CPU("BheTablePreviewTaken", UpdateKernel<Action::kPreview, true>);
 BHE_REGISTER_CPU("BheTableCommit", UpdateKernel<Action::kCommit, false>);

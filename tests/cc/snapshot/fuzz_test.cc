@@ -148,11 +148,23 @@ void Fuzz(const TableOptions& options, const std::string& start,
 }
 
 // With a gradient waiting.
+// The first of two batches, by a second optimizer.
+void AccumulateBatch(Table& table, const std::vector<float>& receipts) {
+  const auto terms = table.WithPending([&](PendingGradients& pending) {
+    return pending.Resolve(receipts.data(), "table");
+  });
+  Update update{{}, {RuleKind::kAdagrad, 0.1}};
+  update.caller.token = 1;
+  update.caller.accumulation_steps = 2;
+  std::vector<float> zeros(kReceiptSize), receipt(kReceiptSize);
+  table.Accumulate(kAlone, update, terms, zeros.data(), receipt.data());
+}
+
 std::string Trained(const TableOptions& options, int steps, int64_t count) {
   const auto table = TableWith(options);
   Train(kAlone, *table, steps, count);
   std::mt19937_64 random(5);
-  LookUpWithGradient(kAlone, *table, 4, random);
+  AccumulateBatch(*table, LookUpWithGradient(kAlone, *table, 4, random));
   return Save(*table, 300);
 }
 

@@ -65,7 +65,7 @@ void ResizeSome(const Executor& executor, const std::vector<int64_t>& keys,
 
 RowStore MakeStore(int64_t shards) {
   RowStore store(ValueType::kFloat32, kColumns, shards);
-  store.SetSlotLayout({RuleKind::kAdagrad, 0, 0.5f});
+  store.SetSlotLayout({{0.5f}}, {{SlotSources::kNone}});
   return store;
 }
 

@@ -43,10 +43,11 @@ TEST(ACommitThatRunsOutIsTakenWholeOrNotAtAll) {
       for (int64_t allocations = 0;; ++allocations) {
         const auto table = TableWith(options), copy = TableWith(options);
         Train(kAlone, *table, steps, 200);
-        std::mt19937_64 random(7);
-        const auto receipt = LookUpWithGradient(kAlone, *table, 2000, random);
-        const std::vector<float> values = Values(*table);
         Load(*copy, Save(*table));
+        std::mt19937_64 random(7), same(7);
+        const auto receipt = LookUpWithGradient(kAlone, *table, 2000, random);
+        const auto for_copy = LookUpWithGradient(kAlone, *copy, 2000, same);
+        const std::vector<float> values = Values(*table);
         if (!RunsOut({allocations}, [&] { Commit(kAlone, *table, receipt); }))
           break;
         CheckStructure(*table);
@@ -54,7 +55,7 @@ TEST(ACommitThatRunsOutIsTakenWholeOrNotAtAll) {
           ++refused;
           CHECK(Values(*table) == values);
           Commit(kAlone, *table, receipt);
-          Commit(kAlone, *copy, receipt);
+          Commit(kAlone, *copy, for_copy);
           // A budget may have counted the keys twice.
           CHECK(HasBudget(options) || Save(*table) == Save(*copy));
           continue;
@@ -69,7 +70,7 @@ TEST(ACommitThatRunsOutIsTakenWholeOrNotAtAll) {
                   budget.memory);
           });
         } else {
-          Commit(kAlone, *copy, receipt);  // A copy whose fold was whole.
+          Commit(kAlone, *copy, for_copy);  // A copy whose fold was whole.
           Train(kAlone, *table, 1, 200);
           int64_t step;
           ApplyDelta(*copy, WriteDelta(*table, steps + 1, step));

@@ -1,0 +1,44 @@
+"""Keeps weights from loading into a layer that would read other rows of them."""
+
+import json
+from typing import Any
+
+import keras
+import numpy as np
+
+from tensorflow_bhe._compat.keras_internals import label_in_checkpoints
+
+_ENTRY = "row_settings"
+
+
+class RowSettings(keras.layers.Layer):
+    """Saves with the weights the settings that choose an ID's rows, and checks them on loading."""
+
+    def _row_settings(self) -> dict[str, Any]:
+        """A setting that only one of two layers has is not compared."""
+        raise NotImplementedError
+
+    def _labelled(self, weight: keras.Variable) -> keras.Variable:
+        """Makes a `tf.train.Checkpoint` that has `weight` keep and check the settings too."""
+        label_in_checkpoints(weight, json.dumps(self._row_settings()), self._check_row_settings)
+        return weight
+
+    def _check_row_settings(self, text: str | bytes) -> None:
+        own, saved = self._row_settings(), json.loads(text)
+        for name in own:
+            if saved.get(name, own[name]) != own[name]:
+                raise ValueError(
+                    f'the weights were trained with {name} = {saved[name]!r}, but "{self.name}" '
+                    f"has {own[name]!r} and would read other rows. It is unchanged; make it like "
+                    "the saved layer"
+                )
+
+    def save_own_variables(self, store: Any) -> None:
+        super().save_own_variables(store)
+        store[_ENTRY] = np.frombuffer(json.dumps(self._row_settings()).encode(), np.uint8)
+
+    def load_own_variables(self, store: Any) -> None:
+        entries = {name: store[name] for name in store.keys()}  # noqa: SIM118  It is no dict.
+        if _ENTRY in entries:  # Files of version 1 do not have it.
+            self._check_row_settings(np.asarray(entries.pop(_ENTRY)).tobytes())
+        super().load_own_variables(entries)
