@@ -3,7 +3,7 @@
 # ARGS="arm oldest" only those. It needs a Debian machine with Python, g++, make and micromamba.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-parts=(slow fuzz arm cuda oldest bazel)
+parts=(slow fuzz arm cuda oldest orbax bazel)
 
 tools=$(mktemp -d)
 trap 'rm -rf "$tools"' EXIT
@@ -46,6 +46,15 @@ check_cuda() {
 check_oldest() {
   echo "== An sdist for all GPUs of CUDA 13, beside the oldest TensorFlow, Keras and DuckDB"
   BHE_CUDA=1 tests/install_test.sh "tensorflow==2.21.0" sdist "keras==3.12.0" "duckdb==1.2.0"
+}
+
+check_orbax() {
+  echo "== OrbaxCheckpoint"
+  make dev-tools
+  "$PYTHON_BIN_PATH" -m pip install --quiet --no-compile --target "$tools/orbax" orbax-checkpoint
+  # Last on the path, so that the environment's own NumPy and protobuf are used.
+  "$PYTHON_BIN_PATH" -c "import sys, pytest; sys.path.append('$tools/orbax'); import orbax.checkpoint
+sys.exit(pytest.main(['tests/layers/test_orbax.py']))"
 }
 
 check_bazel() {
