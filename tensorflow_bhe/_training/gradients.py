@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import keras
 import tensorflow as tf
 
 from tensorflow_bhe._inputs.blocknums import as_blocknums, checked_blocknums, per_key
@@ -47,6 +48,11 @@ def read_gradient(gradient: Any, weight: Any) -> Any:
         >>> bhe.read_gradient(tape.gradient(loss, weight), weight).values.numpy().tolist()
         [[2.0, 2.0]]
     """
+    if not isinstance(weight, keras.Variable | tf.Variable):
+        raise TypeError(
+            f"weight is a {type(weight).__name__}; pass one gradient, and then the one of "
+            "trainable_variables that it is for"
+        )
     if gradient is None or not isinstance(weight, Anchor):
         return gradient
     if isinstance(gradient, TableGradient):

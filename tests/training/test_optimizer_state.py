@@ -107,6 +107,18 @@ def test_a_tables_own_optimizer_outlives_the_models():
     np.testing.assert_array_equal(trained([2, 3]), trained([5]))
 
 
+def test_a_tables_own_optimizer_goes_back_with_its_weights():
+    layer = bhe.layers.DynamicDimensionEmbedding(2, 1, optimizer=optimizers.Adam(0.1))
+    optimizer, results = optimizers.SGD(), []
+    step(layer, optimizer)
+    weights = layer.get_weights()
+    for _ in range(2):
+        layer.set_weights(weights)
+        step(layer, optimizer, 9.0)
+        results.append(layer(ID))
+    np.testing.assert_array_equal(*results)
+
+
 @each_kind
 def test_set_weights_leaves_what_is_accumulated(kind):
     def train(layer):

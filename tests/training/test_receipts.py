@@ -46,6 +46,11 @@ def test_a_changed_receipt_is_refused(change):
     assert tables.rows(variable)[1] == [-1.5]
 
 
+@pytest.mark.parametrize("slope", [np.nan, np.inf])
+def test_a_guard_sees_what_is_not_finite(slope):
+    np.testing.assert_equal(tf.norm(receipt(zeros(), slope)).numpy(), slope)
+
+
 def test_a_subclass_with_its_own_clipping_is_refused():
     class Clipping(optimizers.SGD):
         def _clip_gradients(self, gradients):
@@ -170,5 +175,7 @@ def test_a_bad_gradient_is_refused(change, message):
 def test_other_weights_pass_through():
     weight, gradient = keras.Variable([1.0]), tf.ones(1)
     assert bhe.write_gradient(bhe.read_gradient(gradient, weight), weight) is gradient
+    with pytest.raises(TypeError, match="weight is a list; pass one gradient"):
+        bhe.read_gradient([gradient], [weight])
     with pytest.raises(TypeError, match="not a table's trainable weight"):
         bhe.write_gradient(bhe.TableGradient([1], [[1.0]]), weight)

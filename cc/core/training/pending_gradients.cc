@@ -76,10 +76,10 @@ void PendingGradients::Add(const ScaledGradient& term, float* receipt) {
   receipt[id % kMaxPending] = amount;
   float* const checks = receipt + kMaxPending + FirstCheck(id);
   checks[0] = static_cast<float>(amount * Tag(id, 0));
-  // Loss scaling has to see an overflow.
-  checks[1] = Overflows(*term.gradient)
-                  ? -INFINITY
-                  : static_cast<float>(amount * Tag(id, 1));
+  checks[1] = static_cast<float>(amount * Tag(id, 1));
+  // Loss scaling and a user's guards have to see what is not finite.
+  if (Overflows(*term.gradient))
+    checks[1] = std::isnan(term.gradient->norm) ? NAN : -INFINITY;
 }
 
 std::vector<ScaledGradient> PendingGradients::Resolve(
