@@ -104,10 +104,11 @@ tensorflow_bhe/tensorflow_version.txt: $(VENV)/base.stamp $(CC_FILES) setup.py $
 	$(BIN)/python setup.py --quiet build_ext --inplace
 
 # The C++ tests, which need no TensorFlow. To cross-compile, set CXX, EMULATOR and CORE_OUT.
+# ONLY=word runs those that have the word in their name.
 CORE_OUT ?= build/core
 
 test-core test-cuda: test-%: $(CORE_OUT)/%_test
-	$(EMULATOR) $<
+	$(EMULATOR) $< $(ONLY)
 
 # They share the objects of any other build with the same flags.
 $(addprefix $(CORE_OUT)/,core_test cuda_test cuda_bench): FORCE

@@ -3,7 +3,7 @@
 # ARGS="arm oldest" only those. It needs a Debian machine with Python, g++, make and micromamba.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-parts=(slow fuzz arm cuda oldest orbax bazel)
+parts=(slow threads fuzz arm cuda oldest orbax bazel)
 
 tools=$(mktemp -d)
 trap 'rm -rf "$tools"' EXIT
@@ -17,6 +17,11 @@ install_cuda() {
 check_slow() {
   echo "== The slow tests, and all Python tests on a real or simulated GPU"
   make test-slow ARGS=
+}
+
+check_threads() {
+  echo "== All tests of the core under the thread sanitizer"
+  make test-threads
 }
 
 check_fuzz() {

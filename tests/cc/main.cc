@@ -1,9 +1,11 @@
+// Runs all tests or, given a word, those that have it in their name.
 #include <cstdio>
+#include <cstring>
 
 #include "cc/core/base/simd.h"
 #include "tests/cc/check.h"
 
-int main() {
+int main(int argc, char** argv) {
   std::printf("instruction sets:");
   for (const bhe::Isa isa : bhe::SupportedIsas()) {
     std::printf(" %s", bhe::IsaName(isa));
@@ -11,8 +13,10 @@ int main() {
   std::printf("\n");
 
   std::setvbuf(stdout, nullptr, _IONBF, 0);  // A crash shows where it came.
-  int failures = 0;
+  int failures = 0, ran = 0;
   for (const auto& [name, run] : bhe::testing::tests) {
+    if (argc > 1 && std::strstr(name, argv[1]) == nullptr) continue;
+    ++ran;
     try {
       run();
       std::printf("ok      %s\n", name);
@@ -21,5 +25,5 @@ int main() {
       ++failures;
     }
   }
-  return failures > 0 || bhe::testing::tests.empty();
+  return failures > 0 || ran == 0;
 }

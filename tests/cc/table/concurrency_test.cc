@@ -36,7 +36,7 @@ class Crowd {
   std::deque<std::future<void>> threads_;
 };
 
-TEST(ReadersAndSnapshotsRunBesideTraining) {
+TEST(ThreadsReadAndSaveBesideTraining) {
   const auto table = TableWith(GradedOptions(2, 3000));
   const auto follower = TableWith(GradedOptions(2, 3000));
   int64_t followed = 0;
