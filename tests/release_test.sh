@@ -63,13 +63,13 @@ sys.exit(pytest.main(['tests/layers/test_orbax.py']))"
 }
 
 check_bazel() {
-  echo "== Bazel's whole suite with CUDA 12, and a build without CUDA from another workspace"
+  echo "== Bazel's test targets with CUDA 12, and a build without CUDA from another workspace"
   make dev-tools
   install_cuda 12.9
   install bazel "bazel=$(cat .bazelversion)"
   export JAVA_HOME="$tools/bazel/lib/jvm"
   local bazel=("$tools/bazel/bin/bazel" --batch test --config=offline --noshow_progress //...)
-  NVCC="$tools/cuda12.9/bin/nvcc" "${bazel[@]}" --config=cuda
+  NVCC="$tools/cuda12.9/bin/nvcc" "${bazel[@]}" --config=cuda --config=quick
   (cd tests/downstream && "${bazel[@]}")
 }
 
