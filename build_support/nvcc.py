@@ -94,10 +94,10 @@ def _architectures(nvcc: str, wish: _Wish) -> list[str]:
 
 
 def _runtime(nvcc: str) -> Path:
-    """Looks where nvcc itself would have the linker look."""
+    """Looks where nvcc would have the linker look, and in lib, where NVIDIA's wheels put it."""
     folders = re.findall(r'"-L([^"]+)"|-L(\S+)', _ask(nvcc, "--dryrun", "--shared", "none.o"))
-    for quoted, bare in folders:
-        if (library := Path(quoted or bare, "libcudart_static.a")).exists():
+    for folder in [*map("".join, folders), Path(nvcc).absolute().parents[1] / "lib"]:
+        if (library := Path(folder, "libcudart_static.a")).exists():
             return library.resolve()
     raise UnusableError(f"{nvcc} has no libcudart_static.a")
 
