@@ -46,9 +46,13 @@ class Side:
         if not optimizer.built:
             optimizer.build(self.model.trainable_variables)
 
-    def replace_model(self, model):
-        self.model, self.optimizers = model, []
-        self.compile(model.optimizer)
+    def is_whole(self):
+        """Otherwise Keras cannot load the optimizer of the twin, which has slots to spare."""
+        return len(self.model.optimizer._trainable_variables) == len(self.model.trainable_variables)
+
+    def replace_model(self, model, whole=True):
+        self.model, self.optimizers, optimizer = model, [], model.optimizer
+        self.compile(optimizer if whole else type(optimizer).from_config(optimizer.get_config()))
 
     def new_optimizer(self, draw):
         if draw.random() < 0.5:
@@ -93,7 +97,7 @@ class Side:
     def clone(self, draw):
         optimizer = self.model.optimizer
         if draw.random() < 0.5:
-            self.replace_model(copy.deepcopy(self.model))
+            self.replace_model(copy.deepcopy(self.model), self.is_whole())
             return
         made = keras.models.clone_model(self.model)
         made.set_weights(self.model.get_weights())
@@ -116,8 +120,7 @@ class Side:
         else:
             saved = model.get_weights()
         trainable = [table.trainable for table in twins.tables_of(model)]
-        whole = len(model.optimizer._trainable_variables) == len(model.trainable_variables)
-        self.files.append((route, saved, model, model.optimizer, trainable, whole))
+        self.files.append((route, saved, model, model.optimizer, trainable, self.is_whole()))
 
     def load(self, draw):
         if not self.files:
@@ -125,7 +128,7 @@ class Side:
         route, saved, model, optimizer, trainable, whole = draw.choice(self.files)
         if route in ("keras", "pickle"):
             self.replace_model(
-                (pickle.loads if route == "pickle" else keras.saving.load_model)(saved)
+                (pickle.loads if route == "pickle" else keras.saving.load_model)(saved), whole
             )
             return
         for table, flag in zip(twins.tables_of(self.model), trainable, strict=True):
@@ -174,8 +177,17 @@ def test_a_random_sequence(seed, tmp_path):
     actions = ["new_optimizer", *draw.choices(list(ACTIONS), list(ACTIONS.values()), k=40)]
     for number, action in enumerate(actions):
         note = f"{kinds} after {actions[: number + 1]}"
-        results = [
-            getattr(side, action)(random.Random(f"{seed} {number}")) for side in (twin, ours)
-        ]
+        before = [table(twins.IDS) for table in twins.tables_of(ours.model)]
+        try:
+            results = [
+                getattr(side, action)(random.Random(f"{seed} {number}")) for side in (twin, ours)
+            ]
+        except tf.errors.InvalidArgumentError as error:
+            if "apply the restored optimizer first" not in error.message:
+                raise
+            np.testing.assert_array_equal(
+                [x(twins.IDS) for x in twins.tables_of(ours.model)], before
+            )
+            return
         np.testing.assert_allclose(results[1] or [], results[0] or [], 5e-3, 5e-4, err_msg=note)
         twins.assert_agree(ours.model, twin.model, note)

@@ -25,9 +25,12 @@ bool Suits(const OptimizerState& state, const Optimizer& optimizer,
   if (optimizer.iterations == 0) return false;
   if (state.token == optimizer.token)
     return optimizer.iterations >= state.iterations;
-  // In a file that was saved during training, either can be some steps ahead.
-  if (state.token == kUnclaimed)
-    return 2 * optimizer.iterations >= state.iterations;
+  // In a file that was saved during training, the table can be some steps ahead
+  // of its optimizer.
+  if (state.token == kUnclaimed) {
+    const int64_t slack = state.name == optimizer.name ? 2 : 1;
+    return slack * optimizer.iterations >= state.iterations;
+  }
   // A new object that was given another optimizer's variables.
   return !is_known && state.token != kOwnOptimizer &&
          optimizer.iterations == state.iterations;
@@ -107,18 +110,28 @@ int Optimizers::Find(const Optimizer& optimizer) const {
          Rank(states_[i], optimizer) < Rank(states_[best], optimizer)))
       best = i;
   }
-  if (best != kNone || known != kNone || optimizer.iterations == 0) return best;
+  if (optimizer.iterations == 0 ||
+      (best != kNone && states_[best].iterations == optimizer.iterations))
+    return best;
+  const bool is_stranger = best == kNone && known == kNone;
   for (const OptimizerState& state : dropped_) {
     if (state.slots.SameRule(optimizer.slots) && state.slots.count() > 0 &&
-        state.iterations == optimizer.iterations) {
+        state.iterations == optimizer.iterations &&
+        (is_stranger || state.name == optimizer.name)) {
       Refuse("the table was loaded with the slots of an optimizer at ",
              state.iterations,
-             " iterations, but dropped them when another optimizer trained it "
-             "first. It is unchanged; load it again and apply the restored "
-             "optimizer first, or use a new one in its place");
+             " iterations, but dropped them when it was loaded again or "
+             "another optimizer trained it first. It is unchanged; load it "
+             "again and apply the restored optimizer first, or use a new one "
+             "in its place");
     }
   }
-  return kNone;
+  return best;
+}
+
+void Optimizers::NoteDropped(const OptimizerState& state) {
+  if (dropped_.size() == kMaxOptimizers) dropped_.erase(dropped_.begin());
+  dropped_.push_back({state.slots, state.name, state.iterations});
 }
 
 bool Optimizers::Drops(const OptimizerState& state, const Optimizer& optimizer,
@@ -154,7 +167,7 @@ std::optional<OptimizersChange> Optimizers::Claim(const Optimizer& optimizer,
   own.superseded = own.from_weights = false;
 
   OptimizersChange change;
-  std::vector<OptimizerState>& dropped = change.optimizers.dropped_ = dropped_;
+  change.optimizers.dropped_ = dropped_;
   bool placed = false;
   for (int i = 0; i < static_cast<int>(states_.size()); ++i) {
     const OptimizerState& state = states_[i];
@@ -165,8 +178,7 @@ std::optional<OptimizersChange> Optimizers::Claim(const Optimizer& optimizer,
     } else if (!drops) {
       change.Append(state, *this, i);
     } else if (state.token == kUnclaimed) {
-      if (dropped.size() == kMaxOptimizers) dropped.erase(dropped.begin());
-      dropped.push_back({state.slots, state.name, state.iterations});
+      change.optimizers.NoteDropped(state);
     }
   }
   if (!placed) change.Append(own, *this, found);
@@ -176,6 +188,7 @@ std::optional<OptimizersChange> Optimizers::Claim(const Optimizer& optimizer,
 OptimizersChange Optimizers::WithLive(const Optimizers& live,
                                       bool weights_only) const {
   OptimizersChange change;
+  change.optimizers.dropped_ = live.dropped_;
   for (OptimizerState state : states_) {
     state.from_weights = weights_only;
     change.Append(std::move(state), live, kNone);
@@ -187,6 +200,7 @@ OptimizersChange Optimizers::WithLive(const Optimizers& live,
       return read.slots.SameRule(state.slots) && read.name == state.name &&
              read.iterations == state.iterations;
     };
+    if (restored && !weights_only) change.optimizers.NoteDropped(state);
     if (state.token <= 0 && !(restored && weights_only)) continue;
     if (std::any_of(states_.begin(), states_.end(), is_twin)) {
       // It stands in for the live state from now on.

@@ -93,6 +93,7 @@ class Optimizers {
   bool IsSettled(int index, const Optimizer& optimizer) const;
   bool Drops(const OptimizerState& state, const Optimizer& optimizer,
              int found) const;
+  void NoteDropped(const OptimizerState& state);
 
   std::vector<OptimizerState> states_;
   // The latest unclaimed states that were dropped, without their gradients.
