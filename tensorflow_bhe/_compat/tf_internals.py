@@ -1,5 +1,8 @@
 """Every use of what TensorFlow does not promise. A build serves one minor version of it."""
 
+import itertools
+import queue
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -48,6 +51,24 @@ def read_without_copy(variable: Any) -> Any:
     if hasattr(type(variable), "read_value_no_copy") and not in_xla():
         return variable.read_value_no_copy()
     return variable
+
+
+_lock_numbers = itertools.count()
+_free_lock_names: queue.SimpleQueue[str] = queue.SimpleQueue()
+
+
+def critical_section() -> tf.CriticalSection:
+    """A lock of its own. Those with no name are all one, for which two layers wait forever.
+
+    TensorFlow keeps some 80 KB for each name, so one is used again once no graph holds its handle.
+    """
+    try:
+        name = _free_lock_names.get_nowait()
+    except queue.Empty:
+        name = f"bhe_lock_{next(_lock_numbers)}"
+    section = tf.CriticalSection(shared_name=name)
+    weakref.finalize(section._handle, _free_lock_names.put, name)
+    return section
 
 
 def pad_when_vectorized(op_name: str) -> None:

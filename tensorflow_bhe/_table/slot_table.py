@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tensorflow_bhe._compat.tf_internals import critical_section
 from tensorflow_bhe._ops.hashed_lookup import read_matrix
 from tensorflow_bhe._ops.native import core, ops
-from tensorflow_bhe._table.table import Table, unique_name
+from tensorflow_bhe._table.table import Table
 from tensorflow_bhe._table.update import Gradient, SparseGradient, Update
 
 
@@ -29,9 +30,8 @@ class SlotTable(Table):
         initial = np.zeros((core.INITIAL_ROWS, width), np.float32)
         super().__init__(label, _SlotOptions(width), 0, initial)
         self._matrix = matrix
-        # Held from reading the rows to writing them, so that threads lose no update. Sections with
-        # no name would all be one lock, for which two layers in a graph wait forever.
-        self._turn = tf.CriticalSection(shared_name=unique_name())
+        # Held from reading the rows to writing them, so that threads lose no update.
+        self._turn = critical_section()
 
     def commit(self, gradient: Gradient, update: Update) -> None:
         if isinstance(gradient, SparseGradient) or update.regularizer is not None:
