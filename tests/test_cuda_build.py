@@ -41,9 +41,11 @@ def find(tmp_path):
             lines = ["#!/bin/sh", "echo compute_cap, driver_version", *(f"echo {x}" for x in gpus)]
             write_program(folder / "nvidia-smi", "\n".join(lines))
         if wheel:
-            write_program(site / "nvidia/nvcc", NVCC.format(release="13.0", folder=site))
-            (site / "libcudart_static.a").touch()
-            write_program(site / "nvidia_cuda_nvcc-13.0.dist-info/RECORD", "nvidia/nvcc,,")
+            # As in the real wheels, nvcc names a lib64 that is not there.
+            text = NVCC.format(release="13.0", folder=site / "lib64")
+            write_program(site / "nvidia/bin/nvcc", text)
+            write_program(site / "nvidia/lib/libcudart_static.a", "")
+            write_program(site / "nvidia_cuda_nvcc-13.0.dist-info/RECORD", "nvidia/bin/nvcc,,")
         environment = {"PATH": folder, "CUDA_HOME": root, "PYTHONPATH": site, **variables}
         result = subprocess.run(
             [sys.executable, "-S", SCRIPT, *ask], env=environment, capture_output=True, text=True
@@ -97,7 +99,7 @@ def test_only_this_machines_gpus_are_compiled_for_unless_asked(find, options, ex
 def test_nvidias_wheels_stand_in_for_a_toolkit(find, options, fetched):
     assert ("nvidia-cuda-nvcc==13.0.*" in find(**options, ask=["--requirements"])) == fetched
     if fetched:
-        assert find(**options, wheel=True)["compile"][0].endswith("site/nvidia/nvcc")
+        assert find(**options, wheel=True)["compile"][0].endswith("site/nvidia/bin/nvcc")
         assert find(**options, wheel=True, ask=["--requirements"]) == []
 
 
