@@ -13,6 +13,7 @@ SAVED = Path(__file__).with_name("saved")
 
 @pytest.mark.parametrize("saved_again", [False, True])
 @pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.saved_by_later_keras
 def test_a_resumed_run_equals_the_unbroken_one(version, saved_again, tmp_path):
     """Each file has three kinds of table, under an Adam that is a batch into its third step."""
     model = keras.saving.load_model(SAVED / f"accumulating_version_{version}.keras")

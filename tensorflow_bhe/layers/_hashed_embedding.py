@@ -177,7 +177,11 @@ class HashedEmbedding(RowSettings, IdEmbedding):
             return self._fuse(keys, self.fusion, self.combiner, **inputs)
 
         blocks = self._fuse(keys, "concat", None, **inputs)
-        states = self._lstm(tf.reshape(blocks, [-1, self._blocks, self.output_dim]))
+        sequences = tf.reshape(blocks, [-1, self._blocks, self.output_dim])
+        if sequences.shape[0] == 0:  # Keras 3.12's LSTM fails on an empty batch.
+            states = self._lstm(tf.pad(sequences, [[0, 1], [0, 0], [0, 0]]))[:0]
+        else:
+            states = self._lstm(sequences)
         vectors = tf.reshape(states, tf.concat([tf.shape(keys), [self.output_dim]], 0))
         vectors = tf.cast(tf.ensure_shape(vectors, [*keys.shape, self.output_dim]), dtype)
         counted = unmasked(keys, mask_key)

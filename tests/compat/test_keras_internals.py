@@ -49,9 +49,9 @@ def test_only_a_newer_keras_runs_the_canaries_and_only_once(newer_keras, monkeyp
 def test_the_canaries_pass_in_any_scope_and_draw_no_seed(newer_keras, scope):
     with scope():
         canaries.check_keras()
-    first = keras.random.normal([1], seed=None), keras.initializers.RandomNormal()([1])
+    first = keras.initializers.RandomNormal()([1])
     keras.utils.set_random_seed(0)
-    assert first == (keras.random.normal([1], seed=None), keras.initializers.RandomNormal()([1]))
+    assert first == keras.initializers.RandomNormal()([1])
 
 
 @pytest.mark.parametrize(

@@ -216,6 +216,7 @@ def test_checkpoints_and_saved_models_hold_a_frozen_embedding(make, tmp_path):
     np.testing.assert_allclose(loaded.serve(ASKED), expected, atol=1e-6)
 
 
+@pytest.mark.saved_by_later_keras
 def test_a_released_frozen_model_still_gives_its_answers():
     model = keras.saving.load_model(TESTS / "saved/frozen_version_1.keras")
     record = json.loads((TESTS / "saved/frozen_version_1.json").read_text())

@@ -135,8 +135,11 @@ def test_wrong_ranks_dtypes_sizes_values_and_handles(name):
         tried += 1
         with pytest.raises(REFUSALS) if refused else contextlib.suppress(*REFUSALS):
             op(**good | change)
-        # Tracing runs the shape function.
-        with contextlib.suppress(*REFUSALS), tf.__internal__.FuncGraph("shapes").as_default():
+        # Tracing runs the shape function. TensorFlow 2.21 refuses some types by an assertion.
+        with (
+            contextlib.suppress(*REFUSALS, AssertionError),
+            tf.__internal__.FuncGraph("shapes").as_default(),
+        ):
             op(**good | change)
     assert tried >= 9
     for handle in handles[:3]:

@@ -52,8 +52,8 @@ def run(tmp_path, monkeypatch):
 def test_files_as_people_save_them(tmp_path, name, data):
     (tmp_path / name).write_bytes(data or as_csv().encode())
     if data is None:
-        table = duckdb.read_csv(str(tmp_path / name)).df()
-        duckdb.from_df(table).write_parquet(str(tmp_path / name))
+        text = (tmp_path / name).rename(tmp_path / "text.csv")
+        duckdb.read_csv(str(text)).write_parquet(str(tmp_path / name))
     read = read_examples(str(tmp_path / name), ["user", "item"], "stars>=4")
     assert read.ids.tolist() == [[k % 40, 40 + k % 31] for k in range(2000)]
     assert read.labels.tolist() == [row[2] >= 4 for row in ROWS]

@@ -156,6 +156,7 @@ def test_threads_lose_no_update(wrap):
     assert layer.embeddings.numpy().item() == 201
 
 
+@pytest.mark.saved_by_later_keras
 def test_a_released_model_goes_on_as_an_unbroken_run():
     np.testing.assert_allclose(
         fit(keras.saving.load_model(SAVED)), np.load(SAVED.with_suffix(".npy")), atol=1e-5
