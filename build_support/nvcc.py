@@ -96,7 +96,7 @@ def _architectures(nvcc: str, wish: _Wish) -> list[str]:
 def _runtime(nvcc: str) -> Path:
     """Looks where nvcc would have the linker look, and in lib, where NVIDIA's wheels put it."""
     folders = re.findall(r'"-L([^"]+)"|-L(\S+)', _ask(nvcc, "--dryrun", "--shared", "none.o"))
-    for folder in [*map("".join, folders), Path(nvcc).absolute().parents[1] / "lib"]:
+    for folder in [*map("".join, folders), str(Path(nvcc).absolute().parents[1] / "lib")]:
         if (library := Path(folder, "libcudart_static.a")).exists():
             return library.resolve()
     raise UnusableError(f"{nvcc} has no libcudart_static.a")
