@@ -112,6 +112,7 @@ def test_a_penalty_on_the_gradient_of_bag_weights_trains_the_table(make):
 
 @each_kind
 @pytest.mark.parametrize("wrap", [lambda f: f, tf.function], ids=["eager", "graph"])
+@pytest.mark.cpu_only("sparse updates stay on the CPU, whose kernels the simulation replaces")
 def test_a_real_gradient_can_be_changed_in_any_way(kind, wrap):
     layer, ids, optimizer = twins.LAYERS[kind]("items"), twins.IDS[[2, 2]], optimizers.SGD(1.0)
     before = layer(ids).numpy()
