@@ -60,15 +60,26 @@ _free_lock_names: queue.SimpleQueue[str] = queue.SimpleQueue()
 def critical_section() -> tf.CriticalSection:
     """A lock of its own. Those with no name are all one, for which two layers wait forever.
 
-    TensorFlow keeps some 80 KB for each name, so one is used again once no graph holds its handle.
+    TensorFlow keeps a thread for each lock and kernels for each name. So once no graph holds the
+    handle, the lock is destroyed and its name is used again.
     """
     try:
         name = _free_lock_names.get_nowait()
     except queue.Empty:
         name = f"bhe_lock_{next(_lock_numbers)}"
     section = tf.CriticalSection(shared_name=name)
-    weakref.finalize(section._handle, _free_lock_names.put, name)
+    handle = section._handle
+    if not tf.is_symbolic_tensor(handle):
+        with context.eager_mode(), tf.device(handle.device):
+            copy = tf.identity(handle)
+        weakref.finalize(handle, _free_lock, copy, name).atexit = False
     return section
+
+
+def _free_lock(handle: tf.Tensor, name: str) -> None:
+    with context.eager_mode(), tf.device(handle.device):
+        tf.raw_ops.DestroyResourceOp(resource=handle, ignore_lookup_error=True)
+    _free_lock_names.put(name)
 
 
 def pad_when_vectorized(op_name: str) -> None:
