@@ -1,6 +1,7 @@
 """Long runs and faults. Each has a process of its own, to weigh, starve or kill."""
 
 import ctypes
+import gc
 import os
 import resource
 import signal
@@ -67,6 +68,7 @@ def build_and_drop(count):
         lambda: bhe.layers.HashEmbedding(32, num_bins=2000, sparse_updates=True),
         lambda: bhe.layers.BinaryCodeHashEmbedding(8),
     ]
+    gc.freeze()  # So that a collection takes no time.
     for number in range(1, count + 1):
         model = keras.Sequential([keras.Input((), dtype="int64"), kinds[number % 4]()])
         with tf.GradientTape() as tape:
@@ -75,15 +77,18 @@ def build_and_drop(count):
         keras.optimizers.Adagrad().apply(tape.gradient(output, weights), weights)
         # Without this TensorFlow keeps 150 KB of kernels for each new name, of any layer.
         keras.utils.clear_session(free_memory=False)
+        # Any Keras model is in a cycle. Left to Python, a hundred may be waiting at once, and
+        # TensorFlow's allocator never gives back what it took at that peak.
+        gc.collect()
         if number in (count // 5, count):
             print(megabytes())
 
 
 @pytest.mark.slow
 def test_a_thousand_models_leave_nothing_behind(python):
-    """Kept, the last 200 of any kind would take 80 MB. A stock layer leaves 10 KB behind."""
+    """Kept, the last 200 of any kind would take 80 MB."""
     early, late = map(float, run(python, "build_and_drop(1000)").split())
-    assert late - early < 25
+    assert late - early < 10
 
 
 def starve():
