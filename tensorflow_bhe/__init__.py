@@ -1,6 +1,7 @@
 """Small, fast ID embeddings for TensorFlow and Keras 3."""
 
 from tensorflow_bhe import _moved, callbacks, layers, numpy  # noqa: F401
+from tensorflow_bhe._compress.compress import compress
 from tensorflow_bhe._deeprec.column import (
     sparse_column_with_dynamic_dimension_embedding,
 )
@@ -22,6 +23,7 @@ __all__ = [
     "TableGradient",
     "binary_code_hash",
     "callbacks",
+    "compress",
     "embedding_lookup",
     "embedding_lookup_sparse",
     "freeze",

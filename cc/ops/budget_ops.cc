@@ -45,6 +45,15 @@ wide: The shared rows of full width.
 narrow: The shared rows of one column, if any.
 )doc");
 
+REGISTER_OP("BheBudgetKeys")
+    .Input("table: resource")
+    .Output("keys: int64")
+    .Output("counts: float")
+    .SetShapeFn(Ranks<1, 1>)
+    .Doc(R"doc(
+The keys that have a row of their own, ascending, and their decayed counts.
+)doc");
+
 REGISTER_OP("BheBudgetGetRows")
     .Input("table: resource")
     .Input("keys: int64")

@@ -3,6 +3,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,6 +12,8 @@
 #include "cc/core/budget/budget_policy.h"
 #include "cc/core/budget/frozen_size.h"
 #include "cc/core/hashed/codes.h"
+#include "cc/core/learned/perfect_hash.h"
+#include "cc/core/learned/words.h"
 #include "cc/core/snapshot/delta.h"
 #include "cc/core/table/gather.h"
 
@@ -105,6 +108,17 @@ py::tuple PlaceArray(const Int64Array& hashes, int tag_bits) {
       Int64Array(filter.owners.size(), filter.owners.data()));
 }
 
+std::optional<py::array_t<uint16_t>> PilotArray(const Int64Array& hashes) {
+  py::array_t<uint16_t> pilots(PilotsFor(hashes.size()));
+  bool found;
+  {
+    const py::gil_scoped_release unlocked;
+    found = FindPilots(reinterpret_cast<const uint64_t*>(hashes.data()),
+                       hashes.size(), pilots.mutable_data());
+  }
+  return found ? std::optional(pilots) : std::nullopt;
+}
+
 std::vector<std::string> SupportedIsaNames() {
   std::vector<std::string> names;
   for (const Isa isa : SupportedIsas()) names.push_back(IsaName(isa));
@@ -139,6 +153,16 @@ PYBIND11_MODULE(_core, module) {
   module.attr("NARROW_CODEBOOKS") = kNarrowCodebooks;
   module.attr("CELLS_PER_BUCKET") = kCellsPerBucket;
   module.attr("TAG_FACTOR") = kTagFactor;
+
+  module.def("pilots_for", PilotsFor, "keys"_a);
+  module.def("cells_for", CellsFor, "keys"_a);
+  module.def("find_pilots", PilotArray, "hashes"_a);
+  module.attr("PILOT_STEP") = kPilotStep;
+  module.attr("PILOT_START") = kPilotStart;
+  module.attr("PLACES_PER_WORD") = kPlacesPerWord;
+  module.attr("MIN_CODE_BITS") = kMinCodeBits;
+  module.attr("MAX_CODE_BITS") = kMaxCodeBits;
+  module.attr("MAX_CODEBOOK_ROWS") = kMaxCodebookRows;
 
   py::class_<BinaryCode>(module, "BinaryCode")
       .def(py::init<int64_t, int64_t, std::string_view>(), "length"_a, "t"_a,

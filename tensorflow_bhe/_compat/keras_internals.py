@@ -4,7 +4,7 @@ import copy
 import re
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -12,6 +12,7 @@ import keras
 import tensorflow as tf
 from keras.src.backend.common.name_scope import current_path
 from keras.src.models.functional import Functional
+from keras.src.ops.numpy import NotEqual
 
 from tensorflow_bhe._compat.tf_internals import Trackable
 
@@ -214,7 +215,7 @@ _NOT_COPIED_OF_MODELS = re.compile(
 )
 
 
-def copy_variable(variable: keras.Variable) -> keras.Variable:
+def copy_variable(variable: keras.Variable, to_train: bool) -> keras.Variable:
     made = keras.Variable(
         tf.convert_to_tensor(variable.value),
         dtype=variable.dtype,
@@ -223,6 +224,9 @@ def copy_variable(variable: keras.Variable) -> keras.Variable:
         name=variable.name,
     )
     made._path = variable.path
+    if to_train:
+        made.regularizer, made.constraint = variable.regularizer, variable.constraint
+        made.overwrite_with_gradient = variable.overwrite_with_gradient
     return made
 
 
@@ -267,3 +271,54 @@ def fill_copy(made: keras.Layer, layer: keras.Layer, copy_of: Callable[[Any], An
 def all_layers(layer: keras.Layer) -> list[keras.Layer]:
     """`layer` and all that it holds, at any depth, each once."""
     return list(layer._flatten_layers())
+
+
+def own_layers(layer: keras.Layer) -> dict[str, keras.Layer]:
+    """Those that `layer` holds itself, by the attribute and the keys that lead to each."""
+
+    def search(path: str, value: Any) -> Iterator[tuple[str, keras.Layer]]:
+        if isinstance(value, keras.Layer):
+            yield path, value
+        elif isinstance(value, dict | list | tuple):
+            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                yield from () if isinstance(item, str | int) else search(f"{path}/{key}", item)
+
+    if isinstance(layer, keras.Sequential | Functional):
+        return dict(search("layers", layer.layers))
+    return dict(
+        found
+        for name, value in vars(layer).items()
+        if not _NOT_COPIED.fullmatch(name) and (name not in _OWNED or hasattr(value, "tracker"))
+        for found in search(name, value)
+    )
+
+
+def is_functional(layer: keras.Layer) -> bool:
+    return isinstance(layer, Functional)
+
+
+def compared_with_zero(operation: keras.Operation) -> keras.Operation | None:
+    """If `operation` is the `x != 0` of a functional model, the operation that gives `x`."""
+    if not isinstance(operation, NotEqual):
+        return None
+    match [node.arguments.args for node in operation._inbound_nodes]:
+        case [(keras.KerasTensor() as x, int(0))]:
+            return x._keras_history.operation
+    return None
+
+
+def compile_like(made: keras.Layer, model: keras.Layer, with_metrics: bool) -> None:
+    """With a new optimizer, and past any `compile` of the model's own class."""
+    if not getattr(model, "compiled", False):
+        return
+    arguments = dict(_private(model, "_compile_config").config)
+    if not with_metrics:
+        arguments |= {"metrics": None, "weighted_metrics": None, "jit_compile": False}
+    if (optimizer := model.optimizer) is not None:
+        arguments["optimizer"] = type(optimizer).from_config(optimizer.get_config())
+    keras.Model.compile(made, **arguments, auto_scale_loss=False)
+
+
+def loss_of(model: keras.Model, x: Any, y: Any, outputs: Any, sample_weight: Any) -> tf.Tensor:
+    """As `evaluate` computes it, whatever the signature of the model's `compute_loss`."""
+    return _private(model, "_compute_loss")(x, y, outputs, sample_weight, training=False)

@@ -12,13 +12,13 @@ import numpy as np
 import tensorflow as tf
 
 from tensorflow_bhe._frozen.rows import Rows
-from tensorflow_bhe._frozen.weights import constant_weight, finish_lookup, gather, weight_bytes
 from tensorflow_bhe._inputs.batch import Batch
 from tensorflow_bhe._ops import stock
 from tensorflow_bhe._ops.native import core, ops
 from tensorflow_bhe.layers._adaptive_embedding import AdaptiveEmbedding
 from tensorflow_bhe.layers._budgeted_embedding import BudgetedEmbedding
 from tensorflow_bhe.layers._row_settings import RowSettings
+from tensorflow_bhe.layers._stock_lookup import constant_weight, finish_lookup, gather, weight_bytes
 
 _BITS = {"float32": 32, "float16": 16, "int8": 8}
 _STORAGE = {32: "float32", 16: "float16", 8: "uint8", 4: "uint4"}

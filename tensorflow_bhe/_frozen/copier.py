@@ -14,16 +14,24 @@ import keras
 import tensorflow as tf
 
 from tensorflow_bhe._compat import keras_internals
+from tensorflow_bhe.layers._row_settings import RowSettings
+from tensorflow_bhe.layers._table_owner import TableOwner
+from tensorflow_bhe.layers._table_reader import TableVariable
 
 
 class Copier:
-    def __init__(self, replace: Callable[[keras.Layer], keras.Layer | None]) -> None:
-        self._replace = replace
+    """`replace` is offered each layer, operation and variable, and gives None to have it copied."""
+
+    def __init__(self, replace: Callable[[Any], Any], to_train: bool = False) -> None:
+        self._replace, self._to_train = replace, to_train
         # By identity. The original is kept so that its id is not used again.
         self._copies: dict[int, tuple[Any, Any]] = {}
         self.copied_layers: list[keras.Layer] = []
+        self.replaced: dict[int, Any] = {}
 
     def __call__(self, value: Any) -> Any:
+        if isinstance(value, str | bytes | int):  # A vocabulary has millions.
+            return value
         if id(value) not in self._copies:
             self._note(value, self._copy(value))
         return self._copies[id(value)][1]
@@ -36,16 +44,24 @@ class Copier:
     def _copy(self, value: Any) -> Any:
         if isinstance(value, keras.layers.InputLayer):
             return type(value).from_config(value.get_config())
+        offered = isinstance(value, keras.Operation | keras.Variable | tf.Variable)
+        if offered and (made := self._replace(value)) is not None:
+            self.replaced[id(value)] = made
+            return made
+        if self._to_train and isinstance(value, TableOwner | RowSettings | TableVariable):
+            return self._embedding(value)
         if isinstance(value, keras.Layer):
-            return self._replace(value) or self._layer(value)
+            return self._layer(value)
         if isinstance(value, keras.Operation):
             made = copy.copy(value)
             keras.Operation.__init__(made, name=value.name)  # Takes it out of the old graph.
             return made
         if isinstance(value, keras.Variable):
-            return keras_internals.copy_variable(value)
+            return keras_internals.copy_variable(value, self._to_train)
         if isinstance(value, tf.Variable):
-            return tf.Variable(tf.convert_to_tensor(value), trainable=False)
+            return tf.Variable(
+                tf.convert_to_tensor(value), trainable=self._to_train and value.trainable
+            )
         if isinstance(value, keras.random.SeedGenerator):
             made = copy.copy(value)
             made.state = self(value.state)
@@ -84,6 +100,14 @@ class Copier:
         for cell, original in zip(cells, value.__closure__ or (), strict=True):
             if original != types.CellType():  # It is not empty.
                 cell.cell_contents = self(original.cell_contents)
+        return made
+
+    def _embedding(self, layer: keras.Layer) -> keras.Layer:
+        """This package's layers keep state outside their attributes, which their weights carry."""
+        made = type(layer).from_config(layer.get_config())
+        if layer.built:
+            made.build(None)
+            made.set_weights(layer.get_weights())
         return made
 
     def _layer(self, layer: keras.Layer) -> keras.Layer:

@@ -1,5 +1,5 @@
 import functools
-from collections.abc import Iterator
+import warnings
 from typing import Any
 
 import keras
@@ -9,13 +9,18 @@ from tensorflow_bhe._compat.tf_internals import op_names
 from tensorflow_bhe._frozen.adaptive import FrozenAdaptiveEmbedding
 from tensorflow_bhe._frozen.copier import Copier
 from tensorflow_bhe._frozen.hashed import FrozenHashedEmbedding
+from tensorflow_bhe._frozen.learned import FrozenLearnedCodeEmbedding
+from tensorflow_bhe._frozen.signatures import likely_inputs
 from tensorflow_bhe._frozen.table import FrozenDynamicEmbedding, FrozenVariable
 from tensorflow_bhe._inputs.arguments import one_of
-from tensorflow_bhe.layers import AdaptiveEmbedding, DynamicDimensionEmbedding
+from tensorflow_bhe.layers import AdaptiveEmbedding, DynamicDimensionEmbedding, LearnedCodeEmbedding
+from tensorflow_bhe.layers._coded_layers import CodedHashedEmbedding
 from tensorflow_bhe.layers._dynamic_dimension_variable import DynamicDimensionVariable
 from tensorflow_bhe.layers._hashed_embedding import HashedEmbedding
 
-_FROZEN = FrozenAdaptiveEmbedding | FrozenHashedEmbedding | FrozenVariable
+FROZEN = (
+    FrozenAdaptiveEmbedding | FrozenHashedEmbedding | FrozenLearnedCodeEmbedding | FrozenVariable
+)
 
 
 class NotFreezableError(ValueError):
@@ -51,23 +56,25 @@ def freeze(model_or_layer: keras.Layer, dtype: Any = None, unknown: str = "initi
     one_of("dtype", dtype, (None, "float32", "float16", "int8"))
     one_of("unknown", unknown, ("initial", "zeros"))
 
-    def replace(layer: keras.Layer) -> keras.Layer | None:
-        if isinstance(layer, _FROZEN):
+    def replace(layer: Any) -> keras.Layer | None:
+        if isinstance(layer, FROZEN):
             raise ValueError(f'"{layer.name}" is frozen already; freeze the original')
-        if _behaves_as(layer, HashedEmbedding):
-            return FrozenHashedEmbedding.of(layer, dtype)
-        if _behaves_as(layer, AdaptiveEmbedding):
-            return FrozenAdaptiveEmbedding.of(layer, dtype)
-        if _behaves_as(layer, DynamicDimensionVariable):
-            return FrozenVariable.of(layer, dtype, unknown)
-        if _behaves_as(layer, DynamicDimensionEmbedding):
-            return FrozenDynamicEmbedding(
-                copy(layer.variable),
-                combiner=layer.combiner,
-                mask_value=layer.mask_value,
-                dtype=layer.dtype_policy,
-                name=layer.name,
+        if isinstance(layer, keras.layers.Embedding) and dtype not in (None, layer.variable_dtype):
+            warnings.warn(
+                f'dtype="{dtype}" leaves "{layer.name}" as it is, since that is a stock Embedding; '
+                "shrink it with bhe.compress",
+                stacklevel=1,
             )
+        if behaves_as(layer, LearnedCodeEmbedding):
+            return FrozenLearnedCodeEmbedding.of(layer, dtype)
+        if behaves_as(layer, HashedEmbedding) and not isinstance(layer, CodedHashedEmbedding):
+            return FrozenHashedEmbedding.of(layer, dtype)
+        if behaves_as(layer, AdaptiveEmbedding):
+            return FrozenAdaptiveEmbedding.of(layer, dtype)
+        if behaves_as(layer, DynamicDimensionVariable):
+            return FrozenVariable.of(layer, dtype, unknown)
+        if behaves_as(layer, DynamicDimensionEmbedding):
+            return FrozenDynamicEmbedding.like(layer, copy(layer.variable))
         return None
 
     copy = Copier(replace)
@@ -75,7 +82,7 @@ def freeze(model_or_layer: keras.Layer, dtype: Any = None, unknown: str = "initi
     frozen.trainable = False
     for layer in copy.copied_layers:
         _guard(layer)
-    for signature in _likely_inputs(frozen):
+    for signature in likely_inputs(frozen):
         try:
             tf.function(frozen, autograph=False).get_concrete_function(signature)
             break
@@ -86,7 +93,7 @@ def freeze(model_or_layer: keras.Layer, dtype: Any = None, unknown: str = "initi
     return frozen
 
 
-def _behaves_as(layer: keras.Layer, cls: type[keras.Layer]) -> bool:
+def behaves_as(layer: Any, cls: type[keras.Layer]) -> bool:
     """Replacing a subclass that overrides one of these would change its answers."""
     return isinstance(layer, cls) and all(
         getattr(type(layer), name) is getattr(cls, name)
@@ -102,7 +109,7 @@ def _guard(layer: keras.Layer) -> None:
         try:
             return original(*args, **kwargs)
         except AttributeError as error:
-            if not isinstance(error.obj, _FROZEN):
+            if not isinstance(error.obj, FROZEN):
                 raise
             raise NotFreezableError(
                 f'layer "{layer.name}" cannot be frozen, as it uses .{error.name} of '
@@ -127,20 +134,3 @@ def _guard(layer: keras.Layer) -> None:
         return outputs
 
     vars(layer)["call"] = guarded
-
-
-def _likely_inputs(layer: keras.Layer) -> Iterator[Any]:
-    """Of a subclassed model, Keras remembers the shapes of the inputs but not their types."""
-    if getattr(layer, "inputs", None):
-        graph = layer if isinstance(layer, keras.Function) else None
-        yield keras.tree.map_structure(_spec, graph.input if graph else layer.inputs[0])
-    elif shapes := (layer.get_build_config() or {}).get("input_shape"):
-        for dtype in ("int64", "float32", "string"):
-            spec = functools.partial(tf.TensorSpec, dtype=dtype)
-            yield keras.tree.map_shape_structure(spec, shapes)
-
-
-def _spec(tensor: keras.KerasTensor) -> tf.TypeSpec:
-    if getattr(tensor, "ragged", False):
-        return tf.RaggedTensorSpec(tensor.shape, tensor.dtype)
-    return (tf.SparseTensorSpec if tensor.sparse else tf.TensorSpec)(tensor.shape, tensor.dtype)

@@ -5,12 +5,12 @@ import numpy as np
 import tensorflow as tf
 
 from tensorflow_bhe._frozen.rows import Rows
-from tensorflow_bhe._frozen.weights import weight_bytes
 from tensorflow_bhe._ops import stock
 from tensorflow_bhe._ops.scheme import Scheme
 from tensorflow_bhe.layers._hashed_embedding import HashedEmbedding
 from tensorflow_bhe.layers._id_embedding import Shape
 from tensorflow_bhe.layers._matrix import check_matrix_fits
+from tensorflow_bhe.layers._stock_lookup import weight_bytes
 
 
 @keras.saving.register_keras_serializable("tensorflow_bhe")

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from tensorflow_bhe._frozen.weights import constant_weight, gather
+from tensorflow_bhe.layers._stock_lookup import constant_weight, gather
 
 # The lowest and the highest integer of each storage that has them.
 _LEVELS = {"int8": (-127, 127), "uint8": (0, 255), "uint4": (0, 15)}

@@ -16,20 +16,20 @@ import numpy as np
 import tensorflow as tf
 
 from tensorflow_bhe._frozen.rows import Rows
-from tensorflow_bhe._frozen.weights import (
-    constant_weight,
-    finish_lookup,
-    gather,
-    keep,
-    weight_bytes,
-)
 from tensorflow_bhe._inputs.batch import Batch
 from tensorflow_bhe._inputs.blocknums import checked_blocknums
 from tensorflow_bhe._ops import stock
 from tensorflow_bhe._ops.native import core
 from tensorflow_bhe._table.policy import FrequencyPolicy
 from tensorflow_bhe.layers._dynamic_dimension_variable import DynamicDimensionVariable
-from tensorflow_bhe.layers._table_reader import TableReader, TableVariable
+from tensorflow_bhe.layers._stock_lookup import (
+    constant_weight,
+    finish_lookup,
+    gather,
+    keep,
+    weight_bytes,
+)
+from tensorflow_bhe.layers._table_reader import TableVariable, VariableReader
 
 _PAGE = 8
 _MAX_BLOCKS = 2**31 - 2 * _PAGE
@@ -186,20 +186,5 @@ class FrozenVariable(TableVariable):
 
 
 @keras.saving.register_keras_serializable("tensorflow_bhe")
-class FrozenDynamicEmbedding(TableReader):
+class FrozenDynamicEmbedding(VariableReader):
     """What `bhe.freeze` makes of a `DynamicDimensionEmbedding`."""
-
-    def __init__(self, variable: FrozenVariable, **kwargs: Any) -> None:
-        super().__init__(variable.output_dim, **kwargs)
-        self.variable = variable
-        self.built = True
-
-    def _variable(self) -> FrozenVariable:
-        return self.variable
-
-    def stats(self) -> dict[str, float]:
-        return self.variable.stats()
-
-    def get_config(self) -> dict[str, Any]:
-        variable = keras.saving.serialize_keras_object(self.variable)
-        return {**super().get_config(), "variable": variable}

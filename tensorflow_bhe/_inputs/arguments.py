@@ -36,6 +36,11 @@ def as_64_bits(name: str, value: Any) -> int:
     return (as_in_range(name, value, -(2**63), 2**64 - 1) + 2**63) % 2**64 - 2**63
 
 
+def as_seed(value: Any) -> int:
+    """As NumPy's generators take it."""
+    return as_64_bits("seed", value) % 2**64
+
+
 def as_float(name: str, value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(f"{name} = {value!r} is a {type(value).__name__}; use a number")

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tensorflow_bhe._compat.tf_internals import in_xla
-from tensorflow_bhe._ops.native import ops
+from tensorflow_bhe._ops.native import core, ops
 
 AnyTensor: TypeAlias = tf.Tensor | tf.RaggedTensor | tf.SparseTensor
 
@@ -70,3 +70,12 @@ def to_keys(
     if ids.dtype == tf.uint64:
         return tf.bitcast(ids, tf.int64)
     return ids if ids.dtype == tf.int64 else tf.cast(ids, tf.int64)
+
+
+def feature_keys(
+    keys: tf.Tensor, features: tf.Tensor, num_features: int, mask_key: tf.Tensor | None
+) -> tf.Tensor:
+    """Saved layers depend on this: each feature's keys are its IDs plus its own offset."""
+    hashes = core.hash_keys(np.arange(num_features), 0)
+    moved = keys + tf.gather(hashes - hashes[0], features)
+    return moved if mask_key is None else tf.where(keys == mask_key, keys, moved)

@@ -17,13 +17,21 @@ from tensorflow_bhe._ops.native import core
 from tensorflow_bhe._ops.pooling import pool, unmasked
 from tensorflow_bhe._ops.scheme import Scheme
 
+# The fractions of the golden ratio and of the roots of 2, 3 and 7, whose multiples spread evenly.
+_LEVEL_FACTORS = 0x9E3779B97F4A7C15, 0x6A09E667F3BCC909, 0xBB67AE8584CAA73B, 0xA54FF53A5F1D36F1
+
 
 def _unsigned(value: int) -> tf.Tensor:
     return tf.constant(value % 2**64, tf.uint64)
 
 
 def _bits(x: tf.Tensor, lowest: int, count: int) -> tf.Tensor:
-    return tf.bitwise.right_shift(x, _unsigned(lowest)) & _unsigned(2**count - 1)
+    shifted = tf.bitwise.right_shift(x, _unsigned(lowest))
+    return shifted if lowest + count == 64 else shifted & _unsigned(2**count - 1)
+
+
+def _high(x: tf.Tensor) -> tf.Tensor:
+    return tf.bitwise.right_shift(x, _unsigned(32))
 
 
 def _fmix64(x: tf.Tensor) -> tf.Tensor:
@@ -117,6 +125,41 @@ def filter_places(
     first = _scale(_bits(mixed, 32, 32), buckets)
     sums = _scale(_bits(tf.bitcast(tags, tf.uint64) * _unsigned(core.TAG_FACTOR), 0, 32), buckets)
     return tags, tf.stack([first, (sums - first) % buckets], -1)
+
+
+def windows(
+    hashes: tf.Tensor, level: int, num_words: int
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """At a level of learned codes: each hash's word, its window's lowest bit, and its salt."""
+    mixed = hashes * _unsigned(_LEVEL_FACTORS[level])
+    spot = _high(mixed) * _unsigned(num_words)
+    shift = _high((spot & _unsigned(2**32 - 1)) * _unsigned(4 * core.PLACES_PER_WORD))
+    return tf.bitcast(_high(spot), tf.int64), shift & _unsigned(60), tf.cast(mixed, tf.uint32)
+
+
+def rows_of_windows(
+    words: tf.Tensor, shifts: tf.Tensor, salts: tf.Tensor, code_bits: int, rows: int, first: int
+) -> tf.Tensor:
+    """As RowOfWindow in cc/core/learned/words.h, for a codebook that starts at row `first`."""
+    window = tf.cast(tf.bitwise.right_shift(tf.bitcast(words, tf.uint64), shifts), tf.uint32)
+    mixed = salts * (window & 0xFF0) + tf.bitwise.left_shift(window, 28)
+    row = tf.bitcast(tf.bitwise.right_shift(mixed, 32 - code_bits), tf.int32)
+    spare = 2**code_bits - rows
+    row = row + (first - spare) if first != spare else row
+    return tf.maximum(row, first) if spare else row
+
+
+def own_cells(
+    hashes: tf.Tensor, read_pilots: Callable[[tf.Tensor], tf.Tensor], num_keys: int
+) -> tf.Tensor:
+    """As cc/core/learned/perfect_hash.h."""
+    pilots = tf.cast(read_pilots(_scale(_high(hashes), core.pilots_for(num_keys))), tf.uint64)
+    factors = pilots * _unsigned(core.PILOT_STEP) + _unsigned(core.PILOT_START)
+    return _scale(_high(hashes * factors), core.cells_for(num_keys))
+
+
+def own_tags(hashes: tf.Tensor, bits: int) -> tf.Tensor:
+    return tf.cast(hashes & _unsigned(2**bits - 1), tf.int32)
 
 
 def lookup(matrix: tf.Tensor, *arguments: Any, **optional: Any) -> tf.Tensor:

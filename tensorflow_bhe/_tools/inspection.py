@@ -15,11 +15,11 @@ from rich.table import Column, Table
 
 from tensorflow_bhe._compat.keras_internals import all_layers
 from tensorflow_bhe._frozen.freeze import freeze
-from tensorflow_bhe._frozen.weights import weight_bytes
 from tensorflow_bhe._tools.examples import InputError, require_file
 from tensorflow_bhe.layers._budgeted_embedding import BudgetedEmbedding
 from tensorflow_bhe.layers._dynamic_dimension_variable import DynamicDimensionVariable
 from tensorflow_bhe.layers._hashed_embedding import HashedEmbedding
+from tensorflow_bhe.layers._stock_lookup import weight_bytes
 from tensorflow_bhe.layers._table_reader import TableReader, TableVariable
 
 

@@ -8,9 +8,9 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from tensorflow_bhe._frozen.freeze import freeze
-from tensorflow_bhe._frozen.weights import weight_bytes
 from tensorflow_bhe._tools.examples import Examples, InputError
 from tensorflow_bhe._tools.methods import Recipe
+from tensorflow_bhe.layers._stock_lookup import weight_bytes
 
 BATCH = 1024
 _SCORING_BATCH = 2**16

@@ -3,13 +3,12 @@
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from tensorflow_bhe._compat.tf_internals import in_xla
 from tensorflow_bhe._inputs.arguments import as_in_range
 from tensorflow_bhe._inputs.batch import Batch
-from tensorflow_bhe._inputs.keys import AnyTensor
+from tensorflow_bhe._inputs.keys import AnyTensor, feature_keys
 from tensorflow_bhe._ops.native import core
 from tensorflow_bhe.layers._id_embedding import IdEmbedding
 
@@ -46,11 +45,8 @@ class BudgetedEmbedding(IdEmbedding):
 
     def _embed(self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch) -> tf.Tensor:
         if batch.features is not None and self.num_features is not None:
-            # Saved layers depend on this: each feature's keys are its IDs plus its own offset.
-            hashes = core.hash_keys(np.arange(self.num_features), 0)
             with tf.device("CPU"):
-                moved = keys + tf.gather(hashes - hashes[0], batch.features)
-                keys = moved if mask_key is None else tf.where(keys == mask_key, keys, moved)
+                keys = feature_keys(keys, batch.features, self.num_features, mask_key)
         return self._read(keys, mask_key, batch, self.combiner)
 
     def call(self, ids: AnyTensor, weights: AnyTensor | None = None) -> AnyTensor:

@@ -6,7 +6,6 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tensorflow_bhe._compat.keras_internals import model_choosing_jit
 from tensorflow_bhe._compat.tf_internals import in_xla
 from tensorflow_bhe._inputs.arguments import as_bool, one_of
 from tensorflow_bhe._inputs.batch import Batch
@@ -19,14 +18,13 @@ from tensorflow_bhe.layers._id_embedding import IdEmbedding, Shape
 from tensorflow_bhe.layers._matrix import DefaultInitializer, check_matrix_fits
 from tensorflow_bhe.layers._row_settings import RowSettings
 from tensorflow_bhe.layers._sparse_updates import SparseUpdates, check_sparse_updates
+from tensorflow_bhe.layers._xla_choice import XlaChoice
 
 
-class HashedEmbedding(RowSettings, IdEmbedding):
+class HashedEmbedding(RowSettings, XlaChoice, IdEmbedding):
     """A subclass turns its arguments into a `Scheme`, and says in `_SMALLER` how to shrink it."""
 
     _SMALLER: str
-    # The kinds of IDs that the layer has been called on, from which Keras learns if XLA will do.
-    _kinds_seen: frozenset[str] = frozenset()
 
     def __init__(
         self,
@@ -78,30 +76,8 @@ class HashedEmbedding(RowSettings, IdEmbedding):
         spared = ["hashing"] if self._scheme.hashing else ["hashing", "seed", "num_features"]
         return {name: value for name, value in settings.items() if name not in spared}
 
-    @property
-    def supports_jit(self) -> bool:
-        if not self._jit_allowed or self._kinds_seen & {"string", "sparse"}:
-            return False
-        if (model := model_choosing_jit()) is None:
-            return True
-        # Unasked, XLA is for dense integers alone: a layer not yet called may get strings, and
-        # ragged IDs are compiled anew for each total number. Nor may it turn the error for an ID
-        # out of range into NaN.
-        return (
-            self._kinds_seen == {"dense"}
-            and self._scheme.layout().max_key == 2**64 - 1
-            and all(x.dtype != "string" for x in getattr(model, "inputs", None) or ())
-        )
-
-    @supports_jit.setter
-    def supports_jit(self, allowed: bool) -> None:
-        self._jit_allowed = allowed
-
-    def _see(self, dtype: tf.DType, sparse: bool, ragged: bool) -> None:
-        # Keras also traces models on floats that they will never be fed.
-        if not dtype.is_floating:
-            layout = "sparse" if sparse else "ragged" if ragged else "dense"
-            self._kinds_seen |= {"string" if dtype == tf.string else layout}
+    def _has_range(self) -> bool:
+        return self._scheme.layout().max_key < 2**64 - 1
 
     def build(self, input_shape: Shape | None = None) -> None:
         if self.built:
@@ -146,13 +122,13 @@ class HashedEmbedding(RowSettings, IdEmbedding):
         super()._check_id_dtype(dtype)
 
     def call(self, ids: AnyTensor, weights: AnyTensor | None = None) -> AnyTensor:
-        self._see(ids.dtype, isinstance(ids, tf.SparseTensor), isinstance(ids, tf.RaggedTensor))
+        self._see(ids)
         return self._look_up(ids, weights, None, self.mask_value)
 
     def compute_output_spec(
         self, ids: keras.KerasTensor, weights: keras.KerasTensor | None = None
     ) -> keras.KerasTensor:
-        self._see(tf.as_dtype(ids.dtype), ids.sparse, getattr(ids, "ragged", False))
+        self._see(ids)
         return self._output_spec(ids, weights)
 
     def _fuse(

@@ -98,7 +98,7 @@ class TableReader(IdEmbedding):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Any:
         # The constructors take these only as objects.
-        names = config.keys() & {"policy", "optimizer", "variable"}
+        names = config.keys() & {"policy", "optimizer", "variable", "codes"}
         objects = {name: config[name] for name in names}
         return cls(**config | keras.saving.deserialize_keras_object(objects))
 
@@ -143,3 +143,27 @@ class TableVariable(TableReader):
     def get_config(self) -> dict[str, Any]:
         key_dtype = None if self.key_dtype is None else self.key_dtype.name
         return {**super().get_config(), "key_dtype": key_dtype}
+
+
+class VariableReader(TableReader):
+    """A dynamic layer over a variable that has been frozen or compressed."""
+
+    def __init__(self, variable: TableVariable, **kwargs: Any) -> None:
+        super().__init__(variable.output_dim, **kwargs)
+        self.variable = variable
+        self.built = True
+
+    @classmethod
+    def like(cls, layer: TableReader, variable: TableVariable) -> "VariableReader":
+        options = {"combiner": layer.combiner, "mask_value": layer.mask_value, "name": layer.name}
+        return cls(variable, **options, trainable=layer.trainable, dtype=layer.dtype_policy)
+
+    def _variable(self) -> TableVariable:
+        return self.variable
+
+    def stats(self) -> dict[str, Any]:
+        return dict(self.variable.stats())
+
+    def get_config(self) -> dict[str, Any]:
+        variable = keras.saving.serialize_keras_object(self.variable)
+        return {**super().get_config(), "variable": variable}

@@ -36,6 +36,7 @@ def good_calls():
     pooled = {"combiner": "mean", "weights": [np.ones(4)], "row_splits": [[0, 1, 4]]}
     lookup = test_raw_ops.GOOD | pooled | {"features": [[0, 1, 0, 1]], "mask_key": [3]}
     expand = pooled | {"packed": np.ones((2, 3)), "spans": [1, 257, 2, -1], "mask_key": [-1]}
+    costs = {"points": np.ones((2, 3)), "groups": [0, 1], "costs": np.ones((2, 4, 5))}
     calls = {
         "StringKeys": {"ids": ["a"]},
         "HashIds": {"keys": [1]},
@@ -53,6 +54,10 @@ def good_calls():
         "TableApplyDelta": {"table": handle, "delta": table.export_delta(None).data},
         "BudgetStats": {"table": budget},
         "BudgetPack": {"table": budget},
+        "BudgetKeys": {"table": budget},
+        "CheapestRows": costs,
+        "EncodeWords": costs
+        | {"weights": [1, 2], "places": [3, 20], "salts": [5, 6], "code_bits": 4, "num_words": 2},
         "BudgetGetRows": {"table": budget, "keys": [1]},
         "BudgetSetRows": {"table": budget, "keys": [1], "before": rows, "after": rows},
         "SnapshotOpen": {"table": handle, "saving": False},

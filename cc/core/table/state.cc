@@ -19,6 +19,17 @@ void TableState::Read(int64_t key, Row row, int64_t columns, float* to) const {
   if (stored < columns) policy->ReadUnstored(key, stored, columns, to);
 }
 
+int64_t TableState::AccumulatedBytes() const {
+  int64_t bytes = 0;
+  for (const OptimizerState& each : optimizers.states()) {
+    for (const ScaledGradient& term : each.accumulated)
+      bytes += term.gradient->bytes();
+  }
+  for (const auto& [id, gradient] : version_1_gradients)
+    bytes += gradient->bytes();
+  return bytes;
+}
+
 void TableState::Erase(const int64_t* keys, int64_t count) {
   store.Erase(keys, count,
               [&](int64_t key) { journal.NoteRemoval(step, key); });

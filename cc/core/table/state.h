@@ -36,6 +36,9 @@ struct TableState {
   // stored ones, and then what the policy gives.
   void Read(int64_t key, Row row, int64_t columns, float* to) const;
 
+  // Of the gradients that wait for the end of an accumulated step.
+  int64_t AccumulatedBytes() const;
+
   // Forgets the keys, and tells the journal. It needs no memory.
   void Erase(const int64_t* keys, int64_t count);
   // Gives the rows the slots of these optimizers. It does all or nothing.

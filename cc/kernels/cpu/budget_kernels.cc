@@ -57,6 +57,17 @@ absl::Status PackBudget(TableResource& resource, OpKernelContext* context) {
   });
 }
 
+absl::Status BudgetKeys(TableResource& resource, OpKernelContext* context) {
+  return WithBudget(resource).Read([&](const TableState& state) {
+    const std::vector<int64_t> keys = state.store.SortedKeys(1);
+    std::vector<float> counts(keys.size());
+    state.store.FindEach(
+        keys, [&](int64_t i, Row row) { counts[i] = row.counters().freq_acc; });
+    TF_RETURN_IF_ERROR(OutputVector(context, 0, keys));
+    return OutputVector(context, 1, counts);
+  });
+}
+
 absl::Status GetRows(TableResource& resource, OpKernelContext* context) {
   const auto keys = context->input(1).flat<int64_t>();
   return WithBudget(resource).Read([&](const TableState& state) {
@@ -85,6 +96,7 @@ absl::Status SetRows(TableResource& resource, OpKernelContext* context) {
 
 BHE_REGISTER_CPU("BheBudgetStats", FunctionKernel<TableResource, BudgetStats>);
 BHE_REGISTER_CPU("BheBudgetPack", FunctionKernel<TableResource, PackBudget>);
+BHE_REGISTER_CPU("BheBudgetKeys", FunctionKernel<TableResource, BudgetKeys>);
 BHE_REGISTER_CPU("BheBudgetGetRows", FunctionKernel<TableResource, GetRows>);
 BHE_REGISTER_CPU("BheBudgetSetRows", FunctionKernel<TableResource, SetRows>);
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <vector>
 
-#include "cc/core/snapshot/optimizer_section.h"
 #include "cc/kernels/cpu/table_kernel.h"
 #include "cc/ops/table_attrs.h"
 
@@ -60,10 +59,8 @@ absl::Status GradientBytes(TableResource& resource, OpKernelContext* context) {
   Table& table = resource.table;
   int64_t bytes = table.WithPending(
       [](const PendingGradients& pending) { return pending.bytes(); });
-  table.Read([&](const TableState& state) {
-    for (const SavedGradient& each : GradientsToSave(state))
-      bytes += each.term.gradient->bytes();
-  });
+  table.Read(
+      [&](const TableState& state) { bytes += state.AccumulatedBytes(); });
   return OutputScalars(context, 0, {bytes});
 }
 

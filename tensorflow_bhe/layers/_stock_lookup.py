@@ -1,4 +1,4 @@
-"""A frozen layer's weights, and the last steps of every frozen lookup."""
+"""The weights of a layer that stock ops read, and the last steps of its lookup."""
 
 import keras
 import tensorflow as tf

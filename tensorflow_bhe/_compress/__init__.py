@@ -1,0 +1,1 @@
+"""`bhe.compress`: finds a model's embeddings, weighs their errors on data, and replaces them."""

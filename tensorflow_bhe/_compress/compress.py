@@ -1,0 +1,113 @@
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+
+from tensorflow_bhe._compress.copies import DirectUseError, result_of
+from tensorflow_bhe._compress.data import Data
+from tensorflow_bhe._compress.report import Report
+from tensorflow_bhe._compress.selection import find_sources
+from tensorflow_bhe._compress.sources import Source
+from tensorflow_bhe._compress.survey import Survey, has_loss, mean_loss
+from tensorflow_bhe._inputs.arguments import as_in_range, as_seed
+from tensorflow_bhe._learned.budget import Division, as_budget, in_bytes, room_for_codes
+from tensorflow_bhe._learned.encode import learn_codes
+from tensorflow_bhe._learned.space import Space
+from tensorflow_bhe.layers import LearnedCodeEmbedding
+
+
+def compress(
+    model: keras.Layer,
+    memory: Any,
+    data: Any = None,
+    *,
+    layers: Sequence[str | keras.Layer] | None = None,
+    epochs: int = 0,
+    seed: int = 0,
+    verbose: str | int = "auto",
+) -> keras.Layer:
+    """Returns a copy of a trained model whose embeddings are learned codes that fit in `memory`.
+
+    The copy is compiled as the original was, and evaluates, trains, saves, freezes and exports. A
+    `StringLookup` or `IntegerLookup` that feeds only embeddings is absorbed into them, so its
+    vocabulary is gone too. The original is left as it is.
+
+    Args:
+        model: A functional, Sequential or subclassed model, or a layer. Its embeddings are
+            `keras.layers.Embedding`, or any of this package's.
+        memory: The most that the weights of all the new layers take together: bytes, text such as
+            `"64MB"`, or a share of the embeddings' values in float32, such as `"1/100"`.
+        data: A finite `tf.data.Dataset` of batches, or arrays as `(x, y)` or `x`. It shows how
+            often each ID is read, and which errors move the loss or, with no labels, the output.
+            Without it, a table's own counts serve, or else equal ones.
+        layers: The embeddings to compress, or their names; by default all.
+        epochs: How many times to `fit` the result on `data`, with the codes fixed.
+        seed: For the hashes and the random choices.
+        verbose: 0 for silence, 1 for progress bars, 2 for a line for each stage, or `"auto"` for
+            bars on a terminal. All but 0 end with a report on each layer.
+
+    Example:
+        >>> model = keras.Sequential([keras.Input(()), keras.layers.Embedding(900, 8)])
+        >>> small = bhe.compress(model, "1/10", verbose=0)
+        >>> small.layers[0].stats()["bytes"] <= 900 * 8 * 4 / 10
+        True
+    """
+    if not isinstance(model, keras.Layer):
+        raise TypeError(f"compress takes a Keras model or layer, not {type(model).__name__}")
+    if not model.built:
+        raise ValueError(f'"{model.name}" is not built; train or load it first')
+    as_budget(memory)
+    report, seed = Report(verbose), as_seed(seed)
+    epochs = as_in_range("epochs", epochs, 0, 2**31 - 1)
+    sources = find_sources(model, layers)
+    batches = None if data is None else Data(data)
+    if epochs and not has_loss(model, batches):
+        raise ValueError(f"epochs = {epochs} needs a compiled model, and data with labels")
+    for source in sources:
+        source.check_values()
+
+    try:
+        survey = Survey(model, sources, batches, seed)
+    except DirectUseError as error:
+        raise ValueError(*error.args) from None
+    absorbed = survey.absorb_vocabularies(report)
+    survey.list_keys(report)
+    room = _room(memory, sources)
+    pairs = zip(sources, survey.importances(report), strict=True)
+    spaces = [Space(source.vectors, importance, seed) for source, importance in pairs]
+    loss_before = survey.loss
+    del survey, pairs  # They hold a copy of the model, and a weight for each key.
+
+    made, division = {}, Division(spaces, room)
+    for number, budget in division:
+        source = sources[number]
+        progress = report.progress(f'Learning codes for "{source.layer.name}"')
+        codes = learn_codes(spaces[number], budget, seed, progress, share=budget / max(room, 1))
+        division.spend(codes.layout.bytes)
+        reader = LearnedCodeEmbedding._of(codes, source.padding, **source.reader_options())
+        made[source] = source.around(reader)
+    small = result_of(model, made, absorbed)
+
+    losses = None
+    if batches is not None and loss_before is not None:
+        if epochs:
+            small.fit(
+                batches.to_train_on(seed), epochs=epochs, shuffle=False, verbose=report.verbose
+            )
+        if report.verbose:
+            losses = loss_before, mean_loss(small, batches)
+    report.finish([(x.layer.name, x.full_bytes, made[x].stats()) for x in sources], losses)
+    return small
+
+
+def _room(memory: Any, sources: Sequence[Source]) -> int:
+    """The bytes that are left for codes."""
+    size = in_bytes(memory, sum(source.full_bytes for source in sources))
+    tables = [source.vectors.layout for source in sources]
+    other = sum(source.other_bytes for source in sources)
+    padded = [source.vectors.layout for source in sources if source.padding is not None]
+    # The exact rows of a stock table include that of its padding.
+    exact = sum(table.of_values(32).bytes for table in tables)
+    if exact + other + sum(4 * table.width for table in padded if not table.numbered) <= size:
+        return exact
+    return room_for_codes(memory, size, tables, other + sum(4 * table.width for table in padded))

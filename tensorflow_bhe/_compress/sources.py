@@ -1,0 +1,242 @@
+"""Each kind of embedding as a table to compress, and the layer that then takes its place."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from tensorflow_bhe._compat.tf_internals import read_without_copy
+from tensorflow_bhe._inputs.batch import make_batch
+from tensorflow_bhe._inputs.keys import to_keys
+from tensorflow_bhe._learned.vectors import Floats, Integers, Vectors
+from tensorflow_bhe._ops.native import ops
+from tensorflow_bhe.layers._coded_layers import CodedHashedEmbedding, CodedVariable
+from tensorflow_bhe.layers._key_reader import KeyReader
+from tensorflow_bhe.layers._stock_lookup import weight_bytes
+
+
+class Source:
+    """A layer's vectors. It reads them where they are, and never changes them."""
+
+    # What a share of the memory is of, and what the new layer needs besides its codes.
+    full_bytes: int
+    other_bytes = 0
+    vectors: Vectors
+    # The vector of a masked ID, if that is not zeros.
+    padding: Floats | None = None
+
+    def __init__(self, layer: keras.Layer) -> None:
+        self.layer = layer
+
+    def counts(self) -> Floats | None:
+        return None
+
+    def matrices(self) -> list[keras.Variable]:
+        """The weights that nothing but the layer itself may read."""
+        return []
+
+    def check_values(self) -> None:
+        self.vectors.check_values(lambda place: f"key {self.vectors.keys[place]}")
+
+    def look_up(self, keys: tf.Tensor) -> tf.Tensor:
+        """The float32 rows that the layer gives a vector of its keys."""
+        raise NotImplementedError
+
+    def places(self, keys: NDArray[np.int64]) -> Integers:
+        """Where those keys are in `vectors`, or -1."""
+        listed = self.vectors.keys
+        if self.vectors.default is None:
+            return keys
+        if not len(listed):
+            return np.full(keys.shape, -1)
+        places = np.minimum(listed.searchsorted(keys), len(listed) - 1)
+        return np.where(listed[places] == keys, places, -1)
+
+    def reader_options(self) -> dict[str, Any]:
+        """The arguments of the `KeyReader` that replaces the vectors."""
+        return {"name": "codes", "trainable": self.layer.trainable}
+
+    def around(self, reader: KeyReader) -> keras.Layer:
+        """What the model calls in place of the layer."""
+        return reader
+
+    def _options(self, *names: str) -> dict[str, Any]:
+        names += "name", "trainable", "activity_regularizer"
+        return {name: getattr(self.layer, name) for name in names} | {
+            "dtype": self.layer.dtype_policy
+        }
+
+
+class _MatrixSource(Source):
+    def __init__(self, layer: keras.Layer, matrix: tf.Tensor) -> None:
+        super().__init__(layer)
+        self._matrix, self._array = matrix, np.asarray(matrix)  # Unlike .numpy(), not a copy.
+        count, width = self._array.shape
+        self.full_bytes = 4 * count * width
+        self.vectors = Vectors(layer.name, width, np.arange(count), self._rows, None)
+
+    def matrices(self) -> list[keras.Variable]:
+        return list(self.layer.weights)
+
+    def _rows(self, rows: Integers) -> Floats:
+        return np.asarray(self._array.take(rows, axis=0), np.float32)
+
+    def check_values(self) -> None:
+        self.vectors.check_values(lambda row: f"row {row}")
+
+    def look_up(self, keys: tf.Tensor) -> tf.Tensor:
+        return tf.cast(tf.gather(self._matrix, keys), tf.float32)
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """What a `StringLookup` or an `IntegerLookup` maps to each row."""
+
+    keys: NDArray[np.int64]  # Ascending.
+    rows: NDArray[np.int64]
+    unknown_rows: NDArray[np.int64]
+    # The one ID that gets row 0, which a stock mask leaves out; None if unknown IDs get it.
+    first_token: int | str | None
+
+    @classmethod
+    def of(cls, lookup: keras.Layer) -> "Vocabulary":
+        tokens, rows = lookup.lookup_table.export()
+        if masks := lookup.mask_token is not None:
+            tokens = tf.concat([[lookup.mask_token], tokens], 0)
+            rows = tf.concat([[0], rows], 0)
+        first = tf.boolean_mask(tokens, rows == 0).numpy().tolist()
+        keys, kept = np.unique(to_keys(tokens), return_index=True)
+        unknown = np.arange(lookup.num_oov_indices) + masks
+        token = first[0] if first else None
+        token = token.decode() if isinstance(token, bytes) else token
+        return cls(keys, np.asarray(rows)[kept], unknown, token)
+
+
+class StockSource(_MatrixSource):
+    def __init__(self, layer: keras.layers.Embedding) -> None:
+        if layer.quantization_mode or layer.lora_enabled:
+            matrix = tf.cast(layer(tf.range(layer.input_dim)), tf.float32)
+        else:
+            matrix = tf.convert_to_tensor(read_without_copy(layer.embeddings.value))
+        super().__init__(layer, matrix)
+        self._vocabulary: Vocabulary | None = None
+        if layer.mask_zero:
+            self.padding = self._rows(np.arange(1))[0]
+
+    def absorb(self, vocabulary: Vocabulary) -> None:
+        """From here on the keys are raw IDs, but `look_up` and `places` still take rows."""
+        self._vocabulary = vocabulary
+        unknown = self._rows(vocabulary.unknown_rows)
+        default = unknown.sum(axis=0) / max(len(unknown), 1)
+        self.vectors = Vectors(
+            self.layer.name,
+            self.vectors.width,
+            vocabulary.keys,
+            lambda places: self._rows(vocabulary.rows[places]),
+            default,
+        )
+        self._places = np.full(self.layer.input_dim, -1, np.int32)
+        self._places[vocabulary.rows] = np.arange(len(vocabulary.rows))
+
+    def places(self, keys: NDArray[np.int64]) -> Integers:
+        return keys if self._vocabulary is None else self._places[keys]
+
+    def reader_options(self) -> dict[str, Any]:
+        options = self._options() | {"zero_masked": False}
+        if self.layer.quantization_mode:
+            options["dtype"] = self.layer.compute_dtype
+        if self._vocabulary is None:
+            options["input_dim"] = self.layer.input_dim
+        if self.layer.mask_zero:
+            options["mask_value"] = self._vocabulary.first_token if self._vocabulary else 0
+        return options
+
+
+class HashedSource(_MatrixSource):
+    """A hashed layer knows no IDs, so the rows of its matrix are compressed."""
+
+    def __init__(self, layer: keras.Layer) -> None:
+        super().__init__(layer, tf.convert_to_tensor(read_without_copy(layer.embeddings.value)))
+        if layer.fusion == "lstm":
+            self.other_bytes = weight_bytes(layer._lstm)
+
+    def around(self, reader: KeyReader) -> keras.Layer:
+        layer = self.layer
+        options = self._options("fusion", "combiner", "mask_value", "num_features")
+        made = CodedHashedEmbedding(layer.output_dim, vars(layer._scheme), reader, **options)
+        if layer.fusion == "lstm":
+            made._lstm.set_weights(layer._lstm.get_weights())
+        return made
+
+
+class _TableSource(Source):
+    def _list(self, keys: NDArray[np.int64], default: Floats) -> None:
+        def read(places: Integers) -> Floats:
+            return np.asarray(self.look_up(tf.constant(keys[places])))
+
+        self.vectors = Vectors(self.layer.name, self.layer.output_dim, keys, read, default)
+
+    def _blocknums(self, keys: tf.Tensor) -> tf.Tensor | None:
+        return None
+
+    def look_up(self, keys: tf.Tensor) -> tf.Tensor:
+        batch = make_batch(keys, None, False, None, self._blocknums(keys))
+        return tf.stop_gradient(tf.cast(self.layer._read(keys, None, batch, None), tf.float32))
+
+
+class DynamicSource(_TableSource):
+    """Initial values are noise, so an ID or a block that was never trained aims at zeros."""
+
+    def __init__(self, variable: keras.Layer) -> None:
+        super().__init__(variable)
+        keys, _, values, *_ = variable._table.pack(earned=False)
+        self.full_bytes = 4 * values.size
+        self._list(keys, np.zeros(variable.output_dim, np.float32))
+
+    def counts(self) -> Floats:
+        return np.asarray(self.layer._table.describe(tf.constant(self.vectors.keys))[1])
+
+    def _blocknums(self, keys: tf.Tensor) -> tf.Tensor | None:
+        if self.layer.policy is not None:
+            return None
+        return tf.cast(self.layer._table.describe(keys)[0], tf.int64)
+
+    def around(self, reader: KeyReader) -> keras.Layer:
+        options = self._options("key_dtype", "combiner", "mask_value", "policy")
+        return CodedVariable(reader, self.layer._options.embedding_block_num, **options)
+
+
+class AdaptiveSource(_TableSource):
+    """The layer lists only the keys with rows of their own. Data adds those that share rows."""
+
+    def __init__(self, layer: keras.Layer) -> None:
+        super().__init__(layer)
+        self.full_bytes = 4 * layer._table.stored_values().size
+        keys, self._counts = map(np.asarray, ops.bhe_budget_keys(layer._table.resource_handle))
+        self._has_seen_data = False
+        strangers = np.random.default_rng(0).integers(-(2**63), 2**63, 1024)
+        self._default = np.asarray(self.look_up(tf.constant(strangers))).mean(axis=0)
+        self._list(keys, self._default)
+
+    def add_keys(self, keys: NDArray[np.int64]) -> None:
+        listed = np.union1d(self.vectors.keys, keys)
+        counts = np.zeros(len(listed), np.float32)
+        counts[listed.searchsorted(self.vectors.keys)] = self._counts
+        self._counts, self._has_seen_data = counts, True
+        self._list(listed, self._default)
+
+    def counts(self) -> Floats:
+        if not self._has_seen_data:
+            warnings.warn(
+                f'"{self.layer.name}" lists only the {len(self.vectors.keys):,} IDs with rows of '
+                "their own, so what its shared rows know of any others is lost; pass data",
+                stacklevel=2,
+            )
+        return self._counts
+
+    def reader_options(self) -> dict[str, Any]:
+        return self._options("combiner", "mask_value", "num_features")

@@ -1,0 +1,114 @@
+"""A budget of bytes: reading it, and dividing it among tables by what a byte buys each."""
+
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from tensorflow_bhe._inputs.arguments import as_bytes
+from tensorflow_bhe._learned.layout import Layout
+from tensorflow_bhe._learned.space import Space
+
+# How many times the bits of an ideal code a real one takes, and the rows that its codebooks have.
+_INEFFICIENCY, _TYPICAL_ROWS = 1.5, 32
+
+
+def as_budget(memory: Any) -> int | Fraction:
+    """Bytes, or a share."""
+    if isinstance(memory, str) and "/" in memory:
+        try:
+            return Fraction(memory.replace(" ", ""))
+        except (ValueError, ZeroDivisionError):
+            raise ValueError(
+                f'memory = {memory!r} is not a share; use one such as "1/100"'
+            ) from None
+    if isinstance(memory, Fraction) or (isinstance(memory, float) and 0 < memory < 1):
+        return Fraction(str(memory))
+    if isinstance(memory, float) and memory == 1:
+        raise ValueError('memory = 1.0 may be a byte or the whole; use 1 or "1/1"')
+    return as_bytes(memory)
+
+
+def in_bytes(memory: Any, full: int) -> int:
+    """`full` is what a share is of."""
+    budget = as_budget(memory)
+    return int(budget * full) if isinstance(budget, Fraction) else budget
+
+
+def room_for_codes(memory: Any, size: int, tables: Sequence[Layout], fixed: int) -> int:
+    """`memory` is `size` bytes, and `fixed` is what the new layers need besides their codes."""
+    least = fixed + sum(table.constant().bytes for table in tables)
+    least += min(table.smallest().bytes - table.constant().bytes for table in tables)
+    if size < least:
+        raise ValueError(
+            f"memory = {memory!r} is {size:,} bytes, too few for any code; use at least "
+            f"{least} bytes"
+        )
+    return size - fixed
+
+
+class _Demand:
+    """The bytes that a table would take at a price, if its vectors were normally distributed.
+
+    An ideal code gives a direction of a key half a bit for each doubling of its loss over the
+    price, and nothing to those below the price.
+    """
+
+    def __init__(self, space: Space) -> None:
+        table = space.vectors.layout
+        self.table, self.exact = table, table.of_values(32).bytes
+        weights = space.weights[space.weights > 0]
+        self._keys, edges = np.histogram(np.log2(weights), 64)
+        with np.errstate(divide="ignore"):
+            strengths = np.log2(space.strengths * space.unit * space.varies)
+        self._losses = (edges[:-1] + edges[1:])[:, np.newaxis] / 2 + strengths
+
+    def at(self, log_price: float) -> int:
+        table = self.table
+        bits = np.maximum(self._losses - log_price, 0) / 2
+        keys, rank = self._keys @ (bits[:, 0] > 0), np.count_nonzero(bits[self._keys > 0].sum(0))
+        if not keys:
+            return table.constant().bytes
+        if self._keys @ bits[:, 0] > 12 * table.keys:
+            return self.exact
+        codebooks = 4 * rank * min(keys, _TYPICAL_ROWS)
+        codebooks = min(codebooks + 4 * rank * table.width, codebooks * table.width / rank)
+        size = table.smallest().bytes + codebooks + _INEFFICIENCY * self._keys @ bits.sum(1) / 8
+        size = min(int(size), table.of_values(8).bytes)
+        return self.exact if self.exact <= 1.5 * size else int(size)
+
+
+class Division:
+    """Hands out one table's bytes at a time, so that what it does not spend goes to the rest."""
+
+    def __init__(self, spaces: Sequence[Space], room: int) -> None:
+        self._waiting = {number: _Demand(space) for number, space in enumerate(spaces)}
+        self._room = room
+
+    def _shares(self) -> dict[int, int]:
+        demands = self._waiting
+        if sum(demand.exact for demand in demands.values()) <= self._room:
+            return {number: demand.exact for number, demand in demands.items()}
+        low, high = -400.0, 400.0
+        while high - low > 1e-3:
+            middle = (low + high) / 2
+            fits = sum(demand.at(middle) for demand in demands.values()) <= self._room
+            low, high = (low, middle) if fits else (middle, high)
+        shares = {number: demand.at(high) for number, demand in demands.items()}
+        # The rest goes to the table that would ask for more next.
+        shares[max(shares, key=lambda n: demands[n].at(low) - shares[n])] += self._room - sum(
+            shares.values()
+        )
+        return shares
+
+    def __iter__(self) -> Iterator[tuple[int, int]]:
+        """Each table's number and bytes, the smallest first. Call `spend` after each."""
+        while self._waiting:
+            shares = self._shares()
+            number = min(shares, key=shares.__getitem__)
+            del self._waiting[number]
+            yield number, shares[number]
+
+    def spend(self, size: int) -> None:
+        self._room -= size

@@ -1,0 +1,132 @@
+"""What `bhe.compress` leaves around learned codes, so that a model calls them as it did before."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tensorflow_bhe._inputs.batch import Batch
+from tensorflow_bhe._inputs.blocknums import checked_blocknums
+from tensorflow_bhe._inputs.keys import AnyTensor
+from tensorflow_bhe._ops import stock
+from tensorflow_bhe._ops.scheme import Scheme
+from tensorflow_bhe._table.policy import FrequencyPolicy
+from tensorflow_bhe.layers._hashed_embedding import HashedEmbedding
+from tensorflow_bhe.layers._id_embedding import Shape
+from tensorflow_bhe.layers._key_reader import KeyReader
+from tensorflow_bhe.layers._stock_lookup import finish_lookup, weight_bytes
+from tensorflow_bhe.layers._table_reader import TableVariable, VariableReader
+
+
+@keras.saving.register_keras_serializable("tensorflow_bhe")
+class CodedHashedEmbedding(HashedEmbedding):
+    """A hashed layer that reads the rows of its matrix from `codes`."""
+
+    _stock_ops_only = True
+
+    def __init__(
+        self, output_dim: int, scheme: dict[str, Any], codes: KeyReader, **kwargs: Any
+    ) -> None:
+        super().__init__(output_dim, Scheme(**scheme), **kwargs)
+        self.codes = codes
+        self.build()
+
+    def _check_size(self, rows: float) -> None:
+        """The matrix is never made."""
+
+    def build(self, input_shape: Shape | None = None) -> None:
+        if not self.built:
+            self._build_fusion()
+
+    def _fuse(
+        self, keys: tf.Tensor, fusion: str, combiner: str | None, **inputs: tf.Tensor | None
+    ) -> tf.Tensor:
+        def read_rows(rows: tf.Tensor) -> tf.Tensor:
+            values = self.codes._vectors(tf.cast(rows, tf.int64), None)
+            values = tf.reshape(values, tf.concat([tf.shape(rows), [self._width]], 0))
+            values = tf.ensure_shape(values, rows.shape.concatenate([self._width]))
+            return tf.cast(values, tf.float64) if self.variable_dtype == "float64" else values
+
+        return stock.fuse(read_rows, keys, self._scheme, fusion, combiner, **inputs)
+
+    def stats(self) -> dict[str, Any]:
+        """As for `LearnedCodeEmbedding`. The keys are the rows of the matrix."""
+        return {**self.codes.stats(), "bytes": weight_bytes(self)}
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "scheme": dict(vars(self._scheme)),
+            "num_features": self.num_features,
+            "codes": keras.saving.serialize_keras_object(self.codes),
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "CodedHashedEmbedding":
+        return cls(**config | {"codes": keras.saving.deserialize_keras_object(config["codes"])})
+
+
+@keras.saving.register_keras_serializable("tensorflow_bhe")
+class CodedVariable(TableVariable):
+    """A dynamic-dimension variable whose vectors come from `codes`."""
+
+    _stock_ops_only = True
+
+    def __init__(
+        self, codes: KeyReader, num_blocks: int, policy: FrequencyPolicy | None, **kwargs: Any
+    ) -> None:
+        super().__init__(codes.output_dim, **kwargs)
+        self.codes, self._num_blocks, self._policy = codes, num_blocks, policy
+        self.built = True
+
+    @property
+    def policy(self) -> FrequencyPolicy | None:
+        return self._policy
+
+    def _read(
+        self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch, combiner: str | None
+    ) -> tf.Tensor:
+        vectors, width = self.codes._vectors(keys, mask_key), self.output_dim
+        if batch.blocknums is not None:
+            blocknums = checked_blocknums(batch.blocknums, keys, self._num_blocks, self.name)
+            read = tf.sequence_mask(blocknums * (width // self._num_blocks), width)
+            vectors = tf.where(read, vectors, 0.0)
+        return finish_lookup(vectors, width, keys, mask_key, batch, combiner)
+
+    def stats(self) -> dict[str, Any]:
+        """As for `LearnedCodeEmbedding`."""
+        return dict(self.codes.stats())
+
+    def get_config(self) -> dict[str, Any]:
+        objects = keras.saving.serialize_keras_object({"codes": self.codes, "policy": self._policy})
+        return {**super().get_config(), "num_blocks": self._num_blocks, **objects}
+
+
+@keras.saving.register_keras_serializable("tensorflow_bhe")
+class CodedDynamicEmbedding(VariableReader):
+    """What `bhe.compress` makes of a `DynamicDimensionEmbedding`."""
+
+
+@keras.saving.register_keras_serializable("tensorflow_bhe")
+class RawIds(keras.layers.Layer):
+    """Stands where a `StringLookup` or an `IntegerLookup` stood, and passes its IDs on."""
+
+    def __init__(self, key_dtype: str, **kwargs: Any) -> None:
+        super().__init__(**{"autocast": False, **kwargs})
+        self.key_dtype = key_dtype
+        self.supports_jit = key_dtype != "string"
+        self.built = True
+
+    def call(self, ids: AnyTensor) -> AnyTensor:
+        if self.key_dtype == "string":
+            return ids
+        if ids.dtype == tf.string:
+            raise TypeError(f'"{self.name}" takes integers, but these IDs are strings')
+        return tf.cast(ids, self.key_dtype)
+
+    def compute_output_spec(self, ids: keras.KerasTensor) -> keras.KerasTensor:
+        ragged = getattr(ids, "ragged", False)
+        return keras.KerasTensor(ids.shape, self.key_dtype, sparse=ids.sparse, ragged=ragged)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "key_dtype": self.key_dtype}

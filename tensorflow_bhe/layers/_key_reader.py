@@ -1,0 +1,87 @@
+"""A layer that can stand in for any other with keys, whatever then gives each key's vector."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tensorflow_bhe._compat.tf_internals import in_xla
+from tensorflow_bhe._inputs.batch import Batch
+from tensorflow_bhe._inputs.keys import AnyTensor, feature_keys
+from tensorflow_bhe.layers._id_embedding import IdEmbedding
+from tensorflow_bhe.layers._stock_lookup import finish_lookup
+from tensorflow_bhe.layers._xla_choice import XlaChoice
+
+
+class KeyReader(XlaChoice, IdEmbedding):
+    """A subclass supplies `_vectors`.
+
+    With `input_dim`, IDs are taken as a stock `Embedding` takes them: floats are cut to integers,
+    and negative ones count from the end. With `zero_masked=False`, a masked ID is looked up like
+    any other, as it is there.
+    """
+
+    _stock_ops_only = True
+
+    def __init__(
+        self,
+        output_dim: int,
+        *,
+        input_dim: int | None = None,
+        zero_masked: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(output_dim, **kwargs)
+        self.input_dim, self._zero_masked = input_dim, zero_masked
+
+    def _vectors(self, keys: tf.Tensor, mask_key: tf.Tensor | None) -> tf.Tensor:
+        """A float32 row for each key, with one axis for all the keys."""
+        raise NotImplementedError
+
+    def _has_range(self) -> bool:
+        return self.input_dim is not None
+
+    def _check_id_dtype(self, dtype: tf.DType) -> None:
+        if self.input_dim is not None and dtype == tf.string:
+            raise TypeError(f'"{self.name}" takes row numbers, but these IDs are strings')
+        if self.input_dim is None or not dtype.is_floating:
+            super()._check_id_dtype(dtype)
+
+    def _to_keys(self, ids: tf.Tensor) -> tf.Tensor:
+        if (size := self.input_dim) is None:
+            return super()._to_keys(ids)
+        self._check_id_dtype(ids.dtype)
+        keys, checks = tf.cast(ids, tf.int64), []
+        if not in_xla():
+            lowest, highest = tf.reduce_min(keys), tf.reduce_max(keys)
+            limit = f'but "{self.name}" has input_dim = {size}; use 0 to {size - 1}'
+            message = ["The IDs run from", lowest, "to", highest, limit]
+            checks.append(tf.debugging.Assert((lowest >= -size) & (highest < size), message))
+        with tf.control_dependencies(checks):
+            return tf.where(keys < 0, keys + size, keys)
+
+    def _embed(self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch) -> tf.Tensor:
+        if batch.features is not None and self.num_features is not None:
+            keys = feature_keys(keys, batch.features, self.num_features, mask_key)
+        vectors = self._vectors(keys, mask_key)
+        zeroed = mask_key if self._zero_masked else None
+        return finish_lookup(vectors, self.output_dim, keys, zeroed, batch, self.combiner)
+
+    def call(self, ids: AnyTensor, weights: AnyTensor | None = None) -> AnyTensor:
+        self._see(ids)
+        return self._look_up(ids, weights, None, self.mask_value)
+
+    def compute_output_spec(
+        self, ids: keras.KerasTensor, weights: keras.KerasTensor | None = None
+    ) -> keras.KerasTensor:
+        self._see(ids)
+        return self._output_spec(ids, weights)
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "output_dim": self.output_dim,
+            "num_features": self.num_features,
+            "input_dim": self.input_dim,
+            "zero_masked": self._zero_masked,
+        }

@@ -1,0 +1,181 @@
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tensorflow_bhe._compat.tf_internals import in_xla, read_without_copy
+from tensorflow_bhe._inputs.arguments import as_seed
+from tensorflow_bhe._learned import lookup
+from tensorflow_bhe._learned.arrays import counts_of, vectors_of
+from tensorflow_bhe._learned.budget import in_bytes, room_for_codes
+from tensorflow_bhe._learned.encode import Codes, learn_codes
+from tensorflow_bhe._learned.layout import Layout
+from tensorflow_bhe._learned.space import Space
+from tensorflow_bhe._learned.vectors import Floats, Importance
+from tensorflow_bhe.layers._key_reader import KeyReader
+from tensorflow_bhe.layers._row_settings import RowSettings
+from tensorflow_bhe.layers._stock_lookup import weight_bytes
+
+# How many made-up keys `stats` looks up to learn what strangers read.
+_STRANGERS = 2**16
+
+
+@keras.saving.register_keras_serializable("tensorflow_bhe")
+class LearnedCodeEmbedding(RowSettings, KeyReader):
+    """A trained table in a few bits for each ID. Make one with `from_vectors` or `bhe.compress`.
+
+    Each ID has a code that was learned from its vector. The code's blocks choose rows of tiny
+    codebooks, whose sum is close to that vector, and closer for IDs that matter more. No ID is
+    stored. Training moves the codebooks and leaves the codes. Input and output are as for
+    `BinaryCodeHashEmbedding`, and the lookup needs only TensorFlow's own ops.
+
+    The constructor takes what `get_config` gives, and makes a layer to load weights into.
+
+    Example:
+        >>> keys, vectors = tf.range(5000) * 7, tf.random.normal([5000, 8])
+        >>> layer = bhe.layers.LearnedCodeEmbedding.from_vectors(keys, vectors, "1/10")
+        >>> layer(tf.constant([[7, 14]])).shape, layer.stats()["bytes"] <= 16_000
+        (TensorShape([1, 2, 8]), True)
+    """
+
+    def __init__(
+        self,
+        output_dim: int,
+        *,
+        layout: dict[str, Any] | None = None,
+        kept: int = 0,
+        error: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        if layout is None:
+            raise TypeError(
+                "the codes of a LearnedCodeEmbedding come from trained vectors; use "
+                "LearnedCodeEmbedding.from_vectors() or bhe.compress()"
+            )
+        super().__init__(output_dim, **kwargs)
+        self._layout, self._kept, self._error = Layout.from_config(layout), kept, error
+        shapes = self._layout.shapes()
+        # A masked ID that is not zeroed keeps its exact vector, as it may fill most of a batch.
+        has_exact_row = self._layout.direct and self._layout.value_bits == 32
+        if self.mask_value is not None and not (self._zero_masked or has_exact_row):
+            shapes["padding"] = (self.output_dim,), "float32"
+        with keras.name_scope(self.name):
+            for name, (shape, dtype) in shapes.items():
+                self._add(name, shape, dtype)
+        self._labelled(self.weights[0])
+        self.built = True
+
+    def _add(self, name: str, shape: tuple[int, ...], dtype: str) -> None:
+        weight = self.add_weight(
+            name=name,
+            shape=shape,
+            dtype=dtype,
+            initializer="zeros",
+            trainable=dtype == "float32",
+            autocast=False,
+        )
+        setattr(self, f"_{name}", weight)  # Checkpoints find it by this.
+
+    @classmethod
+    def from_vectors(
+        cls,
+        keys: Any,
+        vectors: Any,
+        memory: Any,
+        counts: Any = None,
+        *,
+        seed: int = 0,
+        **kwargs: Any,
+    ) -> "LearnedCodeEmbedding":
+        """Learns codes for a table. An ID that is not among `keys` aims at the mean vector.
+
+        Args:
+            keys: A vector of distinct integers or strings.
+            vectors: A matrix with a row for each key.
+            memory: The most that the layer's weights may take: bytes, text such as `"64MB"`, or a
+                share of `vectors` in float32, such as `"1/100"`.
+            counts: How often each key is looked up. Frequent keys get more bits.
+            seed: For the hash and the random choices. It gives the same layer on any threads.
+            **kwargs: `combiner`, `mask_value`, and those of any Keras layer.
+        """
+        for name in kwargs.keys() & {"num_features", "input_dim", "zero_masked"}:
+            raise TypeError(f"from_vectors takes no {name}; make a layer for each feature")
+        # Refuses a wrong argument before the work, and not after it.
+        KeyReader(1, **kwargs)
+        table, seed = vectors_of(kwargs.get("name", "vectors"), keys, vectors), as_seed(seed)
+        importance = Importance.of_counts(table, counts_of(counts, len(table.keys)))
+        size = in_bytes(memory, 4 * table.width * len(table.keys))
+        budget = room_for_codes(memory, size, [table.layout], 0)
+        codes = learn_codes(Space(table, importance, seed), budget, seed, lambda _: None)
+        return cls._of(codes, None, **kwargs)
+
+    @classmethod
+    def _of(cls, codes: Codes, padding: Floats | None, **kwargs: Any) -> "LearnedCodeEmbedding":
+        layout = codes.layout
+        layer = cls(
+            layout.width, layout=layout.config(), kept=codes.kept, error=codes.error, **kwargs
+        )
+        for weight in layer.weights:
+            weight.assign(padding if weight.name == "padding" else codes.weights[weight.name])
+        return layer
+
+    def _row_settings(self) -> dict[str, Any]:
+        return {**self._layout.config(), "num_features": self.num_features or 1}
+
+    def _whole(self, name: str) -> tf.Tensor:
+        return tf.convert_to_tensor(getattr(self, f"_{name}"))
+
+    def _gather(self, name: str, rows: tf.Tensor) -> tf.Tensor:
+        weight = getattr(self, f"_{name}")
+        if name == "values" and not in_xla():  # It trains as the table that it copies did.
+            return tf.gather(read_without_copy(weight.value), rows)
+        # The gradient of a reshape sums duplicate rows, which Keras's optimizers would not.
+        matrix = self._whole(name)
+        return tf.gather(tf.reshape(matrix, weight.shape) if weight.trainable else matrix, rows)
+
+    def _vectors(self, keys: tf.Tensor, mask_key: tf.Tensor | None) -> tf.Tensor:
+        keys = tf.reshape(keys, [-1])
+        vectors = lookup.read(self._layout, self._whole, self._gather, keys)
+        if mask_key is None or not hasattr(self, "_padding"):
+            return vectors
+        return tf.where(tf.equal(keys, mask_key)[:, tf.newaxis], self._whole("padding"), vectors)
+
+    def _stray_share(self) -> float:
+        layout = self._layout
+        if layout.numbered or not (layout.words or layout.tagged):
+            return 0.0
+        if layout.gated:
+            return float(2.0**-layout.tag_bits)
+        keys = np.random.default_rng(0).integers(-(2**63), 2**63, _STRANGERS)
+        choices = lookup.choose(layout, self._whole, self._gather, tf.constant(keys))
+        strays = [rows != level * layout.rows for level, rows in enumerate(choices.rows)]
+        strays += [choices.cells != layout.cells] if layout.tagged else []
+        return float(np.any(strays, axis=0).mean())
+
+    def stats(self) -> dict[str, Any]:
+        """What the layer holds.
+
+        Returns:
+            A dict with these entries:
+            bytes: Of the weights.
+            keys: The IDs of the table that was compressed.
+            kept: Those of them that read a code of their own choosing, and not the default vector.
+            bits_per_key: All of `bytes`, spread over `keys`.
+            stray_share: The share of other IDs that read some code, and not the default vector.
+            error: The weighted squared error when the codes were learned, as a share of that of
+                one vector for all IDs.
+        """
+        size, keys = weight_bytes(self), self._layout.keys
+        return {
+            "bytes": size,
+            "keys": keys,
+            "kept": self._kept,
+            "bits_per_key": 8 * size / max(keys, 1),
+            "stray_share": self._stray_share(),
+            "error": self._error,
+        }
+
+    def get_config(self) -> dict[str, Any]:
+        codes = {"layout": self._layout.config(), "kept": self._kept, "error": self._error}
+        return {**super().get_config(), **codes}
