@@ -15,7 +15,7 @@ CC_TEST_FILES := $(shell find tests benchmarks examples -name '*.cc' -o -name '*
 .PHONY: demo lint format native build-tools dev-tools core-objects simulated-gpu clean
 .PHONY: test test-core test-cuda test-python test-gpu-ops test-slow test-release
 .PHONY: test-sanitized test-addresses test-threads fuzz gpu-check gpu-programs
-.PHONY: bench bench-peers bench-accuracy bench-servers
+.PHONY: bench bench-peers bench-accuracy bench-compression bench-servers
 
 demo: native $(VENV)/demo.stamp
 	$(BIN)/python examples/demo.py $(ARGS)
@@ -71,6 +71,10 @@ build/peers/%.stamp: benchmarks/peers/%.txt
 
 bench-accuracy: native $(VENV)/demo.stamp
 	$(BIN)/python benchmarks/accuracy.py $(ARGS)
+
+bench-compression: native $(VENV)/demo.stamp
+	$(PIP) faiss-cpu
+	$(BIN)/python benchmarks/compression.py $(ARGS)
 
 bench-servers: native $(VENV)/demo.stamp
 	PYTHONPATH=examples $(BIN)/python benchmarks/servers.py $(ARGS)

@@ -18,6 +18,8 @@ from tensorflow_bhe._tools.report import save_plot
 
 WIDTH = 16
 BUDGETS: list[Budget] = [Fraction(1, ratio) for ratio in (10, 100, 1000)]
+# Those that train small from the start. compression.py measures the learned codes.
+METHODS = [method for method in all_methods(WIDTH) if method.family != "learned"]
 # The title and the label of each data set.
 DATA = {
     "movietweetings": ("MovieTweetings", "rating>=8"),
@@ -47,7 +49,7 @@ def print_markdown(panels: dict[str, Comparison]) -> None:
         text = f"{aucs[name]:.3f}".lstrip("0")
         return f"**{text}**" if aucs[name] == max(aucs.values()) else text
 
-    for method in all_methods(WIDTH):
+    for method in METHODS:
         cells = (" ".join(figure(x, at, method.name) for at in BUDGETS) for x in panels.values())
         print(f"| {method.name} | {' | '.join(cells)} |".replace("8-bit*", r"8-bit\*"))
     for title, comparison in panels.items():
@@ -80,7 +82,7 @@ def main() -> None:
         if source := getattr(args, name):
             columns = ["user_id", "item_id"]
             examples = flat_examples() if name == "flat" else read_examples(source, columns, label)
-            comparison = compare(examples, [*all_methods(WIDTH)], BUDGETS, WIDTH, range(args.seeds))
+            comparison = compare(examples, METHODS, BUDGETS, WIDTH, range(args.seeds))
             (args.out / f"{name}.pickle").write_bytes(pickle.dumps(comparison))
     files = {title: args.out / f"{name}.pickle" for name, (title, _) in DATA.items()}
     panels = {title: pickle.loads(x.read_bytes()) for title, x in files.items() if x.exists()}

@@ -6,6 +6,7 @@ it. This follows attributes, containers, bound methods and closures, and shares 
 
 import copy
 import functools
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -88,9 +89,7 @@ class Copier:
             return functools.partial(self(value.func), *self(value.args), **self(value.keywords))
         if isinstance(value, tf.types.experimental.PolymorphicFunction):
             return tf.function(self(value.python_function), value.input_signature)
-        if not isinstance(value, types.FunctionType) or not (
-            value.__closure__ or value.__defaults__
-        ):
+        if not isinstance(value, types.FunctionType) or self._can_share(value):
             return value
         cells = tuple(types.CellType() for _ in value.__closure__ or ())
         made = types.FunctionType(value.__code__, value.__globals__, closure=cells)
@@ -101,6 +100,12 @@ class Copier:
             if original != types.CellType():  # It is not empty.
                 cell.cell_contents = self(original.cell_contents)
         return made
+
+    def _can_share(self, function: types.FunctionType) -> bool:
+        """Keras saves a function such as `relu` by name, which would not lead back to a copy."""
+        defaults = tf.nest.flatten([function.__defaults__, function.__kwdefaults__])
+        named = getattr(sys.modules.get(function.__module__), function.__name__, None) is function
+        return (named or not function.__closure__) and all(self(each) is each for each in defaults)
 
     def _embedding(self, layer: keras.Layer) -> keras.Layer:
         """This package's layers keep state outside their attributes, which their weights carry."""

@@ -1,19 +1,25 @@
-"""Compares embeddings on your own data, and looks inside saved models."""
+"""Compresses saved models, looks inside them, and compares embeddings on your own data."""
 
 import argparse
 import logging
 import os
 import re
+import tempfile
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from importlib.util import find_spec
 from pathlib import Path
 
+import keras
+
+from tensorflow_bhe._compress.compress import compress
 from tensorflow_bhe._inputs.arguments import as_bytes
 from tensorflow_bhe._ops.native import core
+from tensorflow_bhe._tools.files import InputError, load_model
+from tensorflow_bhe._tools.inspection import print_summaries, summarize
 from tensorflow_bhe._tools.methods import FAMILIES, all_methods
 
-_NEEDS = ("duckdb", "matplotlib", "rich")
+_COMPARE_NEEDS = ("duckdb", "matplotlib")
 
 
 def _up_to(highest: int) -> Callable[[str], int]:
@@ -52,18 +58,54 @@ def _families(text: str) -> list[str]:
     return names
 
 
-def _plot_path(text: str) -> str:
+def _budget(text: str) -> str:
+    if len(_budgets(text)) > 1:
+        raise argparse.ArgumentTypeError(f"{text} is several budgets; use one")
+    return text
+
+
+def _writable(text: str) -> str:
     path = Path(text)
-    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise argparse.ArgumentTypeError(f"{text} is no picture; use a .png, .svg or .pdf file")
     if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
         raise argparse.ArgumentTypeError(f"cannot write {text}; use a file in a writable folder")
     return text
 
 
+def _plot_path(text: str) -> str:
+    if Path(text).suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise argparse.ArgumentTypeError(f"{text} is no picture; use a .png, .svg or .pdf file")
+    return _writable(text)
+
+
+def _model_path(text: str) -> str:
+    if not text.endswith(".keras"):
+        raise argparse.ArgumentTypeError(f"{text} is no .keras file; use a name that ends so")
+    return _writable(text)
+
+
+def _add_model(parser: argparse.ArgumentParser, about: str) -> None:
+    parser.add_argument("model", help=about)
+    parser.add_argument(
+        "--import",
+        dest="modules",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="a module that registers the model's own classes",
+    )
+
+
 def _make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("tensorflow-bhe", description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
+
+    about = "shrink a trained model's embeddings to a budget, with learned codes"
+    shrink = commands.add_parser("compress", help=about, description=about)
+    _add_model(shrink, "a .keras file")
+    add = shrink.add_argument
+    add("--memory", type=_budget, required=True, help="a size such as 64MB, or a share: 1/100")
+    add("-o", "--output", type=_model_path, required=True, help="the .keras file to write")
+    add("--layers", metavar="A,B", help="the names of the embeddings to compress (all)")
 
     about = "train one small model on each embedding at equal bytes, and name the best"
     compare = commands.add_parser("compare", help=about, description=about)
@@ -86,25 +128,40 @@ def _make_parser() -> argparse.ArgumentParser:
     add("--plot", type=_plot_path, default="compare.png", help="where to draw (%(default)s)")
 
     about = "print each embedding's keys, widths, bytes and compression"
-    add = commands.add_parser("inspect", help=about, description=about).add_argument
-    add("model", help="a .keras file, frozen or not")
-    add(
+    inspect = commands.add_parser("inspect", help=about, description=about)
+    _add_model(inspect, "a .keras file, frozen or not")
+    inspect.add_argument(
         "--distinct-ids", type=_up_to(2**63), metavar="N", help="how many IDs each embedding serves"
-    )
-    add(
-        "--import",
-        dest="modules",
-        action="append",
-        default=[],
-        metavar="MODULE",
-        help="a module that registers the model's own classes",
     )
     return parser
 
 
+def _compress(args: argparse.Namespace) -> None:
+    source, output = Path(args.model), Path(args.output)
+    if output.exists() and source.exists() and output.samefile(source):
+        raise InputError(f"{output} is the model itself, which would be lost; use another name")
+    model = load_model(args.model, args.modules, compiled=True)
+    layers = None if args.layers is None else [name.strip() for name in args.layers.split(",")]
+    try:
+        small = compress(model, args.memory, layers=layers)
+        # A failed save must not leave half a file.
+        with tempfile.TemporaryDirectory(dir=output.parent) as folder:
+            keras.saving.save_model(small, whole := Path(folder, "small.keras"))
+            whole.replace(output)
+    except (OSError, ValueError) as error:
+        raise InputError(str(error).replace("layers=", "--layers")) from None
+    print(
+        f"{output} takes {output.stat().st_size:,} bytes, and {source} {source.stat().st_size:,}."
+    )
+
+
 def _compare(args: argparse.Namespace) -> None:
+    if missing := [name for name in _COMPARE_NEEDS if find_spec(name) is None]:
+        raise InputError(
+            f"this needs {', '.join(missing)}; run pip install 'tensorflow-bhe[tools]'"
+        )
     from tensorflow_bhe._tools.comparison import compare
-    from tensorflow_bhe._tools.examples import InputError, read_examples
+    from tensorflow_bhe._tools.examples import read_examples
     from tensorflow_bhe._tools.report import print_report, save_plot
 
     # TensorFlow takes many short trainings for needless retracing, and warns.
@@ -123,8 +180,6 @@ def _compare(args: argparse.Namespace) -> None:
 
 
 def _inspect(args: argparse.Namespace) -> None:
-    from tensorflow_bhe._tools.inspection import load_model, print_summaries, summarize
-
     if summaries := list(summarize(load_model(args.model, args.modules))):
         print_summaries(summaries, args.distinct_ids)
     else:
@@ -134,13 +189,8 @@ def _inspect(args: argparse.Namespace) -> None:
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = _make_parser()
     args = parser.parse_args(arguments)
-    if missing := [name for name in _NEEDS if find_spec(name) is None]:
-        fix = "pip install 'tensorflow-bhe[tools]'"
-        parser.exit(2, f"{parser.prog}: error: this needs {', '.join(missing)}; run {fix}\n")
-    from tensorflow_bhe._tools.examples import InputError
-
     try:
-        (_compare if args.command == "compare" else _inspect)(args)
+        {"compress": _compress, "compare": _compare, "inspect": _inspect}[args.command](args)
     except InputError as error:
         parser.exit(2, f"{parser.prog}: error: {error}\n")
     except KeyboardInterrupt:

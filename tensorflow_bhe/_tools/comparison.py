@@ -9,9 +9,10 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from tensorflow_bhe._ops.native import core
-from tensorflow_bhe._tools.examples import Examples, InputError
-from tensorflow_bhe._tools.methods import FULL, Method, Recipe, Space
-from tensorflow_bhe._tools.trial import Score, Split, run_trial
+from tensorflow_bhe._tools.examples import Examples
+from tensorflow_bhe._tools.files import InputError
+from tensorflow_bhe._tools.methods import FULL, Compression, Method, Recipe, Space
+from tensorflow_bhe._tools.trial import Score, Split, Trial, run_compression, run_trial
 
 # Bytes, or a share of the full table's.
 Budget = int | Fraction
@@ -21,7 +22,7 @@ _FEW_TESTED = 2000
 @dataclass(frozen=True)
 class Result:
     method: Method
-    recipe: Recipe  # That of the first seed.
+    recipe: Recipe | Compression  # That of the first seed.
     score: Score  # The mean over the seeds.
 
 
@@ -85,11 +86,20 @@ def compare(
     with Progress(*columns, console=console, transient=True) as progress:
         task = progress.add_task("", total=(len(plan) + 1) * len(splits))
 
-        def mean_score(name: str, recipes: Sequence[Recipe]) -> Score:
+        fulls: dict[Split, Trial] = {}
+
+        def run(split: Split, recipe: Recipe | Compression) -> Trial:
+            if isinstance(recipe, Compression):
+                return run_compression(split, fulls[split].model, recipe.memory)
+            trial = run_trial(split, recipe, width, epochs)
+            fulls.setdefault(split, trial)  # The full table comes first.
+            return trial
+
+        def mean_score(name: str, recipes: Sequence[Recipe | Compression]) -> Score:
             progress.update(task, description=name)
             scores = []
             for split, recipe in zip(splits, recipes, strict=True):
-                scores.append(astuple(run_trial(split, recipe, width, epochs)))
+                scores.append(astuple(run(split, recipe).score))
                 progress.advance(task)
             score = Score(*np.mean(scores, axis=0).tolist())
             if not console.is_terminal:  # Where the bar is not shown.

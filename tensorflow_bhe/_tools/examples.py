@@ -13,6 +13,8 @@ import duckdb
 import numpy as np
 from numpy.typing import NDArray
 
+from tensorflow_bhe._tools.files import InputError, require_file
+
 MIN_ROWS, MAX_ROWS = 100, 10_000_000
 # Only the separator is guessed, since a wrong guess of quotes or comments loses rows unseen.
 _CSV: dict[str, Any] = {"quotechar": '"', "escapechar": '"', "comment": ""}
@@ -22,17 +24,6 @@ _CSV |= {"null_padding": True, "parallel": False}
 _TOP_ROWS = 50  # The header is among them.
 _GAPS = {"", "nan", "NaN"}
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
-
-
-class InputError(ValueError):
-    """The message tells the user what to change."""
-
-
-def require_file(path: str) -> None:
-    if Path(path).is_dir():
-        raise InputError(f"{path} is a folder; name one file")
-    if not Path(path).is_file():
-        raise InputError(f"there is no file {path}")
 
 
 @dataclass(frozen=True)

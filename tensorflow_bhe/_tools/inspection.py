@@ -1,11 +1,7 @@
 """What the embeddings of a saved model hold."""
 
-import importlib
-import sys
-import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import keras
 import numpy as np
@@ -15,8 +11,9 @@ from rich.table import Column, Table
 
 from tensorflow_bhe._compat.keras_internals import all_layers
 from tensorflow_bhe._frozen.freeze import freeze
-from tensorflow_bhe._tools.examples import InputError, require_file
+from tensorflow_bhe.layers import LearnedCodeEmbedding
 from tensorflow_bhe.layers._budgeted_embedding import BudgetedEmbedding
+from tensorflow_bhe.layers._coded_layers import CodedHashedEmbedding, CodedVariable
 from tensorflow_bhe.layers._dynamic_dimension_variable import DynamicDimensionVariable
 from tensorflow_bhe.layers._hashed_embedding import HashedEmbedding
 from tensorflow_bhe.layers._stock_lookup import weight_bytes
@@ -31,37 +28,6 @@ class Summary:
     bytes: int
 
 
-def load_model(path: str, modules: Sequence[str]) -> keras.Layer:
-    """`modules` register the model's own classes."""
-    require_file(path)
-    if not path.endswith(".keras") or not zipfile.is_zipfile(path):
-        raise InputError(f'{path} is not a whole .keras file; make one with model.save("m.keras")')
-    if modules:
-        sys.path.insert(0, "")
-    for module in modules:
-        if module.endswith(".py") or not all(map(str.isidentifier, module.split("."))):
-            raise InputError(f"--import is {module}; use a module's name, as in my_package.layers")
-        try:
-            importlib.import_module(module)
-        except ImportError as error:
-            raise InputError(f"cannot import {module}: {error}") from None
-    try:
-        return keras.saving.load_model(Path(path).resolve(), compile=False)
-    except (KeyError, OSError, TypeError, ValueError, zipfile.BadZipFile) as error:
-        cause: BaseException = error
-        while cause.__context__ is not None and not cause.__suppress_context__:
-            cause = cause.__context__
-        if "safe_mode" in str(cause):
-            raise InputError(
-                f"{path} has a Python lambda, and loading that would run code from the file; "
-                "replace it with a registered layer or function"
-            ) from None
-        raise InputError(
-            f"cannot load {path}: {str(cause).partition('Full object config')[0][:600]}\nIf the "
-            "model has classes of its own, name the module that registers them with --import"
-        ) from None
-
-
 def _by_width(widths: Sequence[int], counts: Sequence[int]) -> str:
     pairs = zip(widths, counts, strict=True)
     return "\n".join(f"{width}: {count:,}" for width, count in pairs if count)
@@ -71,8 +37,16 @@ def summarize(model: keras.Layer) -> Iterator[Summary]:
     layers = all_layers(model)
     readers = (x for x in layers if isinstance(x, TableReader) and x._variable() is not x)
     owners = {id(reader._variable()): reader for reader in readers}
+    coded = (x for x in layers if isinstance(x, CodedHashedEmbedding | CodedVariable))
+    owners |= {id(each.codes): owners.get(id(each), each) for each in coded}
     for layer in layers:
-        if isinstance(layer, BudgetedEmbedding):
+        if isinstance(layer, CodedHashedEmbedding | CodedVariable):
+            continue
+        if isinstance(layer, LearnedCodeEmbedding):
+            owner = owners.get(id(layer), layer)
+            keys = None if isinstance(owner, HashedEmbedding) else layer.stats()["keys"]
+            yield Summary(owner, keys, str(owner.output_dim), weight_bytes(owner))
+        elif isinstance(layer, BudgetedEmbedding):
             stats = layer.stats()
             widths = _by_width(layer.widths, np.asarray(stats["keys_by_width"]).tolist())
             yield Summary(layer, int(stats["keys"]), widths, int(stats["bytes"]))

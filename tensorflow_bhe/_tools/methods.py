@@ -9,6 +9,7 @@ from typing import Any
 import keras
 
 from tensorflow_bhe import layers
+from tensorflow_bhe._learned.layout import Layout
 from tensorflow_bhe._ops.native import core
 from tensorflow_bhe._table.policy import FrequencyPolicy
 
@@ -50,6 +51,17 @@ class Recipe:
 
 
 @dataclass(frozen=True)
+class Compression:
+    """Not a layer to train: the trained full table, compressed."""
+
+    memory: int
+    one_scale = False
+
+    def code(self) -> str:
+        return f"bhe.compress(model, {self.memory}, data)  # after training with a full table"
+
+
+@dataclass(frozen=True)
 class Space:
     """What the layers have to embed."""
 
@@ -66,7 +78,7 @@ class Method:
     family: str
     name: str
     # From the space and the bytes. It gives None if the method cannot be that small.
-    recipe: Callable[[Space, int], Recipe | None]
+    recipe: Callable[[Space, int], Recipe | Compression | None]
 
 
 def _hashed(
@@ -124,6 +136,11 @@ def _adaptive(space: Space, memory: int) -> Recipe | None:
     return Recipe(layers.AdaptiveEmbedding, (space.width,), options, {})
 
 
+def _learned(space: Space, memory: int) -> Compression | None:
+    least = Layout(space.width, space.full_rows - 1).smallest().bytes
+    return Compression(memory) if memory >= least else None
+
+
 def all_methods(width: int) -> Iterator[Method]:
     def hashed(family: str, name: str, **options: Any) -> Method:
         return Method(family, name, functools.partial(_hashed, **{"width": width, **options}))
@@ -142,6 +159,7 @@ def all_methods(width: int) -> Iterator[Method]:
         for fusion in ("sum", "mean", "product", "concat", "lstm"):
             recipe = functools.partial(_binary_code, strategy=strategy, fusion=fusion)
             yield Method("binary-code", f"binary code, {strategy}, {fusion}", recipe)
+    yield Method("learned", "learned codes", _learned)
 
 
 FAMILIES = tuple(dict.fromkeys(method.family for method in all_methods(1)))

@@ -83,7 +83,9 @@ def _draw(axes: Axes, comparison: Comparison) -> None:
             best += sorted(points, key=lambda point: point[1])[-1:]
         if best:
             sizes, aucs = zip(*sorted(best), strict=True)
-            axes.plot(sizes, aucs, marker="osD^vP"[number], color=color, label=family, markersize=5)
+            axes.plot(
+                sizes, aucs, marker="osD^vPX"[number], color=color, label=family, markersize=5
+            )
     axes.set(xscale="log", xlabel="bytes of the frozen embedding", ylabel="test AUC")
     axes.xaxis.set_major_formatter(EngFormatter("B"))
     axes.grid(alpha=0.25)

@@ -7,14 +7,16 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from tensorflow_bhe._compress.compress import compress
 from tensorflow_bhe._frozen.freeze import freeze
-from tensorflow_bhe._tools.examples import Examples, InputError
+from tensorflow_bhe._tools.examples import Examples
+from tensorflow_bhe._tools.files import InputError
 from tensorflow_bhe._tools.methods import Recipe
 from tensorflow_bhe.layers._stock_lookup import weight_bytes
 
 BATCH = 1024
 _SCORING_BATCH = 2**16
-_EMBEDDING = "embedding"
+EMBEDDING = "embedding"
 
 
 class Split:
@@ -35,16 +37,16 @@ class Split:
         # A full table has a row for each ID seen in training, and row 0 for the others.
         # They come in the order of training, since that of the file would tell Q-R of test pairs.
         seen, firsts = np.unique(examples.ids[self._parts[0]], return_index=True)
-        seen = seen[np.argsort(firsts)]
+        self.vocabulary = seen = seen[np.argsort(firsts)]
         self.full_rows = len(seen) + 1
-        self._rows = np.zeros(examples.ids.max() + 1, np.int64)
-        self._rows[seen] = np.arange(1, self.full_rows)
+        self.rows = np.zeros(examples.ids.max() + 1, np.int64)
+        self.rows[seen] = np.arange(1, self.full_rows)
 
     def part(
         self, number: int, numbered: bool, epoch: int = 0
     ) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
         ids = self.examples.ids[self._parts[number]]
-        ids = self._rows[ids] if numbered else ids
+        ids = self.rows[ids] if numbered else ids
         if self.examples.labels is not None:
             return ids, self.examples.labels[self._parts[number]]
         # Shuffling the last column draws negatives by popularity, so a bias alone learns nothing.
@@ -53,12 +55,30 @@ class Split:
         order = random.permutation(2 * len(ids))
         return np.concatenate([ids, negatives])[order], order < len(ids)
 
+    def batches(self, numbered: bool, epoch: int = 0) -> tf.data.Dataset:
+        """Of the part to train on."""
+        ids, labels = (tf.constant(each) for each in self.part(0, numbered, epoch))
+        # Slicing whole batches is far quicker than joining single examples.
+        starts = tf.data.Dataset.range(0, len(ids), BATCH)
+        return starts.map(lambda at: (ids[at : at + BATCH], labels[at : at + BATCH]))
+
+    def auc(self, model: keras.Model, number: int, numbered: bool) -> float:
+        ids, labels = self.part(number, numbered)
+        batches = np.split(ids, range(_SCORING_BATCH, len(ids), _SCORING_BATCH))
+        return auc(np.concatenate([model(batch).numpy()[:, 0] for batch in batches]), labels)
+
 
 @dataclass(frozen=True)
 class Score:
     validation_auc: float
     test_auc: float
     bytes: float
+
+
+@dataclass(frozen=True)
+class Trial:
+    model: keras.Model
+    score: Score
 
 
 def auc(scores: NDArray[np.floating], labels: NDArray[np.bool_]) -> float:
@@ -69,7 +89,7 @@ def auc(scores: NDArray[np.floating], labels: NDArray[np.bool_]) -> float:
 
 
 def make_model(embedding: keras.Layer, width: int, features: int, ranking: bool) -> keras.Model:
-    embedding.name = _EMBEDDING
+    embedding.name = EMBEDDING
     ids = keras.Input((features,), dtype="int64")
     vectors = embedding(ids)
     if vectors.shape[-1] < width:
@@ -100,7 +120,7 @@ def make_model(embedding: keras.Layer, width: int, features: int, ranking: bool)
 def _deploy(model: keras.Model, recipe: Recipe) -> tuple[keras.Model, int]:
     """The frozen model, and the bytes of its embedding."""
     frozen = freeze(model, **recipe.freezing)
-    embedding = frozen.get_layer(_EMBEDDING)
+    embedding = frozen.get_layer(EMBEDDING)
     if not recipe.one_scale:
         return frozen, weight_bytes(embedding)
     [table] = embedding.weights
@@ -110,7 +130,7 @@ def _deploy(model: keras.Model, recipe: Recipe) -> tuple[keras.Model, int]:
     return frozen, values.size + 8
 
 
-def run_trial(split: Split, recipe: Recipe, width: int, epochs: int) -> Score:
+def run_trial(split: Split, recipe: Recipe, width: int, epochs: int) -> Trial:
     """Of the epoch that is best on the validation part."""
     keras.utils.clear_session(free_memory=False)
     keras.utils.set_random_seed(split.seed)
@@ -119,19 +139,36 @@ def run_trial(split: Split, recipe: Recipe, width: int, epochs: int) -> Score:
         recipe.make(split.seed), width, examples.ids.shape[1], ranking=examples.labels is None
     )
 
-    def score(frozen: keras.Model, part: int) -> float:
-        ids, labels = split.part(part, recipe.numbered)
-        batches = np.split(ids, range(_SCORING_BATCH, len(ids), _SCORING_BATCH))
-        return auc(np.concatenate([frozen(batch).numpy()[:, 0] for batch in batches]), labels)
-
-    scores = []
-    for epoch in range(epochs):
-        ids, labels = (tf.constant(each) for each in split.part(0, recipe.numbered, epoch))
-        # Slicing whole batches is far quicker than joining single examples.
-        batches = tf.data.Dataset.range(0, len(ids), BATCH).map(
-            lambda at, ids=ids, labels=labels: (ids[at : at + BATCH], labels[at : at + BATCH])
-        )
-        model.fit(batches, shuffle=False, verbose=0)
+    def train(epoch: int) -> Trial:
+        model.fit(split.batches(recipe.numbered, epoch), shuffle=False, verbose=0)
         frozen, size = _deploy(model, recipe)
-        scores.append(Score(score(frozen, 1), score(frozen, 2), size))
-    return max(scores, key=lambda each: each.validation_auc)
+        aucs = (split.auc(frozen, part, recipe.numbered) for part in (1, 2))
+        return Trial(frozen, Score(next(aucs), next(aucs), size))
+
+    return max(map(train, range(epochs)), key=lambda trial: trial.score.validation_auc)
+
+
+def with_vocabulary(split: Split, full: keras.Model) -> keras.Model:
+    """The model of a full table as a user would have it, taking raw IDs."""
+    features, width = split.examples.ids.shape[1], full.get_layer(EMBEDDING).output_dim
+    embedding = keras.Sequential(
+        [
+            keras.Input((features,), dtype="int64"),
+            keras.layers.IntegerLookup(vocabulary=split.vocabulary),
+            keras.layers.Embedding(split.full_rows, width),
+        ]
+    )
+    model = make_model(embedding, width, features, ranking=split.examples.labels is None)
+    model.set_weights(full.get_weights())
+    return model
+
+
+def run_compression(
+    split: Split, full: keras.Model, memory: int, with_data: bool = True, epochs: int = 0
+) -> Trial:
+    """The vocabulary is absorbed, so unlike the full table's, these bytes are all that it needs."""
+    data = split.batches(numbered=False) if with_data else None
+    model = with_vocabulary(split, full)
+    small = compress(model, memory, data, epochs=epochs, seed=split.seed, verbose=0)
+    size = weight_bytes(small.get_layer(EMBEDDING))
+    return Trial(small, Score(split.auc(small, 1, False), split.auc(small, 2, False), size))

@@ -195,7 +195,7 @@ OURS = {
 def trained(*embeddings):
     ids = keras.Input((5,), dtype="int64")
     vectors = layers.Concatenate()([layers.Flatten()(each(ids)) for each in embeddings])
-    model = keras.Model(ids, layers.Dense(1, kernel_regularizer="l2")(vectors))
+    model = keras.Model(ids, layers.Dense(1, "leaky_relu", kernel_regularizer="l2")(vectors))
     model.compile(keras.optimizers.Adagrad(0.1), "mse")
     model.fit(ROWS, LABELS, epochs=2, verbose=0)
     return model

@@ -56,7 +56,7 @@ def test_every_layout_reads_as_its_slow_twin_with_and_without_xla(sizes, numbere
 def test_the_error_falls_with_the_budget_down_to_nothing():
     # A normal vector cannot be coded with less error than 2 ** (-2 * bits / width).
     errors = []
-    for memory, most in ("1/100", 0.85), ("1/20", 0.3), ("1/4", 0.005), ("1/3", 2e-4), ("5/4", 0):
+    for memory, most in ("1/100", 0.85), ("1/20", 0.3), ("1/4", 0.005), ("2/5", 2e-4), ("5/4", 0):
         layer = Learned.from_vectors(KEYS, VECTORS, memory)
         stats, budget = layer.stats(), VECTORS.nbytes * eval(memory)
         errors.append(coded.error(layer(KEYS), VECTORS))

@@ -15,10 +15,15 @@ def run(monkeypatch, *arguments):
 @pytest.mark.slow
 def test_all_methods_learn_from_movielens(monkeypatch, capsys):
     run(monkeypatch)
-    table = re.findall(r"(\w+).* (0\.\d{4}) +[\d.]+% +[\d,]+ +([\d.]+)x", capsys.readouterr().out)
+    printed = capsys.readouterr().out
+    before, after = re.search(r"AUC was (\S+), and is now (\S+)\.\n", printed).groups()
+    assert float(after) > 0.99 * float(before) > 0.74
+    here, served = re.findall(r"gives (\[.*\])", printed)
+    assert here == served
+    table = re.findall(r"(\w+).* (0\.\d{4}) +[\d.]+% +[\d,]+ +([\d.]+)x", printed)
     aucs = {name: float(auc) for name, auc, _ in table}
-    assert len(aucs) == 5
-    assert aucs["adaptive"] > 0.98 * aucs["full"] > aucs["hashing"] > 0.7
+    assert len(aucs) == 6
+    assert min(aucs["adaptive"], aucs["learned"]) > 0.98 * aucs["full"] > aucs["hashing"] > 0.7
     assert min(float(ratio) for *_, ratio in table[1:]) >= 10
 
 
