@@ -10,7 +10,7 @@ from tensorflow_bhe._learned.vectors import Floats, Importance, Integers, Vector
 # The share of each metric that is spread over all directions. A metric holds only for small
 # errors, and without this a vector could stray far in a direction that seemed not to matter.
 _DAMPING = 0.05
-_SAMPLE_VALUES = 2**22
+_SAMPLE_VALUES = 2**21
 
 
 @dataclass(frozen=True)

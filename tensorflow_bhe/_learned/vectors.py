@@ -17,7 +17,7 @@ MAX_KEYS = 2**28
 # Sums of squares must stay finite in float32.
 _LARGEST_VALUE = 1e15
 # The values that are held at a time, so that a large table is never copied whole.
-_CHUNK = 2**21
+_CHUNK = 2**20
 # The share of lookups that are taken to be of unknown keys, even if no count suggests so many.
 _LEAST_UNKNOWN = 0.01
 
