@@ -5,6 +5,7 @@ import keras
 
 from tensorflow_bhe._compress.copies import DirectUseError, result_of
 from tensorflow_bhe._compress.data import Data
+from tensorflow_bhe._compress.fine_tuning import fine_tune
 from tensorflow_bhe._compress.report import Report
 from tensorflow_bhe._compress.selection import find_sources
 from tensorflow_bhe._compress.sources import Source
@@ -41,7 +42,8 @@ def compress(
             often each ID is read, and which errors move the loss or, with no labels, the output.
             Without it, a table's own counts serve, or else equal ones.
         layers: The embeddings to compress, or their names; by default all.
-        epochs: How many times to `fit` the result on `data`, with the codes fixed.
+        epochs: How many times to `fit` the result on `data`, with the codes fixed and a tenth
+            of the learning rate. If that raises the loss, it is undone with a warning.
         seed: For the hashes and the random choices.
         verbose: 0 for silence, 1 for progress bars, 2 for a line for each stage, or `"auto"` for
             bars on a terminal. All but 0 end with a report on each layer.
@@ -91,10 +93,8 @@ def compress(
     losses = None
     if batches is not None and loss_before is not None:
         if epochs:
-            small.fit(
-                batches.to_train_on(seed), epochs=epochs, shuffle=False, verbose=report.verbose
-            )
-        if report.verbose:
+            losses = loss_before, fine_tune(small, model, batches, epochs, seed, report.verbose)
+        elif report.verbose:
             losses = loss_before, mean_loss(small, batches)
     report.finish([(x.layer.name, x.full_bytes, made[x].stats()) for x in sources], losses)
     return small

@@ -29,7 +29,7 @@ def linear(kernel):
     dense = layers.Dense(1, kernel_initializer=keras.initializers.Constant(np.c_[kernel]))
     ids = keras.Input((2,), dtype="int64")
     model = keras.Model(ids, dense(layers.Flatten()(embedding(4000, name="table")(ids))))
-    model.compile(keras.optimizers.Adam(0.01), "mse", metrics=[keras.metrics.MeanAbsoluteError()])
+    model.compile(keras.optimizers.Adam(0.1), "mse", metrics=[keras.metrics.MeanAbsoluteError()])
     return model
 
 
@@ -110,9 +110,19 @@ def test_the_report_fine_tuning_and_an_untouched_original(capsys):
     line = f"table 128,000 {stats['bytes']:,} 4,000 {stats['kept']:,} {stats['bits_per_key']:.2f}"
     assert line in " ".join(printed.split())
 
-    assert (int(model.optimizer.iterations), int(tuned.optimizer.iterations)) == (0, 40)
+    assert tuned.optimizer.get_config() == model.optimizer.get_config()
+    assert not model.optimizer.built
     for before, after in zip(weights, model.get_weights(), strict=True):
         np.testing.assert_array_equal(before, after)
+
+
+def test_fine_tuning_that_does_harm_is_undone():
+    model = linear(np.ones(16))
+    model.compile(keras.optimizers.SGD(1e4), "mse")
+    data = IDS[:3000], np.asarray(model(IDS[:3000])) + 1
+    with pytest.warns(UserWarning, match="raised the loss on data from 1 to .*undone"):
+        small = compress(model, "1/1", data, epochs=1)
+    np.testing.assert_array_equal(small(IDS), model(IDS))
 
 
 def test_the_smallest_budget_of_a_model_is_named_and_works():
