@@ -55,10 +55,11 @@ format: $(VENV)/dev.stamp
 	$(BIN)/ruff check --fix
 	@$(BIN)/clang-format -i $(CC_FILES) $(CC_TEST_FILES)
 
-bench: native $(VENV)/demo.stamp
+bench: native $(VENV)/dev.stamp
 	$(BIN)/python benchmarks/hashed_lookup.py $(ARGS)
 	$(BIN)/python benchmarks/adaptive_layer.py $(ARGS)
 	$(BIN)/python benchmarks/serving.py $(ARGS)
+	$(BIN)/python benchmarks/legacy_step.py
 	$(MAKE) bench-peers ARGS=$(filter --headline,$(ARGS))
 
 bench-peers: native $(VENV)/demo.stamp build/peers/tfra.stamp build/peers/torch.stamp
@@ -94,12 +95,14 @@ build-tools:
 core-objects:
 	@$(PYTHON) -m build_support.libraries core
 
-# The package, with extras of pyproject.toml. The second has the first's too.
+# The package, with extras of pyproject.toml. The second has the first's too, and Keras 2,
+# whose own requirements would put a second TensorFlow beside tensorflow-cpu.
 $(VENV)/demo.stamp: pyproject.toml | native
 	$(PIP) --no-build-isolation --editable '.[demo]'
 	@touch $@
 $(VENV)/dev.stamp: pyproject.toml | native
 	$(PIP) --no-build-isolation --editable '.[demo,dev]'
+	$(PIP) --no-deps $$(sed -E 's/^([0-9]+.[0-9]+).*/tf_keras==\1.*/' tensorflow_bhe/tensorflow_version.txt) tensorflow-recommenders
 	@touch $@ $(VENV)/demo.stamp
 
 # The libraries, built in place. setup.py recompiles only the files that changed.

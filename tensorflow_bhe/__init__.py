@@ -5,8 +5,13 @@ from tensorflow_bhe._compress.compress import compress
 from tensorflow_bhe._deeprec.column import (
     sparse_column_with_dynamic_dimension_embedding,
 )
-from tensorflow_bhe._deeprec.embedding_lookup import embedding_lookup, embedding_lookup_sparse
+from tensorflow_bhe._deeprec.embedding_lookup import (
+    embedding_lookup,
+    embedding_lookup_sparse,
+    safe_embedding_lookup_sparse,
+)
 from tensorflow_bhe._deeprec.get_variable import get_dynamic_dimension_embedding_variable
+from tensorflow_bhe._deeprec.legacy_optimizer import legacy_optimizer
 from tensorflow_bhe._frozen.freeze import freeze
 from tensorflow_bhe._inputs.hashing import binary_code_hash, hash_ids
 from tensorflow_bhe._table.policy import FrequencyPolicy
@@ -30,8 +35,10 @@ __all__ = [
     "get_dynamic_dimension_embedding_variable",
     "hash_ids",
     "layers",
+    "legacy_optimizer",
     "numpy",
     "read_gradient",
+    "safe_embedding_lookup_sparse",
     "sparse_column_with_dynamic_dimension_embedding",
     "sparse_column_with_dynamice_dimension_embedding",
     "write_gradient",

@@ -28,6 +28,8 @@ esac
 pip install --quiet --no-compile "tensorflow-bhe[demo] @ $source"
 pip freeze | grep -E '^tensorflow(.cpu)?==' > after
 [ "$tensorflow" = none ] || diff before after  # The user's TensorFlow stays as it was.
+pip install --quiet --no-compile --no-deps tensorflow-recommenders \
+  "$(sed -E 's/.*==([0-9]+.[0-9]+).*/tf_keras==\1.*/' after)"
 pip freeze | grep -E '^(tensorflow(.cpu)?|keras|duckdb)=='
 
 # All that the tests read, but not the package's sources.

@@ -269,7 +269,7 @@ settings: A value for each of setting_names. They are Keras's names, and those
 extra_gradient: Optional, [keys, width]. It is added before clipping.
 constrained: Optional, [2, keys, width]. A preview's result, and then that
   under a constraint.
-rule: "sgd", "adagrad", "adam", "adamw", "rmsprop" or "ftrl".
+rule: "sgd", "adagrad", "adam", "adamw", "rmsprop", "ftrl" or "momentum".
 )doc");
 
 BHE_REGISTER_TABLE_UPDATE_OP("BheTableCommitRows", BHE_RECEIPTS)

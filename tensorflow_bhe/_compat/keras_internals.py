@@ -4,9 +4,9 @@ import copy
 import re
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
-from typing import Any
+from typing import Any, NoReturn
 
 import keras
 import tensorflow as tf
@@ -14,7 +14,9 @@ from keras.src.backend.common.name_scope import current_path
 from keras.src.models.functional import Functional
 from keras.src.ops.numpy import NotEqual
 
+from tensorflow_bhe._compat.keras_2_internals import is_asking
 from tensorflow_bhe._compat.tf_internals import Trackable
+from tensorflow_bhe._compat.v1_internals import set_constraint
 
 NEWEST_TESTED = (3, 16)
 TESTED_VERSIONS = "3.12 to {}.{}".format(*NEWEST_TESTED)
@@ -70,6 +72,23 @@ class GradientReceiver(keras.Variable):
     def checkpoint_children(self) -> dict[str, Any]:
         """What a checkpoint that reaches this weight saves with it."""
         return {}
+
+    def guard_with(self, guard: Any) -> None:
+        """Keras 3 applies no constraint to this kind of weight, but any other optimizer would."""
+        self._constraint = guard
+        set_constraint(self.value, guard)
+
+    @property
+    def _unique_id(self) -> NoReturn:
+        """Keras 2 asks for one of these two before it gets to the constraint."""
+        raise self._constraint.refusal()
+
+    _in_graph_mode = _unique_id
+
+    @property
+    def device(self) -> NoReturn:
+        """An optimizer of Keras 2 that has no slots asks for this first."""
+        raise self._constraint.refusal() if is_asking() else AttributeError("device")
 
     @property
     def overwrite_with_gradient(self) -> bool:
@@ -307,16 +326,40 @@ def compared_with_zero(operation: keras.Operation) -> keras.Operation | None:
     return None
 
 
-def compile_like(made: keras.Layer, model: keras.Layer, with_metrics: bool) -> None:
-    """With a new optimizer, and past any `compile` of the model's own class."""
-    if not getattr(model, "compiled", False):
-        return
-    arguments = dict(_private(model, "_compile_config").config)
-    if not with_metrics:
-        arguments |= {"metrics": None, "weighted_metrics": None, "jit_compile": False}
-    if (optimizer := model.optimizer) is not None:
-        arguments["optimizer"] = type(optimizer).from_config(optimizer.get_config())
-    keras.Model.compile(made, **arguments, auto_scale_loss=False)
+def fill_metric(made: keras.Metric, metric: keras.Metric, copy_of: Callable[[Any], Any]) -> None:
+    """As `fill_copy`. The copy has seen no data."""
+    keras.Metric.__init__(made, dtype=metric.dtype, name=metric.name)
+    for item in [*_private(metric, "_variables"), *_private(metric, "_metrics")]:
+        _private(made, "_tracker").track(copy_of(item))
+    for name, value in vars(metric).items():
+        if name not in vars(made):
+            vars(made)[name] = copy_of(value)
+    for variable in made.variables:
+        variable.assign(tf.zeros_like(variable))
+    made.reset_state()
+
+
+def new_optimizer_like(
+    model: keras.Model, counterparts: Callable[[keras.Variable], Sequence[keras.Variable]]
+) -> keras.Optimizer | None:
+    """The `counterparts` of a weight that is spared weight decay are spared too."""
+    if (optimizer := model.optimizer) is None:
+        return None
+    made = type(optimizer).from_config(optimizer.get_config())
+    old, new = (getattr(each, "inner_optimizer", each) for each in (optimizer, made))
+    if old.weight_decay:
+        spared = (weight for weight in model.trainable_weights if not decays(old, weight))
+        new.exclude_from_weight_decay([each for weight in spared for each in counterparts(weight)])
+    return made
+
+
+def compile_like(made: keras.Model, model: keras.Model, **changes: Any) -> None:
+    """Goes past any `compile` of the model's own class."""
+    keras.Model.compile(made, **compile_arguments(model) | changes, auto_scale_loss=False)
+
+
+def compile_arguments(model: keras.Model) -> dict[str, Any]:
+    return dict(_private(model, "_compile_config").config)
 
 
 def loss_of(model: keras.Model, x: Any, y: Any, outputs: Any, sample_weight: Any) -> tf.Tensor:

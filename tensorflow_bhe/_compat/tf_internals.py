@@ -3,7 +3,7 @@
 import itertools
 import queue
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -13,7 +13,6 @@ from tensorflow.python.framework import kernels
 from tensorflow.python.ops import variables
 from tensorflow.python.ops.parallel_for import pfor
 from tensorflow.python.saved_model import registration
-from tensorflow.python.training.saving.saveable_object import SaveableObject, SaveSpec
 
 PartitionedVariable: Any = variables.PartitionedVariable
 ShardedVariable: Any = sharded_variable.ShardedVariableMixin
@@ -153,23 +152,3 @@ class Resource(Checkpointed, tf.saved_model.experimental.TrackableResource):
 
     def _destroy_resource(self) -> None:
         self.destroy_handle()
-
-
-class _Saveable(SaveableObject):
-    def __init__(
-        self, name: str, handle: tf.Tensor, saved: tf.Tensor, restore: Callable[[tf.Tensor], Any]
-    ) -> None:
-        super().__init__(handle, [SaveSpec(saved, "", name)], name)
-        self._restore = restore
-
-    def restore(self, restored_tensors: list[tf.Tensor], restored_shapes: Any) -> Any:
-        return self._restore(restored_tensors[0])
-
-
-def add_to_v1_savers(
-    name: str, handle: tf.Tensor, saved: tf.Tensor, restore: Callable[[tf.Tensor], Any]
-) -> None:
-    """Makes a `tf.compat.v1.train.Saver` save the tensor `saved`, and give it to `restore`."""
-    name = tf.compat.v1.get_default_graph().unique_name(name)
-    saveable = _Saveable(name, handle, saved, restore)
-    tf.compat.v1.add_to_collection(tf.compat.v1.GraphKeys.SAVEABLE_OBJECTS, saveable)

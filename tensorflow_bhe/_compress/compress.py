@@ -9,7 +9,7 @@ from tensorflow_bhe._compress.fine_tuning import fine_tune
 from tensorflow_bhe._compress.report import Report
 from tensorflow_bhe._compress.selection import find_sources
 from tensorflow_bhe._compress.sources import Source
-from tensorflow_bhe._compress.survey import Survey, has_loss, mean_loss
+from tensorflow_bhe._compress.survey import Survey, mean_loss, overrides
 from tensorflow_bhe._inputs.arguments import as_in_range, as_seed
 from tensorflow_bhe._learned.budget import Division, as_budget, in_bytes, room_for_codes
 from tensorflow_bhe._learned.encode import learn_codes
@@ -63,8 +63,6 @@ def compress(
     epochs = as_in_range("epochs", epochs, 0, 2**31 - 1)
     sources = find_sources(model, layers)
     batches = None if data is None else Data(data)
-    if epochs and not has_loss(model, batches):
-        raise ValueError(f"epochs = {epochs} needs a compiled model, and data with labels")
     for source in sources:
         source.check_values()
 
@@ -72,6 +70,9 @@ def compress(
         survey = Survey(model, sources, batches, seed)
     except DirectUseError as error:
         raise ValueError(*error.args) from None
+    trains = getattr(model, "compiled", False) and overrides(model, "train_step")
+    if epochs and (batches is None or not (survey.has_loss or trains)):
+        raise ValueError(f"epochs = {epochs} needs a compiled model, and data with labels")
     absorbed = survey.absorb_vocabularies(report)
     survey.list_keys(report)
     room = _room(memory, sources)
@@ -90,12 +91,12 @@ def compress(
         made[source] = source.around(reader)
     small = result_of(model, made, absorbed)
 
-    losses = None
-    if batches is not None and loss_before is not None:
-        if epochs:
-            losses = loss_before, fine_tune(small, model, batches, epochs, seed, report.verbose)
-        elif report.verbose:
-            losses = loss_before, mean_loss(small, batches)
+    loss = None
+    if batches is not None and epochs:
+        loss = fine_tune(small, batches, loss_before is not None, epochs, seed, report.verbose)
+    elif batches is not None and loss_before is not None and report.verbose:
+        loss = mean_loss(small, batches)
+    losses = None if loss_before is None or loss is None else (loss_before, loss)
     report.finish([(x.layer.name, x.full_bytes, made[x].stats()) for x in sources], losses)
     return small
 

@@ -7,7 +7,13 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tensorflow_bhe._compat.keras_internals import compared_with_zero, compile_like, is_functional
+from tensorflow_bhe._compat.keras_internals import (
+    compared_with_zero,
+    compile_arguments,
+    compile_like,
+    is_functional,
+    new_optimizer_like,
+)
 from tensorflow_bhe._compress.probe import ProbeLookup, ProbeMask, ProbeReader, Recorder
 from tensorflow_bhe._compress.rebuilt import make_loadable
 from tensorflow_bhe._compress.sources import Source, Vocabulary
@@ -69,7 +75,8 @@ def probe_of(model: keras.Layer, sources: Sequence[Source], recorder: Recorder) 
     for layer in copier.copied_layers:
         if layer is not probe and is_functional(layer):
             _count_inputs_as_used(layer)
-    compile_like(probe, model, with_metrics=False)
+    if getattr(model, "compiled", False):
+        compile_like(probe, model, optimizer=None, metrics=None, weighted_metrics=None)
     return probe
 
 
@@ -104,5 +111,8 @@ def result_of(
 
     small, copier = _copy(model, list(made), made, other)
     make_loadable(model, small, copier.replaced)
-    compile_like(small, model, with_metrics=True)
+    if getattr(model, "compiled", False):
+        optimizer = new_optimizer_like(model, copier.counterparts)
+        metrics = {k: copier(x) for k, x in compile_arguments(model).items() if "metrics" in k}
+        compile_like(small, model, optimizer=optimizer, **metrics)
     return small

@@ -49,7 +49,7 @@ class Site:
 
 
 class Recorder:
-    """What the stand-ins note while the model is traced. `reset` comes before each trace."""
+    """What the stand-ins note while the model is traced."""
 
     def __init__(self) -> None:
         # Every gradient of a lookup leads here, so that a tape that watches this computes them.
@@ -76,7 +76,8 @@ def _marked(ids: AnyTensor, note: Callable[[tf.Tensor], None]) -> AnyTensor:
         return ids.with_values(_marked(ids.values, note))
     if not tf.is_tensor(ids) or tf.executing_eagerly():
         return ids
-    note(ids := tf.identity(ids))
+    ids = tf.identity(ids)
+    note(ids)
     return ids
 
 
@@ -96,8 +97,9 @@ class ProbeReader(KeyReader):
         columns = keys.shape[1] if (keys.shape.rank or 0) > 1 else 1
         if not columns or columns > MOST_COLUMNS or self.output_dim > WIDEST_BY_COLUMN:
             columns = 1
-        self._recorder.sites.append(site := Site(self._source, columns))
-        masked = tf.zeros_like(keys, tf.bool) if mask_key is None else keys == mask_key
+        site = Site(self._source, columns)
+        self._recorder.sites.append(site)
+        masked = tf.zeros_like(keys, tf.bool) if mask_key is None else tf.equal(keys, mask_key)
         tf.numpy_function(site.note_keys, [keys, masked], [])
         shape = tf.shape(keys)
 

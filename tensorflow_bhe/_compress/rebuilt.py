@@ -66,11 +66,22 @@ _register(type("Rebuilt", (keras.layers.Layer,), {"from_config": classmethod(_lo
 def _give_subclass(
     made: keras.Layer, original: dict[str, Any] | Exception, paths: Sequence[Path]
 ) -> None:
+    own_class = type(made)
+
+    def own_config(layer: keras.Layer) -> dict[str, Any]:
+        try:
+            return dict(keras.saving.serialize_keras_object(own_class.get_config(layer)))
+        except Exception:  # It may ask the old layers for what the new ones lack.
+            return {}
+
     def get_config(self: keras.Layer) -> dict[str, Any]:
         if isinstance(original, Exception):
             raise original
         layers = keras.saving.serialize_keras_object([_at(self, path) for path in paths])
-        return {"original": original, "paths": paths, "layers": layers}
+        # The new layers may have spoilt some entries, so only those that have changed since count.
+        changed = {key: x for key, x in own_config(self).items() if x != at_first.get(key)}
+        current = original | {"config": original["config"] | changed}
+        return {"original": current, "paths": paths, "layers": layers}
 
     def reduce(self: keras.Layer) -> Any:
         """Pickle could not find the subclass, whose method Keras would name."""
@@ -78,9 +89,10 @@ def _give_subclass(
         return getattr(keras.Layer, method.__name__), arguments
 
     members = {"get_config": get_config, "from_config": classmethod(_load), "__reduce__": reduce}
-    subclass = type(type(made).__name__, (type(made),), {**members, "__module__": __name__})
+    subclass = type(own_class.__name__, (own_class,), {**members, "__module__": __name__})
     _register(subclass)
     object.__setattr__(made, "__class__", subclass)
+    at_first = own_config(made)
 
 
 def make_loadable(layer: keras.Layer, made: keras.Layer, replaced: Mapping[int, Any]) -> None:

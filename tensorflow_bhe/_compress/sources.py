@@ -101,6 +101,7 @@ class Vocabulary:
     unknown_rows: NDArray[np.int64]
     # The one ID that gets row 0, which a stock mask leaves out; None if unknown IDs get it.
     first_token: int | str | None
+    of_strings: bool
 
     @classmethod
     def of(cls, lookup: keras.Layer) -> "Vocabulary":
@@ -113,7 +114,7 @@ class Vocabulary:
         unknown = np.arange(lookup.num_oov_indices) + masks
         token = first[0] if first else None
         token = token.decode() if isinstance(token, bytes) else token
-        return cls(keys, np.asarray(rows)[kept], unknown, token)
+        return cls(keys, np.asarray(rows)[kept], unknown, token, tokens.dtype == tf.string)
 
 
 class StockSource(_MatrixSource):
@@ -151,6 +152,8 @@ class StockSource(_MatrixSource):
             options["dtype"] = self.layer.compute_dtype
         if self._vocabulary is None:
             options["input_dim"] = self.layer.input_dim
+        else:
+            options["takes_strings"] = self._vocabulary.of_strings
         if self.layer.mask_zero:
             options["mask_value"] = self._vocabulary.first_token if self._vocabulary else 0
         return options
@@ -207,7 +210,7 @@ class DynamicSource(_TableSource):
 
     def around(self, reader: KeyReader) -> keras.Layer:
         options = self._options("key_dtype", "combiner", "mask_value", "policy")
-        return CodedVariable(reader, self.layer._options.embedding_block_num, **options)
+        return CodedVariable(reader, self.layer._num_blocks, **options)
 
 
 class AdaptiveSource(_TableSource):

@@ -1,5 +1,6 @@
 """Runs a model's probe: for its vocabularies, for tied matrices, and over the data."""
 
+import contextlib
 import functools
 import warnings
 from collections.abc import Callable, Sequence
@@ -21,12 +22,12 @@ from tensorflow_bhe._learned.vectors import Importance
 from tensorflow_bhe.layers._id_embedding import IdEmbedding
 
 
-def has_loss(model: keras.Layer, data: Data | None) -> bool:
-    return data is not None and data.has_labels and getattr(model, "compiled", False)
+def overrides(model: keras.Model, method: str) -> bool:
+    return getattr(type(model), method) is not getattr(keras.Model, method)
 
 
-def _outputs(model: keras.Layer, x: Any) -> Any:
-    return model(x, training=False)
+def _outputs(model: keras.Layer, x: Any, training: bool = False) -> Any:
+    return model(x, training=training)
 
 
 def _examples(x: Any) -> tf.Tensor:
@@ -52,20 +53,39 @@ class Survey:
         self._probe = probe_of(model, sources, self._recorder)
         # The mean loss, once `importances` has gone over labelled data.
         self.loss: float | None = None
-        if data is None:
-            self._traced = self._trace_on_guesses()
-        else:
-            with must_fit():
-                specs = data.batches.element_spec, tf.TensorSpec([], tf.int64)
-                self._traced = self._trace(self._step, *specs)
+        self.has_loss = False
+        self._traced = self._trace_on_guesses() if data is None else self._trace_on(data)
+
+    def _trace_on(self, data: Data) -> Any:
+        spec, model = data.batches.element_spec, self._model
+        trace = functools.partial(
+            self._examine, unpack(spec)[0], self._step, spec, tf.TensorSpec([], tf.int64)
+        )
+        if getattr(model, "compiled", False):
+            own = overrides(model, "compute_loss")
+            self.has_loss = own or (data.has_labels and model.loss is not None)
+        if self.has_loss and not data.has_labels:
+            with contextlib.suppress(ValueError, AttributeError), must_fit():
+                return trace()
+            self.has_loss = False  # Its own loss needs labels too.
+        with must_fit():
+            return trace()
+
+    def _examine(self, inputs: Any, function: Callable[..., Any], *specs: Any) -> Any:
+        """Traces `function`, and before it the model as it trains on `inputs`."""
+        self._recorder.reset()
+        try:
+            self._trace(functools.partial(_outputs, self._probe, training=True), inputs)
+        except DirectUseError:
+            raise
+        except Exception:  # Training may need other inputs. What was seen until then still counts.
+            pass
+        self._recorder.sites.clear()
+        return self._trace(function, *specs)
 
     def _trace(self, function: Callable[..., Any], *specs: Any) -> Any:
-        def afresh(*arguments: Any) -> Any:
-            self._recorder.reset()
-            return function(*arguments)
-
         try:
-            traced = tf.function(afresh).get_concrete_function(*specs)
+            traced = tf.function(function).get_concrete_function(*specs)
         except AttributeError as error:
             # Keras and AutoGraph raise their own copy, which lacks the object.
             cause: BaseException | None = error
@@ -85,7 +105,7 @@ class Survey:
         self._recorder.guessing = True
         for signature in likely_inputs(self._model):
             try:
-                return self._trace(functools.partial(_outputs, self._probe), signature)
+                return self._examine(signature, functools.partial(_outputs, self._probe), signature)
             except DirectUseError:
                 raise
             except Exception:  # A wrong guess.
@@ -104,7 +124,7 @@ class Survey:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(self._recorder.anchor)
             outputs = _outputs(self._probe, x)
-            if has_loss(self._model, self._data):
+            if self.has_loss:
                 loss = loss_of(self._probe, x, y, outputs, sample_weight)
             else:
                 loss = self._random_mix(outputs, number)
@@ -207,7 +227,7 @@ class Survey:
 
         if self._data:
             loss = self._run("Reading data", report, after_batch)
-            self.loss = loss if has_loss(self._model, self._data) else None
+            self.loss = loss if self.has_loss else None
         found = {source: tally.importance() for source, tally in tallies.items()}
         # A table that no gradient has reached may still matter, so it weighs as much as the others.
         totals = [each.weights.sum(dtype=float) for each in found.values() if each]

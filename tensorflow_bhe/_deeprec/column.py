@@ -4,16 +4,16 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tensorflow_bhe._compat.keras_internals import EarlyLayer
 from tensorflow_bhe._inputs.arguments import one_of
 from tensorflow_bhe._inputs.keys import AnyTensor, as_tensor
 from tensorflow_bhe._table.policy import FrequencyPolicy
 from tensorflow_bhe.layers._dynamic_dimension_embedding import DynamicDimensionEmbedding
 from tensorflow_bhe.layers._dynamic_dimension_variable import DynamicDimensionVariable
+from tensorflow_bhe.layers._keras_2 import SeenByKeras2, also_symbolic
 
 
 @keras.saving.register_keras_serializable("tensorflow_bhe")
-class DynamicDimensionColumn(EarlyLayer):
+class DynamicDimensionColumn(SeenByKeras2):
     """Pools one entry of a dict of features through `embedding`, which has a combiner."""
 
     def __init__(
@@ -25,6 +25,10 @@ class DynamicDimensionColumn(EarlyLayer):
         self.key_dtype = key_dtype
         self.embedding = embedding
         self.built = True
+
+    @also_symbolic
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return super().__call__(*args, **kwargs)
 
     @property
     def variable(self) -> DynamicDimensionVariable:

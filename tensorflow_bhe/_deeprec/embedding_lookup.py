@@ -8,10 +8,11 @@ import tensorflow as tf
 
 from tensorflow_bhe._compat.tf_internals import PartitionedVariable, ShardedVariable
 from tensorflow_bhe._inputs.arguments import one_of
-from tensorflow_bhe._inputs.batch import make_batch
+from tensorflow_bhe._inputs.batch import Batch, make_batch
 from tensorflow_bhe._inputs.blocknums import as_blocknums
 from tensorflow_bhe._inputs.keys import AnyTensor, as_tensor
 from tensorflow_bhe._ops.pooling import pool, unmasked
+from tensorflow_bhe.layers._keras_2 import also_symbolic, join_calling_model
 from tensorflow_bhe.layers._table_reader import TableVariable
 
 
@@ -20,6 +21,7 @@ class _Unstated(str):
 
 
 _UNSTATED = _Unstated("mod")
+_COMBINERS = "sum", "mean", "sqrtn"
 
 
 def _stated(strategy: Any) -> str | None:
@@ -72,6 +74,7 @@ class _ClipRows(keras.Operation):
         return _clip(vectors, self.max_norm)
 
 
+@also_symbolic
 def embedding_lookup(
     params: Any,
     ids: Any,
@@ -118,6 +121,7 @@ def embedding_lookup(
         return _clip(params(ids, blocknums=blocknums), max_norm)
 
 
+@also_symbolic
 def embedding_lookup_sparse(
     params: Any,
     sp_ids: tf.SparseTensor | tf.RaggedTensor,
@@ -150,7 +154,7 @@ def embedding_lookup_sparse(
         >>> bhe.embedding_lookup_sparse(items, bags, blocknums=[2, 1]).numpy().tolist()
         [[1.0, 0.5], [0.0, 0.0]]
     """
-    combiner = one_of("combiner", combiner or "mean", ("sum", "mean", "sqrtn"))
+    combiner = one_of("combiner", combiner or "mean", _COMBINERS)
     strategy = _stated(partition_strategy)
     if not isinstance(params, TableVariable):
         shards, strategy = _stock_arguments(params, strategy, blocknums)
@@ -168,17 +172,100 @@ def embedding_lookup_sparse(
             f"sp_ids is {sp_ids!r}; pass a SparseTensor or RaggedTensor of rank 2, or use "
             "bhe.layers.DynamicDimensionEmbedding with a combiner"
         )
-    params._place_in_caller()
     with tf.name_scope(name or "embedding_lookup_sparse"):
-        blocknums = None if blocknums is None else as_blocknums(blocknums)
-        batch = make_batch(sp_ids, sp_weights, True, None, blocknums)
-        keys = params._to_keys(batch.ids)
-        if max_norm is None:
-            pooled = params._read(keys, None, batch, combiner)
-        else:
-            each = params._read(keys, None, replace(batch, weights=None, row_splits=None), None)
-            weights = None if batch.weights is None else tf.cast(batch.weights, tf.float32)
-            pooled = pool(
-                _clip(each, max_norm), combiner, unmasked(keys, None), weights, batch.row_splits
-            )
-        return batch.restore(tf.cast(pooled, params.compute_dtype))
+        batch = _bags(params, sp_ids, sp_weights, blocknums)
+        return batch.restore(_pooled(params, batch, combiner, max_norm))
+
+
+def _bags(params: TableVariable, ids: AnyTensor, weights: Any, blocknums: Any) -> Batch:
+    params._place_in_caller()
+    join_calling_model(params)
+    return make_batch(
+        ids, weights, True, None, None if blocknums is None else as_blocknums(blocknums)
+    )
+
+
+def _pooled(params: TableVariable, batch: Batch, combiner: str, max_norm: Any) -> tf.Tensor:
+    keys = params._to_keys(batch.ids)
+    if max_norm is None:
+        pooled = params._read(keys, None, batch, combiner)
+    else:
+        each = params._read(keys, None, replace(batch, weights=None, row_splits=None), None)
+        weights = None if batch.weights is None else tf.cast(batch.weights, tf.float32)
+        pooled = pool(
+            _clip(each, max_norm), combiner, unmasked(keys, None), weights, batch.row_splits
+        )
+    return tf.cast(pooled, params.compute_dtype)
+
+
+def _pruned(batch: Batch, combiner: str) -> Batch:
+    kept = tf.ones_like(batch.ids, tf.bool) if batch.ids.dtype == tf.string else batch.ids >= 0
+    if batch.weights is not None and combiner != "sum":
+        kept &= batch.weights > 0
+
+    def prune(values: tf.Tensor | None) -> Any:
+        return values if values is None or values.shape.rank == 0 else tf.boolean_mask(values, kept)
+
+    kept = tf.ensure_shape(kept, [None])
+    splits = tf.gather(tf.pad(tf.cumsum(tf.cast(kept, tf.int64)), [[1, 0]]), batch.row_splits)
+    pruned = {name: prune(getattr(batch, name)) for name in ("ids", "weights", "blocknums")}
+    return replace(batch, row_splits=splits, **pruned)
+
+
+@also_symbolic
+def safe_embedding_lookup_sparse(
+    embedding_weights: Any,
+    sparse_ids: tf.SparseTensor | tf.RaggedTensor,
+    sparse_weights: tf.SparseTensor | tf.RaggedTensor | None = None,
+    combiner: str | None = "mean",
+    default_id: int | str | None = None,
+    max_norm: Any = None,
+    name: str | None = None,
+    allow_fast_lookup: bool = False,
+    *,
+    blocknums: Any = None,
+    partition_strategy: str | None = None,
+) -> tf.Tensor:
+    """As `embedding_lookup_sparse`, but it leaves out negative IDs and can fill empty bags.
+
+    Unless the combiner is `"sum"`, it also leaves out IDs whose weight is not positive. The IDs may
+    have more than two axes, of which the last is pooled.
+
+    Args:
+        default_id: What an empty bag reads, or None for zeros. With one `blocknums` for each ID, it
+            reads all its blocks. The other arguments are as for `embedding_lookup_sparse`.
+
+    Example:
+        >>> items = bhe.get_dynamic_dimension_embedding_variable("items", 1, 1)
+        >>> items.upsert([0, 7], [[0.5], [2.0]])
+        >>> bags = tf.ragged.constant([[7, -1], [-1]])
+        >>> pooled = bhe.safe_embedding_lookup_sparse(items, bags, default_id=0, blocknums=1)
+        >>> pooled.numpy().tolist()
+        [[2.0], [0.5]]
+    """
+    params, combiner = embedding_weights, one_of("combiner", combiner or "mean", _COMBINERS)
+    strategy = _stated(partition_strategy)
+    if not isinstance(params, TableVariable):
+        shards, strategy = _stock_arguments(params, strategy, blocknums)
+        inputs = shards, sparse_ids, sparse_weights, combiner, default_id
+        return tf.compat.v1.nn.safe_embedding_lookup_sparse(
+            *inputs, name, strategy, max_norm, allow_fast_lookup
+        )
+
+    _refuse_div(strategy)
+    params._check_blocknums(blocknums)
+    if not isinstance(sparse_ids, tf.SparseTensor | tf.RaggedTensor) or sparse_ids.shape.rank == 1:
+        raise TypeError(f"sparse_ids is {sparse_ids!r}; pass a sparse or ragged tensor of bags")
+    with tf.name_scope(name or "safe_embedding_lookup_sparse"):
+        batch = _pruned(_bags(params, sparse_ids, sparse_weights, blocknums), combiner)
+        pooled = _pooled(params, batch, combiner, max_norm)
+        if default_id is None:
+            return batch.restore(pooled)
+        # It is read once for each empty bag, so that it is counted and trained as often.
+        empty = tf.where(tf.equal(batch.row_splits[1:], batch.row_splits[:-1]))  # type: ignore[index]
+        ids = tf.fill(tf.shape(empty)[:1], tf.convert_to_tensor(default_id, batch.ids.dtype))
+        blocks = batch.blocknums
+        if blocks is not None and blocks.shape.rank != 0:
+            blocks = params._num_blocks
+        defaults = embedding_lookup(params, ids, blocknums=blocks, max_norm=max_norm)
+        return batch.restore(tf.tensor_scatter_nd_add(pooled, empty, defaults))

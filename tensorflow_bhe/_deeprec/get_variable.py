@@ -4,6 +4,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tensorflow_bhe._compat.v1_internals import name_an_op
 from tensorflow_bhe._inputs.arguments import as_bool, as_count
 from tensorflow_bhe._ops.native import core
 from tensorflow_bhe._table.policy import FrequencyPolicy
@@ -138,4 +139,5 @@ def get_dynamic_dimension_embedding_variable(
                 "a table is always saved, so it cannot be in LOCAL_VARIABLES; drop that"
             )
         tf.compat.v1.add_to_collections(own, variable)
+        name_an_op(variable.name)
     return variable

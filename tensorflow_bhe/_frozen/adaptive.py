@@ -45,7 +45,7 @@ class _OwnRows:
         salt = tf.convert_to_tensor(self.salt)
         tags, buckets = stock.filter_places(hashes, salt, self._tag_bits, self._buckets)
         stored = tf.cast(gather(self.tags, buckets), tf.int64)
-        found = tf.where(stored == tags[:, tf.newaxis, tf.newaxis])
+        found = tf.where(tf.equal(stored, tags[:, tf.newaxis, tf.newaxis]))
         keys, choices, places = tf.unstack(found, 3, axis=1)
         cells = tf.gather_nd(buckets, tf.stack([keys, choices], 1)) * core.CELLS_PER_BUCKET + places
         # A key whose two buckets are the same is found twice, with the same row.

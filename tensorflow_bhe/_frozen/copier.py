@@ -37,6 +37,14 @@ class Copier:
             self._note(value, self._copy(value))
         return self._copies[id(value)][1]
 
+    def counterparts(self, weight: keras.Variable) -> list[keras.Variable]:
+        """Its copy or, if its layer was not copied weight by weight, those of the new layer."""
+        if id(weight) in self._copies:
+            return [self(weight)]
+        layers = (pair for pair in self._copies.values() if isinstance(pair[0], keras.Layer))
+        owners = [(old, new) for old, new in layers if any(x is weight for x in old.weights)]
+        return list(min(owners, key=lambda pair: len(pair[0].weights))[1].trainable_weights)
+
     def _note(self, value: Any, made: Any) -> Any:
         """Called before the parts of `made` are copied, since they may lead back to it."""
         self._copies[id(value)] = value, made
@@ -53,6 +61,10 @@ class Copier:
             return self._embedding(value)
         if isinstance(value, keras.Layer):
             return self._layer(value)
+        if self._to_train and isinstance(value, keras.Metric):
+            made = self._note(value, object.__new__(type(value)))
+            keras_internals.fill_metric(made, value, self)
+            return made
         if isinstance(value, keras.Operation):
             made = copy.copy(value)
             keras.Operation.__init__(made, name=value.name)  # Takes it out of the old graph.

@@ -118,8 +118,8 @@ def _ragged_batch(
     # XLA cannot raise an error about values, so it spoils the output instead.
     agreements = []
     if in_xla():
-        agreements = [ours == tf.cast(theirs, ours.dtype) for _, ours, theirs in pairs]
-        agreements += [] if num_features is None else [ids.row_lengths() == num_features]
+        agreements = [tf.equal(ours, tf.cast(theirs, ours.dtype)) for _, ours, theirs in pairs]
+        agreements += [] if num_features is None else [tf.equal(ids.row_lengths(), num_features)]
     else:
         for pair in pairs:
             values = _after(_check_same(*pair), values)

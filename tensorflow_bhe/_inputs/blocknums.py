@@ -23,8 +23,9 @@ def per_key(name: str, values: tf.Tensor, keys: tf.Tensor, *later_axes: int) -> 
     wanted = tf.concat([tf.shape(keys), tf.constant(later_axes, tf.int32)], 0)
     given = tf.shape(values)
     # Each is led by its rank and followed by the other, so that the two are equally long.
-    same = tf.concat([[tf.size(given)], given, wanted], 0) == tf.concat(
-        [[tf.size(wanted)], wanted, given], 0
+    same = tf.equal(
+        tf.concat([[tf.size(given)], given, wanted], 0),
+        tf.concat([[tf.size(wanted)], wanted, given], 0),
     )
     message = [f"{name} has shape", given, "but must have shape", wanted]
     with tf.control_dependencies([tf.debugging.Assert(tf.reduce_all(same), message, 8)]):
@@ -38,7 +39,7 @@ def checked_blocknums(
     wrong = tf.reshape(blocknums, [-1])
     wrong = tf.boolean_mask(wrong, (wrong < 0) | (wrong > num_blocks))
     limit = f'but "{table}" has {num_blocks} blocks; use values from 0 to {num_blocks}'
-    check = tf.debugging.Assert(tf.size(wrong) == 0, ["blocknums has", wrong, limit])
+    check = tf.debugging.Assert(tf.equal(tf.size(wrong), 0), ["blocknums has", wrong, limit])
     with tf.control_dependencies([check]):
         blocknums = tf.cast(blocknums, tf.int32)
     shape = tf.concat(
@@ -48,4 +49,4 @@ def checked_blocknums(
 
 
 def _is_scalar(tensor: tf.Tensor) -> tf.Tensor:
-    return tf.cast(tf.rank(tensor) == 0, tf.int32)
+    return tf.cast(tf.equal(tf.rank(tensor), 0), tf.int32)

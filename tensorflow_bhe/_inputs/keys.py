@@ -78,4 +78,4 @@ def feature_keys(
     """Saved layers depend on this: each feature's keys are its IDs plus its own offset."""
     hashes = core.hash_keys(np.arange(num_features), 0)
     moved = keys + tf.gather(hashes - hashes[0], features)
-    return moved if mask_key is None else tf.where(keys == mask_key, keys, moved)
+    return moved if mask_key is None else tf.where(tf.equal(keys, mask_key), keys, moved)

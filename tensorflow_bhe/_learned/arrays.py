@@ -1,17 +1,18 @@
 """Checks the arrays that a user gives `from_vectors`."""
 
+from collections.abc import ValuesView
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tensorflow_bhe._inputs.keys import as_tensor, to_keys
+from tensorflow_bhe._inputs.keys import to_keys
 from tensorflow_bhe._learned.vectors import Floats, Vectors, chunks
 
 
-def vectors_of(name: str, ids: Any, vectors: Any) -> Vectors:
+def vectors_of(name: str, ids: tf.Tensor, vectors: Any) -> Vectors:
     with tf.device("CPU"):
-        ids, matrix = as_tensor(ids), np.asarray(vectors)
+        matrix = np.asarray(list(vectors) if isinstance(vectors, ValuesView) else vectors)
         if (
             ids.shape.rank != 1
             or matrix.ndim != 2

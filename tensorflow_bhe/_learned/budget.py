@@ -1,5 +1,6 @@
 """A budget of bytes: reading it, and dividing it among tables by what a byte buys each."""
 
+import re
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from typing import Any
@@ -16,7 +17,7 @@ _INEFFICIENCY, _TYPICAL_ROWS = 1.5, 32
 
 def as_budget(memory: Any) -> int | Fraction:
     """Bytes, or a share."""
-    if isinstance(memory, str) and "/" in memory:
+    if isinstance(memory, str) and re.search(r"/|^\s*0?\.\d+\s*$", memory):
         try:
             return Fraction(memory.replace(" ", ""))
         except (ValueError, ZeroDivisionError):

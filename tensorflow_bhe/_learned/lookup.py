@@ -39,7 +39,9 @@ def choose(layout: Layout, whole: Whole, gather: Gather, keys: tf.Tensor) -> Cho
     if layout.tagged:
         mixed = tf.bitcast(stock.hash_keys(keys, seed), tf.uint64) if layout.numbered else hashes
         cells = stock.own_cells(mixed, functools.partial(gather, "pilots"), layout.owners)
-        matches = tf.cast(gather("tags", cells), tf.int32) == stock.own_tags(mixed, layout.tag_bits)
+        matches = tf.equal(
+            tf.cast(gather("tags", cells), tf.int32), stock.own_tags(mixed, layout.tag_bits)
+        )
         cells = tf.where(matches, cells, tf.constant(layout.cells, tf.int64))
     for level, code_bits in enumerate(layout.code_bits):
         word, shift, salt = stock.windows(hashes, level, layout.words[level])

@@ -190,7 +190,7 @@ def fuse(
         if not in_xla():
             wrong = tf.boolean_mask(tf.reshape(keys, [-1]), tf.reshape(counted & ~in_range, [-1]))
             message = ["IDs", wrong, f"are out of range; use 0 to {max_key}"]
-            checks.append(tf.debugging.Assert(tf.size(wrong) == 0, message))
+            checks.append(tf.debugging.Assert(tf.equal(tf.size(wrong), 0), message))
         with tf.control_dependencies(checks):
             unsigned = tf.where(in_range, unsigned, _unsigned(0))
 

@@ -14,6 +14,7 @@ import keras
 
 from tensorflow_bhe._compress.compress import compress
 from tensorflow_bhe._inputs.arguments import as_bytes
+from tensorflow_bhe._learned.budget import as_budget
 from tensorflow_bhe._ops.native import core
 from tensorflow_bhe._tools.files import InputError, load_model
 from tensorflow_bhe._tools.inspection import print_summaries, summarize
@@ -59,8 +60,10 @@ def _families(text: str) -> list[str]:
 
 
 def _budget(text: str) -> str:
-    if len(_budgets(text)) > 1:
-        raise argparse.ArgumentTypeError(f"{text} is several budgets; use one")
+    try:
+        as_budget(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
     return text
 
 

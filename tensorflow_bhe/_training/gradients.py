@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tensorflow_bhe._inputs.blocknums import as_blocknums, checked_blocknums, per_key
 from tensorflow_bhe._table.update import SparseGradient
-from tensorflow_bhe._training.weights import Anchor
+from tensorflow_bhe._training.weights import anchor_of
 
 
 class TableGradient(NamedTuple):
@@ -53,7 +53,7 @@ def read_gradient(gradient: Any, weight: Any) -> Any:
             f"weight is a {type(weight).__name__}; pass one gradient, and then the one of "
             "trainable_variables that it is for"
         )
-    if gradient is None or not isinstance(weight, Anchor):
+    if gradient is None or (weight := anchor_of(weight)) is None:
         return gradient
     if isinstance(gradient, TableGradient):
         raise TypeError(f"the gradient of {weight.path} has been read already; use it as it is")
@@ -83,19 +83,19 @@ def write_gradient(gradient: Any, weight: Any) -> Any:
     """
     if not isinstance(gradient, TableGradient):
         return gradient
-    if not isinstance(weight, Anchor):
+    if (anchor := anchor_of(weight)) is None:
         raise TypeError(
             f"{getattr(weight, 'path', weight)} is not a table's trainable weight, so it takes no "
             "TableGradient; pass the weight that read_gradient got"
         )
-    block_dim, num_blocks = weight.table.block_shape
+    block_dim, num_blocks = anchor.table.block_shape
     with tf.device("CPU"):
         keys = tf.convert_to_tensor(gradient.keys, dtype_hint=tf.int64)
         if not keys.dtype.is_integer:
             raise TypeError(f"the keys are {keys.dtype.name}; use integers, as read_gradient gives")
         keys = tf.cast(keys, tf.int64)
         blocks = num_blocks if gradient.blocknums is None else gradient.blocknums
-        blocks = checked_blocknums(as_blocknums(blocks), keys, num_blocks, weight.path)
+        blocks = checked_blocknums(as_blocknums(blocks), keys, num_blocks, anchor.path)
         counts = tf.ones_like(keys) if gradient.counts is None else gradient.counts
         counts = per_key("counts", tf.cast(counts, tf.float32), keys)
         values = per_key(
@@ -104,4 +104,4 @@ def write_gradient(gradient: Any, weight: Any) -> Any:
         values = tf.reshape(values, [-1, num_blocks, block_dim])
         values = tf.boolean_mask(values, tf.sequence_mask(blocks, num_blocks))
         keys, blocks = tf.reshape(keys, [-1]), tf.cast(blocks, tf.int64)
-        return weight.table.park(SparseGradient(keys, blocks, counts, values, tf.constant(True)))
+        return anchor.table.park(SparseGradient(keys, blocks, counts, values, tf.constant(True)))

@@ -1,16 +1,17 @@
 """From a Keras optimizer to the settings of a commit, and what a table cannot honour."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NoReturn
 
 import keras
 
 from tensorflow_bhe._compat import keras_internals
 from tensorflow_bhe._table.update import Update
+from tensorflow_bhe._training.callers import Applied
 
 _ADAM = ("beta_1", "beta_2", "epsilon", "amsgrad")
 # The attributes that each rule reads. AdamW comes before Adam, whose subclass it is.
-_RULES = {
+SETTINGS = {
     "SGD": ("momentum", "nesterov"),
     "Adagrad": ("initial_accumulator_value", "epsilon"),
     "AdamW": _ADAM,
@@ -27,29 +28,37 @@ _RULES = {
 }
 
 
-def _rule_of(optimizer: Any) -> str:
-    given = repr(optimizer) if isinstance(optimizer, str) else type(optimizer).__name__
-    for name in _RULES:
-        cls = getattr(keras.optimizers, name)
-        if not isinstance(optimizer, cls):
-            continue
-        changed = [
-            method
-            for method in keras_internals.STEP_METHODS
-            if getattr(getattr(optimizer, method), "__func__", None) is not getattr(cls, method)
-        ]
-        if not changed:
-            return name
-        given += f", which has a {changed[0]} of its own"
-        break
+def _refuse_optimizer(given: str, names: Iterable[str]) -> NoReturn:
     raise ValueError(
         f"a dynamic or adaptive table, or a layer with sparse_updates, cannot be trained by "
-        f"{given}; use a Keras {', '.join(_RULES)} object for the model, or give it to a dynamic "
-        "or adaptive layer as optimizer="
+        f"{given}; use a {', '.join(names)} object for the model, or give a Keras 3 one to a "
+        "dynamic or adaptive layer as optimizer="
     )
 
 
-def _refuse(optimizer: keras.Optimizer, setting: str, fix: str) -> None:
+def known_class(cls: type, known: Sequence[type], methods: Sequence[str], of: Any = None) -> type:
+    """The first of `known` that `cls`, or its object `of`, is, with these `methods` unchanged."""
+    given = cls.__name__
+    for each in known:
+        if not issubclass(cls, each):
+            continue
+        own = {name: getattr(cls if of is None else of, name) for name in methods}
+        changed = [k for k, x in own.items() if getattr(x, "__func__", x) is not getattr(each, k)]
+        if not changed:
+            return each
+        given += f", which has a {changed[0]} of its own"
+        break
+    _refuse_optimizer(given, (each.__name__ for each in known))
+
+
+def _rule_of(optimizer: Any) -> str:
+    if isinstance(optimizer, str):
+        _refuse_optimizer(repr(optimizer), SETTINGS)
+    known = [getattr(keras.optimizers, name) for name in SETTINGS]
+    return known_class(type(optimizer), known, keras_internals.STEP_METHODS, optimizer).__name__
+
+
+def refuse_setting(optimizer: keras.Optimizer, setting: str, fix: str) -> None:
     if value := getattr(optimizer, setting):
         raise ValueError(
             f"a dynamic or adaptive table, or a layer with sparse_updates, cannot honour "
@@ -60,8 +69,8 @@ def _refuse(optimizer: keras.Optimizer, setting: str, fix: str) -> None:
 def _check_settings(optimizer: keras.Optimizer) -> None:
     """These concern all variables at once, whichever optimizer the table follows."""
     fix = "use clipnorm, or tf.clip_by_global_norm on the gradients in a loop of your own"
-    _refuse(optimizer, "global_clipnorm", fix)
-    _refuse(optimizer, "use_ema", "turn it off")
+    refuse_setting(optimizer, "global_clipnorm", fix)
+    refuse_setting(optimizer, "use_ema", "turn it off")
 
 
 def check_own(optimizer: keras.Optimizer) -> None:
@@ -69,7 +78,7 @@ def check_own(optimizer: keras.Optimizer) -> None:
     _rule_of(optimizer)
     _check_settings(optimizer)
     for setting in ("gradient_accumulation_steps", "loss_scale_factor"):
-        _refuse(optimizer, setting, "set it on the optimizer that is applied")
+        refuse_setting(optimizer, setting, "set it on the optimizer that is applied")
 
 
 def check_applied(applied: keras.Optimizer, own: keras.Optimizer | None) -> None:
@@ -79,13 +88,20 @@ def check_applied(applied: keras.Optimizer, own: keras.Optimizer | None) -> None
         raise ValueError("the table's own optimizer= is also the one applied; drop optimizer=")
 
 
-def check_for_servers(
-    applied: keras.Optimizer, followed: keras.Optimizer, regularized: bool
-) -> None:
-    _refuse(applied, "gradient_accumulation_steps", "on parameter servers, use larger batches")
-    if regularized:
-        fix = "on parameter servers, use clipvalue or drop the table's regularizer"
-        _refuse(followed, "clipnorm", fix)
+def check_for_servers(applied: Applied, update: Update, regularized: bool) -> None:
+    if applied.accumulation_steps > 1:
+        fix = "on parameter servers, use larger batches"
+        refuse_setting(applied.optimizer, "gradient_accumulation_steps", fix)
+    if regularized and (clipnorm := update.settings.get("clipnorm")):
+        raise ValueError(
+            f"on parameter servers, a table with a regularizer cannot honour clipnorm = "
+            f"{clipnorm}; use clipvalue, or drop the regularizer"
+        )
+
+
+def as_applied(optimizer: keras.Optimizer) -> Applied:
+    steps = optimizer.gradient_accumulation_steps or 1
+    return Applied(optimizer, optimizer.name, keras_internals.calls_of(optimizer), steps)
 
 
 def update_of(
@@ -94,7 +110,7 @@ def update_of(
     """The rows decay if all `weights` would. A table's own optimizer goes by the table's step."""
     rule = _rule_of(optimizer)
     schedule = keras_internals.schedule_of(optimizer) if is_own else None
-    names = [*_RULES[rule], "clipvalue", "clipnorm", *([] if schedule else ["learning_rate"])]
+    names = [*SETTINGS[rule], "clipvalue", "clipnorm", *([] if schedule else ["learning_rate"])]
     if optimizer.weight_decay and all(keras_internals.decays(optimizer, w) for w in weights):
         names.append("weight_decay")
     settings = {name: getattr(optimizer, name) for name in names}

@@ -1,6 +1,7 @@
 """What each `tf.distribute` strategy means for a table. It knows nothing of Keras."""
 
 import functools
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from tensorflow_bhe._compat.v1_internals import in_v1_graph
 from tensorflow_bhe._table.options import TableOptions
 from tensorflow_bhe._table.server_table import ServerTable
 from tensorflow_bhe._table.table import Table
@@ -48,6 +50,12 @@ def make_table(
 ) -> Table | ServerTable:
     """Shards go round the servers from `first_server`, so that small tables spread out too."""
     if not isinstance(current_strategy(), _SERVERS):
+        if in_v1_graph() and options.partition_num > 1 and "/job:" in first_server:
+            warnings.warn(
+                f'all {options.partition_num} shards of "{label}" stay on {first_server}; to '
+                "spread one table over servers, use tf.distribute.ParameterServerStrategy",
+                stacklevel=1,
+            )
         return Table(label, options, seed, initial)
     # This strategy's `cluster_resolver` is None.
     devices = (tf.DeviceSpec.from_string(each.name) for each in tf.config.list_logical_devices())
@@ -76,13 +84,13 @@ def commit_receipts(
         table.commit(gradient, update)
 
     if isinstance(table, ServerTable) or current_strategy() is None:
-        _once(lambda each: commit(total(each)), receipts)
+        once(lambda each: commit(total(each)), receipts)
     else:
-        own = _once(lambda each: table.take(total(each)), receipts)
-        _once(lambda each: commit(each[0]), _from_all_workers(own))
+        own = once(lambda each: table.take(total(each)), receipts)
+        once(lambda each: commit(each[0]), _from_all_workers(own))
 
 
-def _once(function: Callable[..., Any], *arguments: Any) -> Any:
+def once(function: Callable[..., Any], *arguments: Any) -> Any:
     """Calls `function` once on this host, with each argument as a tuple over its replicas."""
     strategy = tf.distribute.get_strategy()
     context = tf.distribute.get_replica_context()
@@ -101,9 +109,9 @@ def _from_all_workers(gradient: SparseGradient) -> SparseGradient:
     replica = tf.convert_to_tensor(context.replica_id_in_sync_group)
     # All replicas of a worker have the same gradient, which must count once.
     replicas = len(tf.distribute.get_strategy().extended.worker_devices)
-    sends = tf.cast(replica % replicas == 0, tf.int32)
+    sends = tf.cast(tf.equal(replica % replicas, 0), tf.int32)
     # TensorFlow crashes if it has nothing to gather, so the very first replica adds a spare row.
-    spare = tf.cast(replica == 0, tf.int32)
+    spare = tf.cast(tf.equal(replica, 0), tf.int32)
 
     def share(column: tf.Tensor) -> tf.Tensor:
         padding = [[spare, 0], *[[0, 0]] * (column.shape.rank - 1)]
@@ -114,8 +122,8 @@ def _from_all_workers(gradient: SparseGradient) -> SparseGradient:
     return joined._replace(is_step=tf.reduce_max(joined.is_step) > 0)
 
 
-def unpartitioned(neighbour: tf.Variable) -> Any:
-    """Keeps a strategy's `variable_partitioner` from splitting the variables made in it."""
+def on_device_of(neighbour: tf.Variable) -> Any:
+    """Keeps what is made in it whole, and with `neighbour`, on parameter servers of either kind."""
     if isinstance(strategy := current_strategy(), _SERVERS):
         return strategy.extended.colocate_vars_with(neighbour)
-    return nullcontext()
+    return tf.device(neighbour.device) if in_v1_graph() else nullcontext()

@@ -2,7 +2,9 @@
 
 import itertools
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import keras
@@ -11,17 +13,20 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from tensorflow_bhe._compat.canaries import check_keras
+from tensorflow_bhe._compat.keras_2_internals import table_weight
 from tensorflow_bhe._compat.keras_internals import (
     GradientReceiver,
     Placeholder,
     building_state_tree,
 )
+from tensorflow_bhe._compat.v1_internals import in_v1_graph
 from tensorflow_bhe._ops.native import core
 from tensorflow_bhe._table.server_table import ServerTable
 from tensorflow_bhe._table.table import Table
 from tensorflow_bhe._table.update import RowFunction, Update
 from tensorflow_bhe._training import keras_optimizers, strategies
-from tensorflow_bhe._training.callers import Callers
+from tensorflow_bhe._training.callers import Applied, Callers
+from tensorflow_bhe._training.guard import Guard
 
 
 class Anchor(GradientReceiver):
@@ -49,49 +54,61 @@ class Anchor(GradientReceiver):
         self._matrices = {} if matrix is None else {"embeddings": matrix}
         self._made_under = strategies.current_strategy()
         super().__init__("zeros", (core.RECEIPT_SIZE,), "float32", autocast=False, name=name)
+        self.guard_with(Guard(self))
 
     def as_input(self) -> tf.Tensor | None:
         """What a lookup takes so that its gradient comes here, or None if it is to have none."""
         return tf.convert_to_tensor(self.value) if self.trainable else None
 
     def receive(self, gradient: tf.Tensor, optimizer: keras.Optimizer, accumulator: Any) -> None:
-        followed = self._own_optimizer or optimizer
         keras_optimizers.check_applied(optimizer, self._own_optimizer)
+        update = self._keras_update(optimizer)
+        divisor = (optimizer.gradient_accumulation_steps or 1) * (optimizer.loss_scale_factor or 1)
+        if divisor != 1:
+            gradient /= divisor
+            accumulator = None if accumulator is None else accumulator / divisor
+        self.commit(gradient, update, accumulator)
+
+    def row_weights(self) -> list[keras.Variable]:
+        """Those by which a user may have excluded the rows from weight decay."""
+        return [self, *self._matrices.values()]
+
+    def update_for(self, applied: Applied, rule: Callable[[], Update]) -> Update:
+        """`rule` is that of the applied optimizer, which a table with its own does not ask for."""
+        own = self._own_optimizer
+        update = keras_optimizers.update_of(own, self.row_weights(), is_own=True) if own else rule()
+        if isinstance(self.table, ServerTable):
+            keras_optimizers.check_for_servers(applied, update, self.row_regularizer is not None)
+        return replace(update, caller=self._callers.describe(applied, own is not None))
+
+    def _keras_update(self, optimizer: keras.Optimizer) -> Update:
+        rule = partial(keras_optimizers.update_of, optimizer, self.row_weights(), is_own=False)
+        return self.update_for(keras_optimizers.as_applied(optimizer), rule)
+
+    def commit(self, receipts: tf.Tensor, update: Update, accumulator: Any = None) -> None:
         if (strategy := strategies.current_strategy()) not in (None, self._made_under):
             raise ValueError(
                 f"the table was made outside this {type(strategy).__name__}, so its workers do not "
                 "share it; make it inside strategy.scope()"
             )
-        if isinstance(self.table, ServerTable):
-            keras_optimizers.check_for_servers(
-                optimizer, followed, self.row_regularizer is not None
-            )
-
-        update = replace(
-            self._update_of(optimizer),
-            regularizer=self.row_regularizer,
-            constraint=self.row_constraint,
-        )
-        divisor = (optimizer.gradient_accumulation_steps or 1) * (optimizer.loss_scale_factor or 1)
-        if divisor != 1:
-            gradient /= divisor
-            accumulator = None if accumulator is None else accumulator / divisor
-        strategies.commit_receipts(self.table, gradient, update, accumulator)
-
-    def _update_of(self, optimizer: keras.Optimizer) -> Update:
-        own = self._own_optimizer
-        weights = [self, *self._matrices.values()]
-        update = keras_optimizers.update_of(own or optimizer, weights, is_own=own is not None)
-        return replace(update, caller=self._callers.describe(optimizer, own is not None))
+        update = replace(update, regularizer=self.row_regularizer, constraint=self.row_constraint)
+        strategies.commit_receipts(self.table, receipts, update, accumulator)
 
     def settle(self) -> None:
         """After `set_weights`, has the table drop the slots that its optimizers do not want."""
         for optimizer in self._callers.living():
-            self.table.commit(tf.zeros(self.shape), self._update_of(optimizer))
+            if isinstance(optimizer, keras.Optimizer):
+                self.table.commit(tf.zeros(self.shape), self._keras_update(optimizer))
 
     def checkpoint_children(self) -> dict[str, Any]:
         # A checkpoint reaches a layer in a list or a dict only through the optimizer's variables.
         return {"table": self.table, **self._matrices}
+
+
+def anchor_of(variable: Any) -> Anchor | None:
+    """`variable` may be the anchor itself, or the `tf.Variable` that holds its zeros."""
+    guard = getattr(variable, "constraint", None)
+    return guard.anchor() if isinstance(guard, Guard) else None
 
 
 class SnapshotWeight(Placeholder):
@@ -103,8 +120,14 @@ class SnapshotWeight(Placeholder):
     def __init__(self, make_table: Callable[[str], Table | ServerTable]) -> None:
         """`make_table` gets the device that the strategy chose for this weight."""
         super().__init__("zeros", (), "float32", trainable=False, autocast=False, name="snapshot")
-        self.table = make_table(self.value.device)
+        with strategies.on_device_of(self.value) if in_v1_graph() else nullcontext():
+            self.table = make_table(self.value.device)
         self.was_set = False  # Whether it was last loaded by `set_weights`, and not from a file.
+
+    @cached_property
+    def for_keras_2(self) -> Any:
+        load = partial(self.table.load_chunks, weights_only=True)
+        return table_weight(self.path, self.table.save, load)
 
     def save_to(self, store: Any) -> None:
         """`store` is a layer's group in a Keras file."""

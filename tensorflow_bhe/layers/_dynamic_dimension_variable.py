@@ -80,7 +80,7 @@ class DynamicDimensionVariable(TableOwner, TableVariable):
             max_keys,
         )
         super().__init__(options.width, key_dtype=key_dtype, **kwargs)
-        self._options = options
+        self._options, self._num_blocks = options, options.embedding_block_num
         # keras.utils.set_random_seed seeds this generator.
         seed = random.getrandbits(31) if seed is None else as_64_bits("seed", seed)
         initial = self._initial = InitialValues(initializer, options.width, seed)

@@ -5,7 +5,6 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tensorflow_bhe._compat.keras_internals import EarlyLayer
 from tensorflow_bhe._compat.tf_internals import in_xla
 from tensorflow_bhe._inputs.arguments import as_64_bits, as_count, one_of
 from tensorflow_bhe._inputs.batch import Batch, make_batch
@@ -21,11 +20,12 @@ from tensorflow_bhe._inputs.keys import (
 from tensorflow_bhe._ops.native import ops
 from tensorflow_bhe._ops.placement import warn_if_a_gpu_goes_unused
 from tensorflow_bhe.layers._id_mask import IdMask, mask_key
+from tensorflow_bhe.layers._keras_2 import SeenByKeras2, join_calling_model, refuse_symbolic
 
 Shape = tuple[int | None, ...]
 
 
-class IdEmbedding(EarlyLayer):
+class IdEmbedding(SeenByKeras2):
     """Handles layouts, ID types, masks and shapes. A subclass supplies `call` and `_embed`."""
 
     _stock_ops_only = False
@@ -67,6 +67,10 @@ class IdEmbedding(EarlyLayer):
         if type(self).compute_mask is IdEmbedding.compute_mask:
             # Otherwise Keras warns that an incoming mask is dropped, as it does for its Embedding.
             self.supports_masking = mask_value is not None and self.combiner is None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        refuse_symbolic(self, (args, kwargs))
+        return super().__call__(*args, **kwargs)
 
     def _embed(self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch) -> tf.Tensor:
         """Returns a vector for each key or, with a combiner, for each bag."""
@@ -112,6 +116,7 @@ class IdEmbedding(EarlyLayer):
         blocknums: AnyTensor | None,
         mask_value: int | str | None,
     ) -> AnyTensor:
+        join_calling_model(self)
         if ids.shape.rank is not None:
             self._check_input(tuple(ids.shape), weights is not None)
         elif self.combiner or self.num_features or weights is not None:

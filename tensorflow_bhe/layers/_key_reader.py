@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tensorflow_bhe._compat.tf_internals import in_xla
 from tensorflow_bhe._inputs.batch import Batch
-from tensorflow_bhe._inputs.keys import AnyTensor, feature_keys
+from tensorflow_bhe._inputs.keys import AnyTensor, feature_keys, is_id_dtype
 from tensorflow_bhe.layers._id_embedding import IdEmbedding
 from tensorflow_bhe.layers._stock_lookup import finish_lookup
 from tensorflow_bhe.layers._xla_choice import XlaChoice
@@ -29,10 +29,17 @@ class KeyReader(XlaChoice, IdEmbedding):
         *,
         input_dim: int | None = None,
         zero_masked: bool = True,
+        takes_strings: bool | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(output_dim, **kwargs)
         self.input_dim, self._zero_masked = input_dim, zero_masked
+        self._takes_strings = False if input_dim else takes_strings
+
+    @property
+    def mask_zero(self) -> bool:
+        """As on the stock layer that this stands for."""
+        return self.mask_value is not None and not self._zero_masked
 
     def _vectors(self, keys: tf.Tensor, mask_key: tf.Tensor | None) -> tf.Tensor:
         """A float32 row for each key, with one axis for all the keys."""
@@ -42,8 +49,9 @@ class KeyReader(XlaChoice, IdEmbedding):
         return self.input_dim is not None
 
     def _check_id_dtype(self, dtype: tf.DType) -> None:
-        if self.input_dim is not None and dtype == tf.string:
-            raise TypeError(f'"{self.name}" takes row numbers, but these IDs are strings')
+        if is_id_dtype(dtype) and self._takes_strings not in (None, dtype == tf.string):
+            kind = "strings" if self._takes_strings else "integers"
+            raise TypeError(f'the IDs of "{self.name}" are {kind}, but these are {dtype.name}')
         if self.input_dim is None or not dtype.is_floating:
             super()._check_id_dtype(dtype)
 
@@ -84,4 +92,5 @@ class KeyReader(XlaChoice, IdEmbedding):
             "num_features": self.num_features,
             "input_dim": self.input_dim,
             "zero_masked": self._zero_masked,
+            "takes_strings": self._takes_strings,
         }

@@ -1,3 +1,4 @@
+from collections.abc import KeysView
 from typing import Any
 
 import keras
@@ -6,6 +7,7 @@ import tensorflow as tf
 
 from tensorflow_bhe._compat.tf_internals import in_xla, read_without_copy
 from tensorflow_bhe._inputs.arguments import as_seed
+from tensorflow_bhe._inputs.keys import as_tensor
 from tensorflow_bhe._learned import lookup
 from tensorflow_bhe._learned.arrays import counts_of, vectors_of
 from tensorflow_bhe._learned.budget import in_bytes, room_for_codes
@@ -88,7 +90,7 @@ class LearnedCodeEmbedding(RowSettings, KeyReader):
         seed: int = 0,
         **kwargs: Any,
     ) -> "LearnedCodeEmbedding":
-        """Learns codes for a table. An ID that is not among `keys` aims at the mean vector.
+        """Learns codes for a table. The default vector, for other IDs, is near the mean.
 
         Args:
             keys: A vector of distinct integers or strings.
@@ -99,16 +101,17 @@ class LearnedCodeEmbedding(RowSettings, KeyReader):
             seed: For the hash and the random choices. It gives the same layer on any threads.
             **kwargs: `combiner`, `mask_value`, and those of any Keras layer.
         """
-        for name in kwargs.keys() & {"num_features", "input_dim", "zero_masked"}:
-            raise TypeError(f"from_vectors takes no {name}; make a layer for each feature")
+        for name in kwargs.keys() & {"num_features", "input_dim", "zero_masked", "takes_strings"}:
+            raise TypeError(f"from_vectors takes no {name}; drop it")
         # Refuses a wrong argument before the work, and not after it.
         KeyReader(1, **kwargs)
+        keys = as_tensor(list(keys) if isinstance(keys, KeysView) else keys)
         table, seed = vectors_of(kwargs.get("name", "vectors"), keys, vectors), as_seed(seed)
         importance = Importance.of_counts(table, counts_of(counts, len(table.keys)))
         size = in_bytes(memory, 4 * table.width * len(table.keys))
         budget = room_for_codes(memory, size, [table.layout], 0)
         codes = learn_codes(Space(table, importance, seed), budget, seed, lambda _: None)
-        return cls._of(codes, None, **kwargs)
+        return cls._of(codes, None, takes_strings=keys.dtype == tf.string, **kwargs)
 
     @classmethod
     def _of(cls, codes: Codes, padding: Floats | None, **kwargs: Any) -> "LearnedCodeEmbedding":
@@ -160,7 +163,7 @@ class LearnedCodeEmbedding(RowSettings, KeyReader):
             A dict with these entries:
             bytes: Of the weights.
             keys: The IDs of the table that was compressed.
-            kept: Those of them that read a code of their own choosing, and not the default vector.
+            kept: Those of them that read a code, and not the default vector.
             bits_per_key: All of `bytes`, spread over `keys`.
             stray_share: The share of other IDs that read some code, and not the default vector.
             error: The weighted squared error when the codes were learned, as a share of that of

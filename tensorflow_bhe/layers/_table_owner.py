@@ -7,9 +7,10 @@ import keras
 import tensorflow as tf
 
 from tensorflow_bhe._compat.keras_internals import EarlyLayer, set_path
+from tensorflow_bhe._compat.v1_internals import TABLES, GraphTable
 from tensorflow_bhe._inputs.batch import Batch
 from tensorflow_bhe._training.initial_values import InitialValues
-from tensorflow_bhe._training.strategies import unpartitioned
+from tensorflow_bhe._training.strategies import on_device_of
 from tensorflow_bhe._training.weights import Anchor, SnapshotWeight
 
 
@@ -33,13 +34,15 @@ class TableOwner(EarlyLayer):
             snapshot = SnapshotWeight(make_table)
             self._table: Any = snapshot.table
             self._optimizer = optimizer  # An attribute, so that Keras saves its learning rate.
-            with unpartitioned(snapshot.value):
+            with on_device_of(snapshot.value):
                 self._anchor = Anchor(
                     f"{label}_embeddings", self._table, optimizer, regularizer, constraint, matrix
                 )
             self._snapshot = snapshot  # Last, as that is its place among the weights.
         for weight in (self._anchor, snapshot):
             set_path(weight, weight.path)
+        if saveable := getattr(self._table, "saveable", None):
+            tf.compat.v1.add_to_collection(TABLES, GraphTable(saveable, self._anchor.value, self))
         self._anchor.trainable = self.trainable
         self.supports_jit = False
         self.built = True

@@ -12,6 +12,7 @@ from tensorflow_bhe._inputs.blocknums import as_blocknums
 from tensorflow_bhe._inputs.keys import AnyTensor
 from tensorflow_bhe._table.policy import FrequencyPolicy
 from tensorflow_bhe.layers._id_embedding import IdEmbedding
+from tensorflow_bhe.layers._keras_2 import also_symbolic
 
 
 class TableReader(IdEmbedding):
@@ -106,12 +107,18 @@ class TableReader(IdEmbedding):
 class TableVariable(TableReader):
     """What `embedding_lookup` takes. A subclass holds the vectors, and supplies `_read`."""
 
+    _num_blocks: int
+
     def __init__(self, output_dim: int, *, key_dtype: Any, **kwargs: Any) -> None:
         super().__init__(output_dim, **kwargs)
         # None, which a layer passes, takes integers and strings alike.
         self.key_dtype = None if key_dtype is None else tf.as_dtype(key_dtype)
         if self.key_dtype is not None:
             one_of("key_dtype", self.key_dtype.name, ("int64", "int32", "string"))
+
+    @also_symbolic
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return super().__call__(*args, **kwargs)
 
     @property
     def policy(self) -> FrequencyPolicy | None:

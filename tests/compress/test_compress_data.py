@@ -125,6 +125,67 @@ def test_fine_tuning_that_does_harm_is_undone():
     np.testing.assert_array_equal(small(IDS), model(IDS))
 
 
+def test_the_copy_has_metrics_of_its_own_and_spares_the_same_weights_decay():
+    class Above(keras.metrics.Mean):
+        def __init__(self, bar):  # Its config cannot make it again.
+            super().__init__(name="above")
+            self.bar = bar
+
+        def update_state(self, labels, outputs, sample_weight=None):
+            super().update_state(tf.cast(outputs > self.bar, tf.float32))
+
+    model, x = linear(np.ones(16)), IDS[:500]
+    optimizer = keras.optimizers.AdamW(0.1, weight_decay=1)
+    optimizer.exclude_from_weight_decay([model.get_layer("table").embeddings], ["bias"])
+    model.compile(optimizer, "mse", metrics=[Above(-99), keras.metrics.MeanAbsoluteError()])
+    labels = np.asarray(model(x))
+    small = compress(model, "1/1")
+    model.evaluate(x, labels + 5, verbose=0)
+    assert small.evaluate(x, labels, verbose=0) == pytest.approx([0, 1, 0], abs=1e-6)
+
+    small.layers[-1].bias.assign([1.0])
+    weights, before = small.trainable_weights, small.get_weights()
+    small.optimizer.apply([tf.zeros_like(each) for each in weights], weights)
+    assert [np.array_equal(*pair) for pair in zip(before, weights, strict=True)] == [1, 0, 1]
+
+
+class OwnLoss(keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.table = embedding(4000)
+
+    def call(self, ids):
+        return self.table(ids)
+
+    def compute_loss(self, x=None, y=None, y_pred=None, sample_weight=None):
+        return tf.reduce_mean(tf.square(y_pred[..., 0] - 1))
+
+
+def test_a_model_with_a_loss_of_its_own_needs_no_labels(capsys):
+    (model := OwnLoss())(IDS[:2])
+    model.compile(keras.optimizers.Adam(0.1))
+    small = bhe.compress(model, "1/50", IDS, epochs=1)
+    before, after = re.search(r"was (\S+), and is now (\S+)\.\n", capsys.readouterr().out).groups()
+    assert float(after) < 0.9 * float(before)
+    assert small.evaluate(IDS, batch_size=5000, verbose=0) == pytest.approx(float(after), rel=1e-4)
+
+
+def test_a_model_with_a_train_step_and_no_loss_is_weighed_by_its_output_and_fine_tuned():
+    class OwnStep(keras.Sequential):
+        def train_step(self, batch):
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_mean(tf.square(self(batch[0]) - batch[1]))
+            self.optimizer.apply(
+                tape.gradient(loss, self.trainable_weights), self.trainable_weights
+            )
+            return {"loss": loss}
+
+    model = OwnStep([keras.Input((2,), dtype="int64"), linear(np.ones(16))])
+    model.compile(keras.optimizers.Adam(0.1))
+    small = compress(model, "1/1", (IDS, np.asarray(model(IDS)) + 2), epochs=1)
+    assert np.mean(small(IDS) - model(IDS)) > 1
+
+
 def test_the_smallest_budget_of_a_model_is_named_and_works():
     ids = keras.Input((), dtype="int64")
     model = keras.Model(ids, [embedding(900, mask_zero=True)(ids), embedding(900, 4)(ids)])
@@ -182,14 +243,18 @@ class Tied(keras.Model):
         self.matrix = self.table.embeddings if how == "attribute" else None
         Tied.last = self.table
 
-    def call(self, ids):
+    def call(self, ids, training=False):
+        if self.how == "training" and not training:
+            return self.table(ids) + self.other(ids)
         matrices = {"layer": lambda: self.table.embeddings, "global": lambda: Tied.last.embeddings}
-        matrix = self.matrix if self.how == "attribute" else matrices[self.how]()
+        matrix = (
+            self.matrix if self.how == "attribute" else matrices.get(self.how, matrices["layer"])()
+        )
         return tf.matmul(self.table(ids) + self.other(ids), matrix, transpose_b=True)
 
 
 @pytest.mark.parametrize("data", [None, np.arange(50)])
-@pytest.mark.parametrize("how", ["layer", "attribute", "global"])
+@pytest.mark.parametrize("how", ["layer", "attribute", "global", "training"])
 def test_a_tied_matrix_is_refused_and_the_others_can_be_named(how, data):
     before = (model := Tied(how))(np.arange(50))
     with pytest.raises(ValueError, match=r'^the model uses .* of "table" directly.*layers='):

@@ -45,10 +45,11 @@ def pooled(lookup, dtype, mask_zero=True):
 
 @keras.saving.register_keras_serializable("tests")
 class Tower(keras.Model):
-    def __init__(self, late=False, **kwargs):
+    def __init__(self, late=False, temperature=1, **kwargs):
         super().__init__(**kwargs)
         self.late, self.lookup = late, layers.StringLookup(vocabulary=WORDS, mask_token="")
         self.tables = {} if late else {"words": layers.Embedding(302, 4, mask_zero=True)}
+        self.temperature = temperature
         self.pool, self.dense = layers.GlobalAveragePooling1D(), layers.Dense(1)
 
     def build(self, shape):
@@ -58,10 +59,11 @@ class Tower(keras.Model):
         self.dense.build((None, 4))
 
     def get_config(self):
-        return {**super().get_config(), "late": self.late}
+        return {**super().get_config(), "late": self.late, "temperature": self.temperature}
 
     def call(self, words):
-        return self.dense(self.pool(self.tables["words"](self.lookup(words))))
+        assert self.tables["words"].mask_zero
+        return self.dense(self.pool(self.tables["words"](self.lookup(words)))) / self.temperature
 
 
 @pytest.mark.parametrize("memory", ["1/1", "1/4"])
@@ -115,6 +117,18 @@ def _with_two_uses():
     return keras.Model(words, layers.Embedding(301, 4)(rows) + counts)
 
 
+@keras.saving.register_keras_serializable("tests")
+class DropRows(keras.Layer):
+    def call(self, rows, training=False):
+        return rows * tf.cast(rows % 2 == 0, rows.dtype) if training else rows
+
+
+def _with_a_use_in_training():
+    lookup = layers.StringLookup(vocabulary=WORDS, name="lookup")
+    stack = [keras.Input((5,), dtype="string"), lookup, DropRows(), layers.Embedding(301, 4)]
+    return keras.Sequential(stack)
+
+
 def _with_rows_from_elsewhere():
     words, embedding = keras.Input((5,), dtype="string"), layers.Embedding(301, 4)
     rows = layers.StringLookup(vocabulary=WORDS, name="lookup")(words)
@@ -134,7 +148,13 @@ def _with_unknown_words_masked():
 
 @pytest.mark.parametrize(
     "make",
-    [_with_two_uses, _with_rows_from_elsewhere, _with_an_inner_model, _with_unknown_words_masked],
+    [
+        _with_two_uses,
+        _with_a_use_in_training,
+        _with_rows_from_elsewhere,
+        _with_an_inner_model,
+        _with_unknown_words_masked,
+    ],
 )
 def test_a_lookup_that_cannot_be_absorbed_stays_and_the_report_says_so(make, capsys, tmp_path):
     model = make()
@@ -179,6 +199,13 @@ def test_a_subclassed_model_is_absorbed_saved_loaded_and_trained_on(late, nested
     assert before == pytest.approx(model.evaluate(TEXT, LABELS, verbose=0))
     each.fit(TEXT, LABELS, epochs=3, verbose=0)
     assert each.evaluate(TEXT, LABELS, verbose=0)[0] < before[0]
+
+
+def test_a_subclassed_model_saves_what_has_changed_since_it_was_compressed(tmp_path):
+    (model := Tower())(TEXT)
+    small = compress(model)
+    small.temperature = 0.5
+    np.testing.assert_allclose(reloaded(small, tmp_path)(TEXT), 2 * model(TEXT), atol=1e-6)
 
 
 OURS = {

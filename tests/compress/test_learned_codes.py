@@ -135,6 +135,14 @@ def test_strings_masks_bags_and_weights():
     assert not layer.supports_jit
 
 
+def test_a_dict_of_vectors_and_ids_of_the_other_type():
+    table = {7: [1.0, 2.0], 8: [3.0, 4.0]}
+    layer = Learned.from_vectors(table.keys(), table.values(), "1KB")
+    assert layer(np.array([8])).numpy().tolist() == [[3, 4]]
+    with pytest.raises(TypeError, match="are integers, but these are string"):
+        layer(tf.constant(["8"]))
+
+
 @pytest.mark.parametrize("optimizer", ["adagrad", "adam"])
 def test_training_moves_the_codebooks_and_not_the_codes(tenth, optimizer):
     layer = Learned.from_config(tenth.get_config())

@@ -286,3 +286,25 @@ def test_a_bad_upsert_stores_nothing(change, message):
     with pytest.raises(tf.errors.InvalidArgumentError, match=message):
         variable.upsert(**{"keys": [1, 2], "values": np.ones((2, 6)), **change})
     assert variable.size() == 0
+
+
+@pytest.mark.parametrize("combiner", ["sum", "mean", "sqrtn"])
+@pytest.mark.parametrize("options", [{}, {"default_id": 3}, {"default_id": 5, "max_norm": 4.0}])
+def test_the_safe_lookup_equals_tensorflows_with_its_gradient(combiner, options):
+    variable, dense = tables.make(1, 2), tf.Variable(MATRIX)
+    variable.upsert(range(6), MATRIX)
+    places = [[0, 0, 0], [0, 0, 1], [0, 0, 2], [0, 1, 0], [1, 1, 0], [1, 1, 1]]
+    ids = tf.SparseTensor(places, tf.constant([1, -1, 2, -4, 0, 4], tf.int64), [2, 2, 3])
+    weights = ids.with_values([2.0, 1.0, -0.5, 1.0, 0.0, 3.0])
+    with tf.GradientTape() as tape:
+        lookups = (variable, {"blocknums": [2] * 6}), (dense, {})
+        ours, stock = (
+            bhe.safe_embedding_lookup_sparse(params, ids, weights, combiner, **options, **more)
+            for params, more in lookups
+        )
+        loss = tf.reduce_sum(ours**2 + stock**2)
+    np.testing.assert_allclose(ours, stock, rtol=1e-6)
+    variables = [*variable.trainable_variables, dense]
+    gradients = map(tf.convert_to_tensor, tape.gradient(loss, variables))
+    keras.optimizers.SGD(0.01).apply([*gradients], variables)
+    np.testing.assert_allclose(variable.export().values, dense, rtol=1e-5, atol=1e-6)

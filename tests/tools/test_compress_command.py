@@ -26,7 +26,7 @@ def model(tmp_path, monkeypatch):
 
 
 def test_the_result_fits_evaluates_and_is_listed_by_inspect(model, capsys):
-    main(["compress", "model.keras", "--memory", "1/4", "-o", "small.keras"])
+    main(["compress", "model.keras", "--memory", "0.25", "-o", "small.keras"])
     assert re.search(r"users +96,000", capsys.readouterr().out)
     small, ids = keras.saving.load_model("small.keras"), np.arange(2999) * 7
     sizes = [small.get_layer(name).stats()["bytes"] for name in ("users", "tags")]
@@ -44,7 +44,7 @@ def test_the_result_fits_evaluates_and_is_listed_by_inspect(model, capsys):
     ("options", "message"),
     [
         ("--memory 9 -o small.keras", "too few for any code"),
-        ("--memory 1/4,1/5 -o small.keras", "several budgets"),
+        ("--memory 1/4,1/5 -o small.keras", "not a share"),
         ("--memory 1/4 -o model.keras", "the model itself"),
         ("--memory 1/4 -o small.h5", "no .keras file"),
         ("--memory 1/4 -o nowhere/small.keras", "cannot write"),

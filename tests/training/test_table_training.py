@@ -229,7 +229,10 @@ def test_an_optimizer_that_bypasses_the_table_is_caught():
     with tf.GradientTape() as tape:
         output = bhe.embedding_lookup(variable, [1], blocknums=1)
     watched = tape.watched_variables()
-    optimizers.SGD().apply(tape.gradient(output, watched), watched)
+    with pytest.raises(ValueError, match=r'cannot train "items_embeddings".*watched_variables'):
+        optimizers.SGD().apply(tape.gradient(output, watched), watched)
+    bhe.embedding_lookup(variable, [1], blocknums=1)
+    watched[0].assign_add(tf.ones_like(watched[0]))
     with pytest.raises(tf.errors.InvalidArgumentError, match='"items" is not being trained'):
         bhe.embedding_lookup(variable, [1], blocknums=1)
 

@@ -22,7 +22,8 @@ void PutOptimizers(const Optimizers& optimizers, ChunkWriter& chunk) {
 RuleSlots GetRuleSlots(ChunkReader& chunk) {
   const RuleSlots slots{chunk.Get<RuleKind>(), chunk.Get<uint8_t>(),
                         chunk.Get<float>()};
-  RequireSound(slots.kind <= RuleKind::kFtrl && slots.count() <= kMaxRuleSlots);
+  RequireSound(slots.kind <= RuleKind::kMomentum &&
+               slots.count() <= kMaxRuleSlots);
   return slots;
 }
 

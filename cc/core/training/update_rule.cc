@@ -1,5 +1,6 @@
 #include "cc/core/training/update_rule.h"
 
+#include <iterator>
 #include <utility>
 
 #include "cc/core/base/errors.h"
@@ -7,9 +8,9 @@
 namespace bhe {
 
 RuleKind ParseRuleKind(std::string_view name) {
-  constexpr std::string_view kNames[] = {"sgd",   "adagrad", "adam",
-                                         "adamw", "rmsprop", "ftrl"};
-  for (int i = 0; i < 6; ++i) {
+  constexpr std::string_view kNames[] = {
+      "sgd", "adagrad", "adam", "adamw", "rmsprop", "ftrl", "momentum"};
+  for (size_t i = 0; i < std::size(kNames); ++i) {
     if (name == kNames[i]) return static_cast<RuleKind>(i + 1);
   }
   Refuse("the update rule \"", name, "\" is unknown");
@@ -36,6 +37,9 @@ void RuleSettings::Set(std::string_view name, double value) {
       {"l2_shrinkage_regularization_strength",
        &l2_shrinkage_regularization_strength},
       {"beta", &beta},
+      {"outer_epsilon", &outer_epsilon},
+      {"correction", &correction},
+      {"keeps_momentum", &keeps_momentum},
   };
   for (const auto& [field_name, field] : fields) {
     if (field_name == name) return void(*field = value);
@@ -47,7 +51,8 @@ RuleSlots SlotsFor(const RuleSettings& s) {
   const bool rms = s.kind == RuleKind::kRmsProp;
   const bool adam = s.kind == RuleKind::kAdam || s.kind == RuleKind::kAdamW;
   RuleSlots layout{s.kind};
-  if ((rms || s.kind == RuleKind::kSgd) && s.momentum != 0)
+  if ((rms || s.kind == RuleKind::kSgd) &&
+      (s.momentum != 0 || s.keeps_momentum != 0))
     layout.options |= RuleSlots::kMomentum;
   if ((rms && s.centered != 0) || (adam && s.amsgrad != 0))
     layout.options |= RuleSlots::kSecondOption;
@@ -61,11 +66,14 @@ UpdateRule::UpdateRule(const RuleSettings& s, int64_t step)
       rate_(s.learning_rate),
       weight_decay_(s.weight_decay),
       epsilon_(s.epsilon),
+      outer_epsilon_(s.outer_epsilon),
       momentum_(s.momentum),
       gain_1_(1 - s.beta_1),
       gain_2_(1 - s.beta_2),
-      alpha_(s.learning_rate * std::sqrt(1 - std::pow(s.beta_2, step)) /
-             (1 - std::pow(s.beta_1, step))),
+      alpha_(s.correction != 0
+                 ? s.learning_rate * s.correction
+                 : s.learning_rate * std::sqrt(1 - std::pow(s.beta_2, step)) /
+                       (1 - std::pow(s.beta_1, step))),
       rho_(s.rho),
       gain_rho_(1 - s.rho),
       power_(-s.learning_rate_power),

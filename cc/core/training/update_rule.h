@@ -1,4 +1,4 @@
-// Keras's optimizers, on one row at a time.
+// The optimizers' formulas, on one row at a time.
 #ifndef BHE_CORE_TRAINING_UPDATE_RULE_H_
 #define BHE_CORE_TRAINING_UPDATE_RULE_H_
 
@@ -20,7 +20,9 @@ enum class RuleKind : uint8_t {
   kAdam = 3,
   kAdamW = 4,
   kRmsProp = 5,
-  kFtrl = 6
+  kFtrl = 6,
+  // TensorFlow 1's, whose slot sums gradients where that of kSgd sums steps.
+  kMomentum = 7
 };
 
 inline constexpr int kMaxRuleSlots = 3;
@@ -31,7 +33,7 @@ struct RuleSlots {
                            kSecondOption = 2;  // amsgrad, centered
 
   int count() const {
-    constexpr int kAlways[] = {0, 0, 1, 2, 2, 1, 2};
+    constexpr int kAlways[] = {0, 0, 1, 2, 2, 1, 2, 1};
     return kAlways[static_cast<int>(kind)] + __builtin_popcount(options);
   }
   void AddTo(SlotLayout& layout) const {
@@ -48,7 +50,7 @@ struct RuleSlots {
   float first_value = 0;
 };
 
-// Takes "sgd", "adagrad", "adam", "adamw", "rmsprop" or "ftrl".
+// Takes "sgd", "adagrad", "adam", "adamw", "rmsprop", "ftrl" or "momentum".
 RuleKind ParseRuleKind(std::string_view name);
 
 // The optimizer's attributes, by Keras's names. A rule reads only its own; a
@@ -73,6 +75,14 @@ struct RuleSettings {
   double l2_regularization_strength = 0;
   double l2_shrinkage_regularization_strength = 0;
   double beta = 0;
+
+  // The rest is for the optimizers of TensorFlow 1 and Keras 2.
+  // Adagrad and RMSprop add this to the root, and `epsilon` under it.
+  double outer_epsilon = 0;
+  // Unless 0, Adam's bias correction, in place of the one for the step.
+  double correction = 0;
+  // Whether momentum has its slot even while it is 0, as a tensor may be.
+  double keeps_momentum = 0;
 
   // Throws if there is no such setting.
   void Set(std::string_view name, double value);
@@ -115,10 +125,17 @@ class UpdateRule {
           w[i] += r.nesterov_ ? m * r.momentum_ - g[i] * r.rate_ : m;
         });
         break;
+      case RuleKind::kMomentum:
+        each([&](int64_t i) BHE_INLINE {
+          const float sum = slots[i] = slots[i] * r.momentum_ + g[i];
+          w[i] -= r.rate_ * (r.nesterov_ ? g[i] + sum * r.momentum_ : sum);
+        });
+        break;
       case RuleKind::kAdagrad:
         each([&](int64_t i) BHE_INLINE {
           slots[i] += g[i] * g[i];
-          w[i] -= r.rate_ * g[i] / std::sqrt(slots[i] + r.epsilon_);
+          w[i] -= r.rate_ * g[i] /
+                  (std::sqrt(slots[i] + r.epsilon_) + r.outer_epsilon_);
         });
         break;
       case RuleKind::kAdam:
@@ -150,7 +167,8 @@ class UpdateRule {
                 r.rho_ * slot(1)[i] + r.gain_rho_ * g[i];
             variance -= mean * mean;
           }
-          float step = r.rate_ * g[i] / std::sqrt(variance + r.epsilon_);
+          float step = r.rate_ * g[i] /
+                       (std::sqrt(variance + r.epsilon_) + r.outer_epsilon_);
           if (has_momentum) {
             step = slot(1 + centered)[i] =
                 r.momentum_ * slot(1 + centered)[i] + step;
@@ -177,7 +195,7 @@ class UpdateRule {
  private:
   RuleSlots layout_;
   bool nesterov_;
-  float rate_, weight_decay_, epsilon_, momentum_;
+  float rate_, weight_decay_, epsilon_, outer_epsilon_, momentum_;
   float gain_1_, gain_2_, alpha_;
   float rho_, gain_rho_;
   float power_, l1_, l2_, shrinkage_;

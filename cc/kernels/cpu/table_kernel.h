@@ -131,10 +131,9 @@ inline void CheckAnchor(const Table& table, OpKernelContext* context) {
       anchor.size()) {
     Refuse("\"", table.name(),
            "\" is not being trained, as its anchor was changed like an "
-           "ordinary variable. Apply a Keras 3 "
-           "optimizer to its trainable_variables, not to "
-           "tape.watched_variables(), and use no "
-           "tf.compat.v1 or tf_keras optimizer on it");
+           "ordinary variable. Apply a Keras 3 optimizer to its "
+           "trainable_variables, or wrap any other in bhe.legacy_optimizer. A "
+           "table that was loaded from a SavedModel cannot be trained");
   }
 }
 
