@@ -54,6 +54,9 @@ def _handler_class() -> Any:
         def set_weights(self, weights: list[Any]) -> None:
             self._load(tf.constant(weights[0]))
 
+        def ref(self) -> Any:
+            return self
+
         def numpy(self) -> None:
             raise ValueError(
                 f"a file of Keras 2 cannot hold the table of {self.name}; save a SavedModel or a "
@@ -91,6 +94,14 @@ def is_first_generation(optimizer: Any) -> bool:
 
 STEP_METHODS = "update_step", "_clip_gradients", "_apply_weight_decay", "_internal_apply_gradients"
 FIRST_STEP_METHODS = "_resource_apply_dense", "_prepare_local", "_transform_gradients"
+
+
+def iterations(optimizer: Any) -> tf.Variable:
+    """The first generation makes its variables when they are first asked for."""
+    with tf.init_scope():
+        if is_first_generation(optimizer):
+            optimizer._create_hypers()
+        return optimizer.iterations
 
 
 def setting(optimizer: Any, name: str) -> Any:

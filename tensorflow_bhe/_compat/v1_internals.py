@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.core.framework.variable_pb2 import VariableDef
 from tensorflow.python.framework import ops
+from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 from tensorflow.python.training.saving.saveable_object import SaveableObject, SaveSpec
 
 v1 = tf.compat.v1
@@ -93,31 +94,46 @@ def name_an_op(name: str) -> None:
             tf.no_op(f"{name}/")  # The slash keeps the name as it is.
 
 
-class Saveable(SaveableObject):
-    """Makes a `tf.compat.v1.train.Saver` save a table's `snapshot` under `name`."""
-
-    def __init__(
-        self, name: str, handle: tf.Tensor, snapshot: tf.Tensor, restore: Callable[..., Any]
-    ) -> None:
-        super().__init__(handle, [SaveSpec(snapshot, "", name)], name)
-        self.handle, self.snapshot, self._restore = handle, snapshot, restore
-        name_an_op(name)
-        v1.add_to_collection(v1.GraphKeys.SAVEABLE_OBJECTS, self)
-
-    def restore(self, restored_tensors: list[tf.Tensor], restored_shapes: Any) -> Any:
-        return self._restore(self.handle, restored_tensors[0])
-
-
 @dataclass(frozen=True)
 class GraphTable:
-    saveable: Saveable
+    """What a `Saver` needs of a table. It saves `snapshot` under `key`."""
+
     anchor: tf.Variable
+    key: str
+    handle: tf.Tensor
+    snapshot: tf.Tensor
     # What the graph keeps alive, since a script may drop all its objects once it has the ops.
-    owner: Any
+    owner: Any = None
 
 
-# An import restores collections in the order of their names, and this one needs the saveables.
-TABLES = "tensorflow_bhe_tables"
+class _SavingAnchor(ResourceVariable, SaveableObject):
+    """A Saver that gets this variable, from whichever collection, saves its table with it."""
+
+    table: GraphTable
+
+    @property
+    def specs(self) -> list[SaveSpec]:
+        zeros = SaveSpec(self._graph_element, "", self.op.name)
+        return [zeros, SaveSpec(self.table.snapshot, "", self.table.key)]
+
+    def restore(self, restored_tensors: list[tf.Tensor], restored_shapes: Any) -> Any:
+        zeros, snapshot = restored_tensors
+        restore = tf.raw_ops.AssignVariableOp(resource=self.handle, value=zeros)
+        return tf.group(restore, self.restore_table(self.table.handle, snapshot))
+
+
+_TABLES = "tensorflow_bhe_tables"
+_FIELDS = "variable_name", "initializer_name", "snapshot_name", "initial_value_name"
+
+
+def add_table_to_graph(table: GraphTable, restore: Callable[..., Any]) -> None:
+    _make_saving(table, restore)
+    v1.add_to_collection(_TABLES, table)
+
+
+def _make_saving(table: GraphTable, restore: Callable[..., Any]) -> None:
+    table.anchor.__class__ = _SavingAnchor
+    table.anchor.table, table.anchor.restore_table = table, restore
 
 
 def carry_tables_in_meta_graphs(
@@ -126,22 +142,19 @@ def carry_tables_in_meta_graphs(
     """An imported table is saved by a new Saver too, and its anchor gets `constraint`."""
 
     def to_proto(table: GraphTable, export_scope: str | None = None) -> Any:
-        saveable = table.saveable
-        names = saveable.name, saveable.handle.name, saveable.snapshot.name, table.anchor.name
-        fields = "variable_name", "initializer_name", "snapshot_name", "initial_value_name"
+        """Any message with four strings would do."""
+        names = table.anchor.name, table.key, table.handle.name, table.snapshot.name
         stripped = (ops.strip_name_scope(name, export_scope) for name in names)
-        return VariableDef(**dict(zip(fields, stripped, strict=True)))
+        return VariableDef(**dict(zip(_FIELDS, stripped, strict=True)))
 
     def from_proto(proto: Any, import_scope: str | None = None) -> GraphTable:
-        graph = v1.get_default_graph()
-        names = proto.initializer_name, proto.snapshot_name, proto.initial_value_name
-        name, handle, snapshot, anchor = (
-            ops.prepend_name_scope(each, import_scope) for each in (proto.variable_name, *names)
-        )
-        graph.get_collection_ref(v1.GraphKeys.SAVEABLE_OBJECTS).remove(graph.as_graph_element(name))
+        names = (ops.prepend_name_scope(getattr(proto, each), import_scope) for each in _FIELDS)
+        anchor, key, handle, snapshot = names
         [variable] = (each for each in v1.trainable_variables() if each.name == anchor)
         set_constraint(variable, constraint)
-        tensors = map(graph.as_graph_element, (handle, snapshot))
-        return GraphTable(Saveable(name, next(tensors), next(tensors), restore), variable, None)
+        find = v1.get_default_graph().get_tensor_by_name
+        table = GraphTable(variable, key, find(handle), find(snapshot))
+        _make_saving(table, restore)
+        return table
 
-    ops.register_proto_function(TABLES, VariableDef, to_proto, from_proto)
+    ops.register_proto_function(_TABLES, VariableDef, to_proto, from_proto)

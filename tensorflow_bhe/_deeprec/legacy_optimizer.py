@@ -94,7 +94,7 @@ class _OfKeras2:
                 legacy_rules.check_keras_2(self)
                 if summed:  # Each replica has the sum of all, and the commit sums them again.
                     gradient /= tf.distribute.get_strategy().num_replicas_in_sync
-                applied = Applied(self, keras_2.name_of(self), self.iterations)
+                applied = Applied(self, keras_2.name_of(self), keras_2.iterations(self))
                 variables = [weight.value for weight in anchor.row_weights()]
                 rule = functools.partial(
                     legacy_rules.keras_2_update, self, self._own_class, variables

@@ -9,7 +9,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from tensorflow_bhe._compat.tf_internals import Resource
-from tensorflow_bhe._compat.v1_internals import Saveable, in_v1_graph
+from tensorflow_bhe._compat.v1_internals import in_v1_graph
 from tensorflow_bhe._ops.native import ops
 from tensorflow_bhe._ops.table_lookup import lookup
 from tensorflow_bhe._table.checkpoint import Parts, Restorable, load_into
@@ -64,15 +64,12 @@ class Table(Restorable, Resource):
         self._attributes = {"label": label, "part": part[0], "num_parts": part[1]}
         self._remote = server is not None
         self._resource_name = unique_name()
-        self.saveable: Saveable | None = None
         with tf.init_scope():
             if graph := in_v1_graph() and tf.compat.v1.get_default_graph():
                 # Workers that each build this graph must find the same table on their server.
                 self._resource_name = graph.unique_name(f"{label}_table")
-            handle = self.resource_handle  # Made now, and never inside a function.
-            if graph:
-                snapshot, name = self.save(), graph.unique_name(f"{label}_snapshot")
-                self.saveable = Saveable(name, handle, snapshot, ops.bhe_table_restore)
+                self.key_in_savers = graph.unique_name(f"{label}_snapshot")
+            self.resource_handle  # noqa: B018  Made now, and never inside a function.
 
     def create_handle(self) -> tf.Tensor:
         # A graph runs this op again and again, and a worker has only a copy of a server's handle.

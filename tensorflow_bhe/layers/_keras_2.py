@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import keras
 import tensorflow as tf
@@ -71,6 +71,12 @@ def _lookup_class() -> Any:
 
         def call(self, inputs: Any) -> Any:
             return self._function(inputs if isinstance(inputs, list | tuple) else [inputs])
+
+        def get_config(self) -> NoReturn:
+            raise NotImplementedError(
+                "a table has no config in Keras 2, so its model can be neither cloned nor saved as "
+                ".keras or .h5; save a SavedModel or a TensorFlow checkpoint"
+            )
 
     return TableLookup
 

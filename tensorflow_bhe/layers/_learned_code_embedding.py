@@ -56,10 +56,10 @@ class LearnedCodeEmbedding(RowSettings, KeyReader):
                 "LearnedCodeEmbedding.from_vectors() or bhe.compress()"
             )
         super().__init__(output_dim, **kwargs)
-        self._layout, self._kept, self._error = Layout.from_config(layout), kept, error
-        shapes = self._layout.shapes()
+        self._sizes, self._kept, self._error = Layout.from_config(layout), kept, error
+        shapes = self._sizes.shapes()
         # A masked ID that is not zeroed keeps its exact vector, as it may fill most of a batch.
-        has_exact_row = self._layout.direct and self._layout.value_bits == 32
+        has_exact_row = self._sizes.direct and self._sizes.value_bits == 32
         if self.mask_value is not None and not (self._zero_masked or has_exact_row):
             shapes["padding"] = (self.output_dim,), "float32"
         with keras.name_scope(self.name):
@@ -124,7 +124,7 @@ class LearnedCodeEmbedding(RowSettings, KeyReader):
         return layer
 
     def _row_settings(self) -> dict[str, Any]:
-        return {**self._layout.config(), "num_features": self.num_features or 1}
+        return {**self._sizes.config(), "num_features": self.num_features or 1}
 
     def _whole(self, name: str) -> tf.Tensor:
         return tf.convert_to_tensor(getattr(self, f"_{name}"))
@@ -139,13 +139,13 @@ class LearnedCodeEmbedding(RowSettings, KeyReader):
 
     def _vectors(self, keys: tf.Tensor, mask_key: tf.Tensor | None) -> tf.Tensor:
         keys = tf.reshape(keys, [-1])
-        vectors = lookup.read(self._layout, self._whole, self._gather, keys)
+        vectors = lookup.read(self._sizes, self._whole, self._gather, keys)
         if mask_key is None or not hasattr(self, "_padding"):
             return vectors
         return tf.where(tf.equal(keys, mask_key)[:, tf.newaxis], self._whole("padding"), vectors)
 
     def _stray_share(self) -> float:
-        layout = self._layout
+        layout = self._sizes
         if layout.numbered or not (layout.words or layout.tagged):
             return 0.0
         if layout.gated:
@@ -169,7 +169,7 @@ class LearnedCodeEmbedding(RowSettings, KeyReader):
             error: The weighted squared error when the codes were learned, as a share of that of
                 one vector for all IDs.
         """
-        size, keys = weight_bytes(self), self._layout.keys
+        size, keys = weight_bytes(self), self._sizes.keys
         return {
             "bytes": size,
             "keys": keys,
@@ -180,5 +180,5 @@ class LearnedCodeEmbedding(RowSettings, KeyReader):
         }
 
     def get_config(self) -> dict[str, Any]:
-        codes = {"layout": self._layout.config(), "kept": self._kept, "error": self._error}
+        codes = {"layout": self._sizes.config(), "kept": self._kept, "error": self._error}
         return {**super().get_config(), **codes}

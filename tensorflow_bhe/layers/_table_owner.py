@@ -7,8 +7,9 @@ import keras
 import tensorflow as tf
 
 from tensorflow_bhe._compat.keras_internals import EarlyLayer, set_path
-from tensorflow_bhe._compat.v1_internals import TABLES, GraphTable
+from tensorflow_bhe._compat.v1_internals import GraphTable, add_table_to_graph, in_v1_graph
 from tensorflow_bhe._inputs.batch import Batch
+from tensorflow_bhe._ops.native import ops
 from tensorflow_bhe._training.initial_values import InitialValues
 from tensorflow_bhe._training.strategies import on_device_of
 from tensorflow_bhe._training.weights import Anchor, SnapshotWeight
@@ -39,13 +40,19 @@ class TableOwner(EarlyLayer):
                     f"{label}_embeddings", self._table, optimizer, regularizer, constraint, matrix
                 )
             self._snapshot = snapshot  # Last, as that is its place among the weights.
+            if in_v1_graph():
+                self._join_graph()
         for weight in (self._anchor, snapshot):
             set_path(weight, weight.path)
-        if saveable := getattr(self._table, "saveable", None):
-            tf.compat.v1.add_to_collection(TABLES, GraphTable(saveable, self._anchor.value, self))
         self._anchor.trainable = self.trainable
         self.supports_jit = False
         self.built = True
+
+    def _join_graph(self) -> None:
+        table, handle = self._table, self._table.resource_handle
+        with tf.device(handle.device):
+            saved = GraphTable(self._anchor.value, table.key_in_savers, handle, table.save(), self)
+        add_table_to_graph(saved, ops.bhe_table_restore)
 
     def _place(self, path: str) -> None:
         super()._place(path)

@@ -73,6 +73,12 @@ def column():
     return k2.Model(ids, head()(made({"id": ids}))), made.variable
 
 
+def in_a_lambda():
+    table = tables.make(2, 2)
+    lookup = k2.layers.Lambda(lambda ids: bhe.embedding_lookup(table, ids, blocknums=2))
+    return k2.Sequential([k2.Input((), dtype="int64"), lookup, head()]), table
+
+
 def subclassed():
     class Scorer(k2.Model):
         def __init__(self):
@@ -113,12 +119,13 @@ def test_a_model_fits_resumes_from_a_checkpoint_and_exports(make, tmp_path):
     np.testing.assert_allclose(resumed(X), model(X), atol=1e-6)
 
 
-@pytest.mark.parametrize("make", [functional, subclassed])
+@pytest.mark.parametrize("make", [functional, in_a_lambda, subclassed])
 def test_set_weights_carries_the_table_and_files_that_would_not_are_refused(make, tmp_path):
     model = compiled(make()[0])
     fit(model)
     weights, before = model.get_weights(), model(X)
     fit(model)
+    assert len(weights) == 4
     model.set_weights(weights)
     np.testing.assert_array_equal(model(X), before)
     fit(model)
@@ -199,8 +206,8 @@ def rows(strategy, make):
         model.compile(bhe.legacy_optimizer(make()), "binary_crossentropy")
     fit(model)
     return table.export().values
+both = tf.distribute.get_strategy(), tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 for make in lambda: new.SGD(1.0), lambda: k2.mixed_precision.LossScaleOptimizer(old.SGD(1.0)):
-    both = tf.distribute.get_strategy(), tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
     print(np.allclose(*(rows(each, make) for each in both), atol=1e-6))
 """
     assert python(code).split() == ["True", "True"]

@@ -1,6 +1,7 @@
 """Tables in the graphs of TensorFlow 1, beside a dense variable that must end up the same."""
 
 import gc
+from pathlib import Path
 
 import keras
 import local_cluster
@@ -247,9 +248,10 @@ def test_workers_with_graphs_of_their_own_share_a_table_on_a_server(tmp_path):
             np.testing.assert_allclose(*rows, atol=2e-6)
 
 
-def test_a_saver_with_a_var_list_takes_the_tables_from_their_collection(tmp_path):
-    table, dense, _, rows = pair()
-    saver = train.Saver([dense, *v1.get_collection("saveable_objects")])
+@pytest.mark.parametrize("variables", [v1.global_variables, v1.trainable_variables])
+def test_a_saver_with_a_var_list_saves_the_table_too(variables, tmp_path):
+    table, _, _, rows = pair()
+    saver = train.Saver(variables())
     with v1.Session() as session:
         session.run([v1.global_variables_initializer(), table.upsert([1], [[1.0, 2, 3, 4]])])
         path = saver.save(session, str(tmp_path / "saved"))
@@ -257,3 +259,26 @@ def test_a_saver_with_a_var_list_takes_the_tables_from_their_collection(tmp_path
         session.run(v1.global_variables_initializer())
         saver.restore(session, path)
         assert session.run(rows[0])[1].tolist() == [1, 2, 3, 4]
+
+
+def test_a_checkpoint_of_version_1_is_restored():
+    with v1.variable_scope("scope"):
+        table = tables.make(1, 2)
+    with v1.Session() as session:
+        train.Saver().restore(session, str(Path(__file__).parents[1] / "saved/saver_version_1"))
+        assert session.run(table.export().values).tolist() == [[3, 5]]
+
+
+def test_synchronous_replicas_go_around_the_wrapper():
+    *_, losses, rows = pair()
+    inner = bhe.legacy_optimizer(train.MomentumOptimizer(0.1, 0.5))
+    optimizer = train.SyncReplicasOptimizer(inner, 1)
+    op = optimizer.minimize(sum(losses), train.get_or_create_global_step())
+    with train.MonitoredTrainingSession(
+        hooks=[optimizer.make_session_run_hook(True, 0)]
+    ) as session:
+        for _ in range(3):
+            session.run(op)
+        table, dense = session.run(rows)
+    assert dense[0, 0] < 0
+    np.testing.assert_allclose(table, dense, atol=2e-6)
