@@ -3,6 +3,8 @@ from typing import Any
 
 import keras
 
+from tensorflow_bhe._compress.attempts import Task
+from tensorflow_bhe._compress.calibration import Calibration
 from tensorflow_bhe._compress.copies import DirectUseError, result_of
 from tensorflow_bhe._compress.data import Data
 from tensorflow_bhe._compress.fine_tuning import fine_tune
@@ -11,10 +13,7 @@ from tensorflow_bhe._compress.selection import find_sources
 from tensorflow_bhe._compress.sources import Source
 from tensorflow_bhe._compress.survey import Survey, mean_loss, overrides
 from tensorflow_bhe._inputs.arguments import as_in_range, as_seed
-from tensorflow_bhe._learned.budget import Division, as_budget, in_bytes, room_for_codes
-from tensorflow_bhe._learned.encode import learn_codes
-from tensorflow_bhe._learned.space import Space
-from tensorflow_bhe.layers import LearnedCodeEmbedding
+from tensorflow_bhe._learned.budget import as_budget, in_bytes, room_for_codes
 
 
 def compress(
@@ -76,20 +75,10 @@ def compress(
     absorbed = survey.absorb_vocabularies(report)
     survey.list_keys(report)
     room = _room(memory, sources)
-    pairs = zip(sources, survey.importances(report), strict=True)
-    spaces = [Space(source.vectors, importance, seed) for source, importance in pairs]
-    loss_before = survey.loss
-    del survey, pairs  # They hold a copy of the model, and a weight for each key.
-
-    made, division = {}, Division(spaces, room)
-    for number, budget in division:
-        source = sources[number]
-        progress = report.progress(f'Learning codes for "{source.layer.name}"')
-        codes = learn_codes(spaces[number], budget, seed, progress, share=budget / max(room, 1))
-        division.spend(codes.layout.bytes)
-        reader = LearnedCodeEmbedding._of(codes, source.padding, **source.reader_options())
-        made[source] = source.around(reader)
-    small = result_of(model, made, absorbed)
+    task, loss_before = Task(sources, survey.importances(report), room, seed, report), survey.loss
+    del survey  # It holds a copy of the model.
+    calibration = None if batches is None else Calibration(model, batches)
+    small, made = task.best(lambda layers: result_of(model, layers, absorbed), calibration)
 
     loss = None
     if batches is not None and epochs:

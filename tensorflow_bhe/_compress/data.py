@@ -16,10 +16,11 @@ _FORMS = "use a tf.data.Dataset of batches, or arrays: x, (x, y) or (x, y, sampl
 
 class Data:
     def __init__(self, data: Any) -> None:
-        self._examples = None
+        self._slices = None
+        self.examples = 0  # Known once the model has gone over the batches.
         if not isinstance(data, tf.data.Dataset):
-            self._examples = _examples_of(data)
-            data = self._examples.batch(_BATCH)
+            self._slices = _examples_of(data)
+            data = self._slices.batch(_BATCH)
         self.batches, self.length = data, int(data.cardinality())
         if self.length == tf.data.INFINITE_CARDINALITY:
             raise ValueError("data never ends; drop its repeat(), or pass data.take(batches)")
@@ -48,9 +49,9 @@ class Data:
             )
 
     def to_train_on(self, seed: int) -> tf.data.Dataset:
-        if self._examples is None:
+        if self._slices is None:
             return self.batches
-        return self._examples.shuffle(self._examples.cardinality(), seed % 2**31).batch(_BATCH)
+        return self._slices.shuffle(self._slices.cardinality(), seed % 2**31).batch(_BATCH)
 
 
 def unpack(batch: Any) -> tuple[Any, Any, Any]:

@@ -189,6 +189,7 @@ class Survey:
             show((number + 1) / self._data.length)
         if not examples:
             raise ValueError("data is empty: its batches have no examples; pass some, or None")
+        self._data.examples = examples
         return total / examples
 
     def list_keys(self, report: Report) -> None:

@@ -9,7 +9,7 @@ from tensorflow_bhe._learned.vectors import Floats, Importance, Integers, Vector
 
 # The share of each metric that is spread over all directions. A metric holds only for small
 # errors, and without this a vector could stray far in a direction that seemed not to matter.
-_DAMPING = 0.05
+DAMPING = 0.05
 _SAMPLE_VALUES = 2**21
 
 
@@ -34,14 +34,16 @@ class Subspace:
 class Space:
     """Here the weights sum to 1, and giving every key the mean vector has a loss of 1."""
 
-    def __init__(self, vectors: Vectors, importance: Importance, seed: int) -> None:
+    def __init__(
+        self, vectors: Vectors, importance: Importance, seed: int, damping: float = DAMPING
+    ) -> None:
         self.vectors, self.groups = vectors, importance.groups
         width = vectors.width
         total = importance.weights.sum(dtype=np.float64) + importance.unknown.sum()
         self.weights = importance.weights / np.float32(total or 1)
         self.unknown = importance.unknown / (total or 1)
         self._default = np.zeros(width) if vectors.default is None else vectors.default
-        metrics = (1 - _DAMPING) * importance.metrics + _DAMPING * np.eye(width) / width
+        metrics = (1 - damping) * importance.metrics + damping * np.eye(width) / width
 
         size = max(_SAMPLE_VALUES // max(width, 32), 4 * width)
         self.sample, chances = thin(self.weights, size, np.random.default_rng(seed))

@@ -80,6 +80,18 @@ def test_a_table_that_no_gradient_reaches_still_gets_its_share():
     assert 2500 < coded.weight_bytes(small.get_layer(second.name)) < 5500
 
 
+def test_errors_that_are_not_small_are_made_up_for():
+    """A code's row is the mean of its vectors, whose square is less than their mean square."""
+    ids = keras.Input((2,), dtype="int64")
+    vectors = embedding(4000, 1, trainable=False)(ids)
+    model = keras.Model(ids, keras.ops.square(vectors[:, 0]) + keras.ops.square(vectors[:, 1]))
+    one_batch = tf.data.Dataset.from_tensors(IDS)  # That leaves nothing to calibrate on.
+    calibrated, plain = (
+        output_error(compress(model, 300, x), model, IDS) for x in (IDS, one_batch)
+    )
+    assert calibrated < 0.85 * plain
+
+
 def test_a_lookup_inside_a_loop_is_seen():
     class Looped(keras.Model):
         def __init__(self):

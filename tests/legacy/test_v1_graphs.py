@@ -275,7 +275,7 @@ def test_synchronous_replicas_go_around_the_wrapper():
     optimizer = train.SyncReplicasOptimizer(inner, 1)
     op = optimizer.minimize(sum(losses), train.get_or_create_global_step())
     with train.MonitoredTrainingSession(
-        hooks=[optimizer.make_session_run_hook(True, 0)]
+        hooks=[optimizer.make_session_run_hook(True, 0)], stop_grace_period_secs=0
     ) as session:
         for _ in range(3):
             session.run(op)
