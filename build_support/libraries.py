@@ -13,7 +13,7 @@ from typing import Any
 from build_support import compiler, nvcc, probe, target
 from build_support.compiler import Sources
 
-# The bindings and the GPU's kernels only check and call down, so they need no more than this.
+# The GPU's kernels only check and call down, so they need no more than this.
 _GLUE = "-O1"
 
 
@@ -57,7 +57,7 @@ def package() -> tuple[Path, Path]:
     """The op library and the Python module."""
     includes = probe.pybind11_include(), sysconfig.get_path("include")
     bindings = dict.fromkeys(
-        _files("cc/python/*.cc"), _cxx(_GLUE, *(f"-isystem{path}" for path in includes))
+        _files("cc/python/*.cc"), _cxx("-O0", *(f"-isystem{path}" for path in includes))
     )
     ops = _with_tensorflow("ops_and_kernels", ["cc/ops/*.cc", "cc/kernels/cpu/*.cc"], "-O2")
     gpu: Sources = {}
@@ -76,7 +76,8 @@ def package() -> tuple[Path, Path]:
         raise
     return (
         _link_with_tensorflow(ops | gpu | _core(), *link_flags),
-        compiler.link(bindings | _core(), "-shared"),
+        # The core comes first, so that the linker keeps its optimized copy of what both compile.
+        compiler.link(_core() | bindings, "-shared"),
     )
 
 

@@ -51,12 +51,15 @@ __attribute__((flatten)) void RunPortable(const Body& body) {
 
 }  // namespace internal
 
-// Calls `body(VectorBytes<n>{})`, with the size of a register of `isa`.
-template <typename Body>
+// Calls `body(VectorBytes<n>{})`, with the size of a register of `isa`, or
+// with 32 if that is 64 and not kWidest.
+template <bool kWidest = true, typename Body>
 void Dispatch([[maybe_unused]] Isa isa, const Body& body) {
 #if defined(__x86_64__)
-  if (isa == Isa::kAvx512) return internal::RunAvx512(body);
-  if (isa == Isa::kAvx2) return internal::RunAvx2(body);
+  if constexpr (kWidest) {
+    if (isa == Isa::kAvx512) return internal::RunAvx512(body);
+  }
+  if (isa != Isa::kPortable) return internal::RunAvx2(body);
 #endif
   internal::RunPortable(body);
 }

@@ -95,7 +95,8 @@ BHE_INLINE inline void WithTiling(int64_t width, const Body& body) {
 // The same, compiled for `isa`. Loops over rows belong inside `body`.
 template <typename T, typename Body>
 void DispatchTiled(Isa isa, int64_t width, const Body& body) {
-  Dispatch(isa, [&](auto bytes) BHE_INLINE {
+  // Doubles are rare, and their widest loops would be a twentieth of the build.
+  Dispatch<sizeof(T) <= 4>(isa, [&](auto bytes) BHE_INLINE {
     WithTiling<T, decltype(bytes)::value>(width, body);
   });
 }
