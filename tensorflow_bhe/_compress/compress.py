@@ -76,8 +76,9 @@ def compress(
     survey.list_keys(report)
     room = _room(memory, sources)
     task, loss_before = Task(sources, survey.importances(report), room, seed, report), survey.loss
+    # The probe gives the model's outputs, where a stock Embedding may copy its table at each call.
+    calibration = None if batches is None else Calibration(survey.probe, batches)
     del survey  # It holds a copy of the model.
-    calibration = None if batches is None else Calibration(model, batches)
     small, made = task.best(lambda layers: result_of(model, layers, absorbed), calibration)
 
     loss = None

@@ -50,7 +50,7 @@ class Survey:
     ) -> None:
         self._model, self._sources, self._data, self._seed = model, sources, data, seed
         self._recorder = Recorder()
-        self._probe = probe_of(model, sources, self._recorder)
+        self.probe = probe_of(model, sources, self._recorder)
         # The mean loss, once `importances` has gone over labelled data.
         self.loss: float | None = None
         self.has_loss = False
@@ -75,7 +75,7 @@ class Survey:
         """Traces `function`, and before it the model as it trains on `inputs`."""
         self._recorder.reset()
         try:
-            self._trace(functools.partial(_outputs, self._probe, training=True), inputs)
+            self._trace(functools.partial(_outputs, self.probe, training=True), inputs)
         except DirectUseError:
             raise
         except Exception:  # Training may need other inputs. What was seen until then still counts.
@@ -105,7 +105,7 @@ class Survey:
         self._recorder.guessing = True
         for signature in likely_inputs(self._model):
             try:
-                return self._examine(signature, functools.partial(_outputs, self._probe), signature)
+                return self._examine(signature, functools.partial(_outputs, self.probe), signature)
             except DirectUseError:
                 raise
             except Exception:  # A wrong guess.
@@ -123,9 +123,9 @@ class Survey:
         x, y, sample_weight = unpack(batch)
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(self._recorder.anchor)
-            outputs = _outputs(self._probe, x)
+            outputs = _outputs(self.probe, x)
             if self.has_loss:
-                loss = loss_of(self._probe, x, y, outputs, sample_weight)
+                loss = loss_of(self.probe, x, y, outputs, sample_weight)
             else:
                 loss = self._random_mix(outputs, number)
         return loss, _examples(x), tape.gradient(loss, [self._recorder.anchor])

@@ -98,9 +98,8 @@ class Division:
             low, high = (low, middle) if fits else (middle, high)
         shares = {number: demand.at(high) for number, demand in demands.items()}
         # The rest goes to the table that would ask for more next.
-        shares[max(shares, key=lambda n: demands[n].at(low) - shares[n])] += self._room - sum(
-            shares.values()
-        )
+        eager = max(shares, key=lambda number: demands[number].at(low) - shares[number])
+        shares[eager] += self._room - sum(shares.values())
         return shares
 
     def __iter__(self) -> Iterator[tuple[int, int]]:

@@ -1,5 +1,6 @@
 """Searches for the layout that loses least in a budget, by trying layouts on a sample."""
 
+import bisect
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -54,23 +55,23 @@ def _choices(width: int) -> dict[str, list[Any]]:
     }
 
 
-def _with_owners(layout: Layout, plan: _Plan, room: float) -> Layout:
-    """As many cells as fit in `room` more bytes."""
+def _with_owners(layout: Layout, plan: _Plan, budget: int) -> Layout:
+    """As many cells as fit in the plan's share of what `layout` leaves of the budget."""
     slices = min(plan.slices, plan.rank)
-    rank = -(-plan.rank // slices) * slices
-    rows = int(min(core.MAX_CODEBOOK_ROWS, max(room / 4 / (4 * rank), 2), layout.keys + 1))
-    layout = replace(layout, rank=rank, has_basis=True)
+    layout = replace(layout, rank=-(-plan.rank // slices) * slices)
+    room = max(budget - layout.bytes, 0) * plan.own_share
     limit = layout.bytes + room
+    # The slices' codebooks take at most a quarter of that.
+    rows = int(min(core.MAX_CODEBOOK_ROWS, max(room / 4 / (4 * layout.rank), 2), layout.keys + 1))
     layout = replace(layout, slices=slices, slice_rows=rows)
-    if replace(layout, owners=layout.keys).bytes <= limit:
+
+    def size(owners: int) -> int:
+        return replace(layout, owners=owners).bytes
+
+    if size(layout.keys) <= limit:  # That may need no tags, and so fit where fewer do not.
         return replace(layout, owners=layout.keys)
-    low, high = 0, layout.keys
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (
-            (middle, high) if replace(layout, owners=middle).bytes <= limit else (low, middle)
-        )
-    return replace(layout, owners=low, slice_rows=min(rows, low + 1))
+    owners = bisect.bisect_right(range(1, layout.keys), limit, key=size)
+    return replace(layout, owners=owners, slice_rows=min(rows, owners + 1))
 
 
 def _layout_of(plan: _Plan, table: Layout, budget: int) -> Layout | None:
@@ -86,8 +87,7 @@ def _layout_of(plan: _Plan, table: Layout, budget: int) -> Layout | None:
         rows=plan.rows if plan.levels else 0,
     )
     if plan.own_share:
-        padded = replace(layout, rank=-(-plan.rank // (k := min(plan.slices, plan.rank))) * k)
-        layout = _with_owners(layout, plan, max(budget - padded.bytes, 0) * plan.own_share)
+        layout = _with_owners(layout, plan, budget)
         if not layout.owners:
             return None
     elif not plan.levels:
