@@ -8,6 +8,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from tensorflow_bhe._compat.v1_internals import in_v1_graph
+
 
 def keras_2() -> Any:
     """The package `tf_keras` if the program has imported it, or else None."""
@@ -20,6 +22,8 @@ def has_symbolic_tensor(structure: Any) -> bool:
 
 
 def is_symbolic(value: Any) -> bool:
+    if in_v1_graph():  # There it is an ordinary tensor, which is real once a layer has it.
+        return hasattr(value, "_keras_history") and tf.is_tensor(value) and calling_layer() is None
     return isinstance(value, sys.modules["tf_keras.src.engine.keras_tensor"].KerasTensor)
 
 
@@ -42,7 +46,7 @@ def _handler_class() -> Any:
     base: Any = importlib.import_module("tf_keras.src.engine.base_layer_utils")
 
     class TableWeight(base.TrackableWeightHandler):
-        num_tensors = 1
+        num_tensors, shape, dtype, trainable = 1, tf.TensorShape([]), tf.string, False
 
         def __init__(self, name: str, save: Callable[[], Any], load: Callable[[Any], None]) -> None:
             self.name, self._save, self._load = name, save, load

@@ -14,9 +14,8 @@ from keras.src.backend.common.name_scope import current_path
 from keras.src.models.functional import Functional
 from keras.src.ops.numpy import NotEqual
 
-from tensorflow_bhe._compat.keras_2_internals import is_asking
 from tensorflow_bhe._compat.tf_internals import Trackable
-from tensorflow_bhe._compat.v1_internals import set_constraint
+from tensorflow_bhe._compat.v1_internals import saving_anchors, set_constraint
 
 NEWEST_TESTED = (3, 16)
 TESTED_VERSIONS = "3.12 to {}.{}".format(*NEWEST_TESTED)
@@ -78,17 +77,19 @@ class GradientReceiver(keras.Variable):
         self._constraint = guard
         set_constraint(self.value, guard)
 
-    @property
-    def _unique_id(self) -> NoReturn:
-        """Keras 2 asks for one of these two before it gets to the constraint."""
-        raise self._constraint.refusal()
+    def _refuse_older_optimizers(self) -> NoReturn:
+        """They ask for one of these before they get to the constraint. So does a checkpoint."""
+        for frame, _ in traceback.walk_stack(sys._getframe()):
+            module = frame.f_globals.get("__name__", "")
+            is_older = module.startswith(("tf_keras.", "tensorflow.python.training."))
+            if is_older and frame.f_code.co_name in ("compute_gradients", "apply_gradients"):
+                raise self._constraint.refusal()
+        raise AttributeError
 
-    _in_graph_mode = _unique_id
+    _unique_id = _in_graph_mode = device = property(_refuse_older_optimizers)
 
-    @property
-    def device(self) -> NoReturn:
-        """An optimizer of Keras 2 that has no slots asks for this first."""
-        raise self._constraint.refusal() if is_asking() else AttributeError("device")
+    def ref(self) -> Any:
+        return self.value.ref()
 
     @property
     def overwrite_with_gradient(self) -> bool:
@@ -174,6 +175,12 @@ class EarlyLayer(keras.layers.Layer):
     def _place_in_caller(self) -> None:
         if self.built and self.path is None:
             self._place("/".join(filter(None, [current_path(), self.name])))
+
+    def _gather_saveables_for_checkpoint(self) -> dict[str, Any]:
+        """Lets a Saver of TensorFlow 1 take the layer itself in its `var_list`."""
+        if not sys._getframe(1).f_locals.get("tf1_saver"):
+            return {}
+        return {each.name: each for each in saving_anchors(x.value for x in self.weights)}
 
     def _open_name_scope(self) -> Any:
         self._place_in_caller()

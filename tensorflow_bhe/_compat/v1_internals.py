@@ -1,16 +1,20 @@
 """Every use of what TensorFlow 1's optimizers, savers and meta graphs do not promise."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework.variable_pb2 import VariableDef
 from tensorflow.python.framework import ops
+from tensorflow.python.ops import variable_scope
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 from tensorflow.python.training.saving.saveable_object import SaveableObject, SaveSpec
 
 v1 = tf.compat.v1
+_CALLS = "bhe_calls"
 
 
 def in_v1_graph() -> bool:
@@ -66,21 +70,32 @@ class DivertingOptimizer(tf.compat.v1.train.Optimizer):
         raise NotImplementedError
 
     def apply_to_table(self, gradient: tf.Tensor, variable: tf.Variable, calls: tf.Variable) -> Any:
-        """`calls` is a slot of int64 that starts at 0."""
+        """`calls` counts this optimizer's earlier steps, and is saved with it."""
         raise NotImplementedError
+
+    def _calls(self) -> tf.Variable | None:
+        graph = None if tf.executing_eagerly() else v1.get_default_graph()
+        return self._get_non_slot_variable(_CALLS, graph)
 
     def _create_slots(self, variables: list[tf.Variable]) -> None:
         super()._create_slots(variables)
         for variable in filter(self.is_table, variables):
-            start = v1.zeros_initializer(tf.int64)
-            self._get_or_make_slot_with_initializer(
-                variable, start, tf.TensorShape([]), tf.int64, "calls", f"{self._name}_calls"
-            )
+            self._create_non_slot_variable(np.int64(0), _CALLS, variable)
 
     def _resource_apply_dense(self, gradient: tf.Tensor, variable: tf.Variable) -> Any:
         if not self.is_table(variable):
             return super()._resource_apply_dense(gradient, variable)
-        return self.apply_to_table(gradient, variable, self.get_slot(variable, "calls"))
+        with tf.init_scope():
+            calls = self._calls()
+        return self.apply_to_table(gradient, variable, calls)
+
+    def _finish(self, updates: list[Any], name_scope: str) -> Any:
+        with tf.init_scope():
+            calls = self._calls()
+        if calls is not None:
+            with tf.control_dependencies(updates), v1.colocate_with(calls):
+                updates = [*updates, calls.assign_add(1, read_value=False)]
+        return super()._finish(updates, name_scope)
 
 
 def name_an_op(name: str) -> None:
@@ -117,9 +132,23 @@ class _SavingAnchor(ResourceVariable, SaveableObject):
         return [zeros, SaveSpec(self.table.snapshot, "", self.table.key)]
 
     def restore(self, restored_tensors: list[tf.Tensor], restored_shapes: Any) -> Any:
-        zeros, snapshot = restored_tensors
+        zeros, *given = restored_tensors
+        snapshot = given[0] if given else _snapshot_beside(zeros)
         restore = tf.raw_ops.AssignVariableOp(resource=self.handle, value=zeros)
         return tf.group(restore, self.restore_table(self.table.handle, snapshot))
+
+
+def _snapshot_beside(zeros: tf.Tensor) -> tf.Tensor:
+    """`init_from_checkpoint` reads only the anchor, perhaps from another scope."""
+    path, [name] = zeros.op.inputs[0], tf.get_static_value(zeros.op.inputs[1])
+    key = re.sub(rb"_embeddings(_\d+)?$", rb"_snapshot\1", name)
+    return tf.raw_ops.RestoreV2(
+        prefix=path, tensor_names=[key], shape_and_slices=[""], dtypes=[tf.string]
+    )[0]
+
+
+def saving_anchors(variables: Iterable[tf.Variable]) -> list[tf.Variable]:
+    return [each for each in variables if isinstance(each, _SavingAnchor)]
 
 
 _TABLES = "tensorflow_bhe_tables"
@@ -129,6 +158,8 @@ _FIELDS = "variable_name", "initializer_name", "snapshot_name", "initial_value_n
 def add_table_to_graph(table: GraphTable, restore: Callable[..., Any]) -> None:
     _make_saving(table, restore)
     v1.add_to_collection(_TABLES, table)
+    # Where `init_from_checkpoint` looks for the variables of a scope.
+    variable_scope._get_default_variable_store()._vars[table.anchor.op.name] = table.anchor
 
 
 def _make_saving(table: GraphTable, restore: Callable[..., Any]) -> None:

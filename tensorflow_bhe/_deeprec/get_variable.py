@@ -1,10 +1,11 @@
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from tensorflow_bhe._compat.v1_internals import name_an_op
+from tensorflow_bhe._compat.v1_internals import in_v1_graph, name_an_op
 from tensorflow_bhe._inputs.arguments import as_bool, as_count
 from tensorflow_bhe._ops.native import core
 from tensorflow_bhe._table.policy import FrequencyPolicy
@@ -38,6 +39,13 @@ def _count_shards(partitioner: Any, max_keys: int | None, width: int) -> int:
     return int(partitioner(shape=shape, dtype=tf.float32)[0])
 
 
+def _made_in(scope: Any) -> dict[str, DynamicDimensionVariable]:
+    """By name. A collection whose key is no string stays out of meta graphs."""
+    made = tf.compat.v1.get_collection_ref(("tensorflow_bhe_variables", scope.name))
+    made += [] if made else [{}]
+    return made[0]  # type: ignore[no-any-return]
+
+
 def get_dynamic_dimension_embedding_variable(
     name: str,
     embedding_block_dimension: int,
@@ -65,12 +73,14 @@ def get_dynamic_dimension_embedding_variable(
     """Makes a new table in which each key owns its first few blocks.
 
     Args:
-        name: For messages and saved files. Equal names never share a table.
+        name: For messages and saved files. Equal names share a table only in a
+            `tf.compat.v1.variable_scope` that reuses.
         embedding_block_dimension: The values in a block.
         embedding_block_num: The most blocks that a key can own.
         key_dtype: int64, int32 or string.
         value_dtype: The storage: float32, float16 or bfloat16. Arithmetic is in float32.
-        initializer: Of Keras or TensorFlow; by default uniform in +-0.05.
+        initializer: Of Keras or TensorFlow; by default the variable scope's, or else uniform in
+            +-0.05.
         regularizer: Applied at each update, to the rows that it touches.
         trainable: Whether optimizers update it.
         collections: In a `tf.compat.v1` graph, collections to add the variable to.
@@ -111,12 +121,26 @@ def get_dynamic_dimension_embedding_variable(
 
     width = as_count("embedding_block_dimension", embedding_block_dimension)
     width *= as_count("embedding_block_num", embedding_block_num)
+    scope = tf.compat.v1.get_variable_scope() if in_v1_graph() else None
+    if scope and scope.reuse and (found := _made_in(scope).get(name)) is not None:
+        if (found.output_dim, found._num_blocks) != (width, embedding_block_num):
+            raise ValueError(
+                f'"{name}" is reused, but was made {found.output_dim} wide in {found._num_blocks} '
+                "blocks; pass those sizes, or another name"
+            )
+        return found
+    if scope and scope.regularizer is not None and regularizer is None:
+        warnings.warn(
+            f'the regularizer of scope "{scope.name}" does not reach the table "{name}", which '
+            "adds nothing to the loss; pass regularizer= to have its rows penalized at each update",
+            stacklevel=2,
+        )
     variable = DynamicDimensionVariable(
         embedding_block_dimension,
         embedding_block_num,
         key_dtype=tf.as_dtype(key_dtype),
         value_dtype=value_dtype,
-        initializer=initializer,
+        initializer=scope.initializer if scope and initializer is None else initializer,
         regularizer=regularizer,
         constraint=constraint,
         partition_num=_count_shards(partitioner, max_keys, width),
@@ -130,6 +154,8 @@ def get_dynamic_dimension_embedding_variable(
         name=name.replace("/", "_"),  # Keras allows no slash.
         trainable=as_bool("trainable", trainable),
     )
+    if scope:
+        _made_in(scope).setdefault(name, variable)
     if collections is not None:
         keys = tf.compat.v1.GraphKeys
         # These must hold real variables. The table needs no initializer, and a Saver finds it.

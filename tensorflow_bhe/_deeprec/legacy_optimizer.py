@@ -29,8 +29,16 @@ def _variables(given: Any) -> Any:
     return [_variable(weight) for group in groups for weight in group]
 
 
+def _only(variables: list[Any]) -> Any:
+    if len(variables) != 1:
+        raise ValueError(
+            f"a gradient is paired with a layer of {len(variables)} variables; use one"
+        )
+    return variables[0]
+
+
 def _pairs(grads_and_vars: Iterable[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
-    return [(gradient, _variable(weight)) for gradient, weight in grads_and_vars]
+    return [(gradient, _only(_variables([weight]))) for gradient, weight in grads_and_vars]
 
 
 def _commit(anchor: Anchor, gradient: Any, applied: Applied, rule: Callable[[], Update]) -> Any:
@@ -68,10 +76,9 @@ class _OfVersion1(DivertingOptimizer):
         assert anchor is not None
         applied = Applied(self, self.get_name(), calls.read_value())
         rule = functools.partial(legacy_rules.v1_update, self, self._own_class)
-        with tf.control_dependencies([_commit(anchor, gradient, applied, rule)]):
-            counted = calls.assign_add(1, read_value=False)
+        committed = _commit(anchor, gradient, applied, rule)
         variable.constraint.allow_once()
-        return counted
+        return committed
 
 
 class _OfKeras2:

@@ -1,6 +1,7 @@
 """How this package's layers take part in a model of Keras 2, which knows nothing of Keras 3's."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -90,15 +91,16 @@ def also_symbolic(function: Callable[..., Any]) -> Any:
         if not keras_2.has_symbolic_tensor(given):
             return function(*args, **kwargs)
         flat = tf.nest.flatten(given)
+        symbolic = list(map(keras_2.is_symbolic, flat))
 
         def with_tensors(tensors: list[Any]) -> Any:
             real = iter(tensors)
-            filled = [next(real) if keras_2.is_symbolic(each) else each for each in flat]
+            filled = [next(real) if each else x for x, each in zip(flat, symbolic, strict=True)]
             args, kwargs = tf.nest.pack_sequence_as(given, filled)
             return function(*args, **kwargs)
 
         # A loaded model passes a list of one tensor as that tensor.
-        first, *others = filter(keras_2.is_symbolic, flat)
+        first, *others = itertools.compress(flat, symbolic)
         return _lookup_class()(with_tensors)([first, *others] if others else first)
 
     return call

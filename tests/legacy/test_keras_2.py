@@ -94,8 +94,8 @@ def subclassed():
     return (model := Scorer()), model.tables["items"]
 
 
-def compiled(model):
-    model.compile(bhe.legacy_optimizer(new.Adam(0.1)), "binary_crossentropy", ["accuracy"])
+def compiled(model, optimizer=new.Adam):
+    model.compile(bhe.legacy_optimizer(optimizer(0.1)), "binary_crossentropy", ["accuracy"])
     return model
 
 
@@ -103,17 +103,20 @@ def fit(model, epochs=1):
     return model.fit(X, Y, 128, epochs, verbose=0, shuffle=False).history
 
 
-@pytest.mark.parametrize("make", [functional, column, subclassed])
-def test_a_model_fits_resumes_from_a_checkpoint_and_exports(make, tmp_path):
+@pytest.mark.parametrize(
+    ("make", "optimizer"),
+    [(functional, new.Adam), (column, old.Adam), (subclassed, new.Adam), (subclassed, old.Adam)],
+)
+def test_a_model_fits_resumes_from_a_checkpoint_and_exports(make, optimizer, tmp_path):
     model, table = make()
-    assert fit(compiled(model), 2)["accuracy"][-1] == 1
+    assert fit(compiled(model, optimizer), 2)["accuracy"][-1] == 1
     assert (int(table.size()), int(table.stats()["step"])) == (50, 8)
     model.save_weights(tmp_path / "checkpoint")
     model.save(tmp_path / "export")
     np.testing.assert_allclose(tf.saved_model.load(tmp_path / "export")(X), model(X), atol=1e-6)
     np.testing.assert_allclose(k2.models.load_model(tmp_path / "export")(X), model(X), atol=1e-6)
 
-    resumed = compiled(make()[0])
+    resumed = compiled(make()[0], optimizer)
     resumed.load_weights(tmp_path / "checkpoint")
     assert fit(resumed)["loss"] == pytest.approx(fit(model)["loss"])
     np.testing.assert_allclose(resumed(X), model(X), atol=1e-6)
@@ -194,6 +197,31 @@ def test_a_keras_3_layer_refuses_symbolic_tensors_but_trains_inside_a_call(make)
     with pytest.raises(TypeError, match=r"symbolic tensor of Keras 2.*legacy_optimizer"):
         make()(k2.Input((), dtype="int64"))
     assert fit(compiled(Scorer()), 3)["accuracy"][-1] > 0.95
+
+
+def test_an_eager_optimizer_of_version_1_resumes_from_a_checkpoint(tmp_path):
+    pairs = [
+        (tables.make(), bhe.legacy_optimizer(tf.compat.v1.train.AdamOptimizer(0.1))) for _ in "ab"
+    ]
+    saved, loaded = (tf.train.Checkpoint(table=table, optimizer=each) for table, each in pairs)
+    tables.train(*pairs[0], [7], 1)
+    loaded.read(saved.write(str(tmp_path / "saved")))
+    for pair in pairs:
+        tables.train(*pair, [7], 1, loss=lambda x: -tf.reduce_sum(x))
+    np.testing.assert_allclose(*(table.export().values for table, _ in pairs))
+
+
+def test_a_model_trains_in_a_graph_of_version_1(python):
+    code = """
+import tensorflow as tf; tf.compat.v1.disable_v2_behavior()
+import numpy as np, tf_keras as k2, tensorflow_bhe as bhe
+table, ids = bhe.get_dynamic_dimension_embedding_variable("t", 1, 1), k2.Input((), dtype="int64")
+model = k2.Model(ids, k2.layers.Activation("linear")(bhe.embedding_lookup(table, ids, blocknums=1)))
+model.compile(bhe.legacy_optimizer(k2.optimizers.legacy.SGD(0.5)), "mse")
+model.fit(np.arange(2), np.array([3.0, 5.0]), epochs=20, verbose=0)
+print(model.predict(np.arange(2)).round().ravel())
+"""
+    assert python(code) == "[3. 5.]\n"
 
 
 def test_two_replicas_train_as_one(python):

@@ -248,10 +248,10 @@ def test_workers_with_graphs_of_their_own_share_a_table_on_a_server(tmp_path):
             np.testing.assert_allclose(*rows, atol=2e-6)
 
 
-@pytest.mark.parametrize("variables", [v1.global_variables, v1.trainable_variables])
+@pytest.mark.parametrize("variables", [v1.global_variables, v1.trainable_variables, None])
 def test_a_saver_with_a_var_list_saves_the_table_too(variables, tmp_path):
-    table, _, _, rows = pair()
-    saver = train.Saver(variables())
+    table, dense, _, rows = pair()
+    saver = train.Saver(variables() if variables else [table, dense])
     with v1.Session() as session:
         session.run([v1.global_variables_initializer(), table.upsert([1], [[1.0, 2, 3, 4]])])
         path = saver.save(session, str(tmp_path / "saved"))
@@ -259,6 +259,36 @@ def test_a_saver_with_a_var_list_saves_the_table_too(variables, tmp_path):
         session.run(v1.global_variables_initializer())
         saver.restore(session, path)
         assert session.run(rows[0])[1].tolist() == [1, 2, 3, 4]
+
+
+def test_init_from_checkpoint_loads_a_table_into_another_scope(tmp_path):
+    with tf.Graph().as_default(), v1.Session() as session:
+        with v1.variable_scope("old"):
+            both = tables.make(1, 1), tables.make(1, 1)
+        session.run([v1.global_variables_initializer(), both[1].upsert([8], [[3]])])
+        path = train.Saver().save(session, str(tmp_path / "saved"))
+    with v1.variable_scope("new"):
+        rows = [tables.make(1, 1).export().values for _ in range(2)]
+    train.init_from_checkpoint(path, {"old/": "new/"})
+    with train.MonitoredSession() as session:
+        assert [each.tolist() for each in session.run(rows)] == [[], [[3]]]
+
+
+def test_a_variable_scope_gives_its_initializer_and_reuses():
+    with v1.variable_scope("a", reuse=v1.AUTO_REUSE, initializer=v1.ones_initializer()):
+        table = tables.make(1, 1)
+        assert tables.make(1, 1) is table
+        with pytest.raises(ValueError, match='"items" is reused, but was made 1 wide'):
+            tables.make(2, 1)
+    with v1.variable_scope("a", regularizer=tf.nn.l2_loss), pytest.warns(match="does not reach"):
+        assert tables.make(1, 1) is not table
+    loss = tf.reduce_sum(bhe.embedding_lookup(table, [7], blocknums=1))
+    optimizer = bhe.legacy_optimizer(train.GradientDescentOptimizer(0.25))
+    [(gradient, _)] = optimizer.compute_gradients(loss, [table])
+    step = optimizer.apply_gradients([(gradient, table)])
+    with train.MonitoredSession() as session:
+        session.run(step)
+        assert session.run(loss) == 0.75
 
 
 def test_a_checkpoint_of_version_1_is_restored():
