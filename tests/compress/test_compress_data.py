@@ -43,7 +43,7 @@ def test_data_shows_the_direction_that_matters_in_each_column(labelled):
     labels = np.asarray(model(IDS)) + RANDOM.normal(size=(len(IDS), 1))
     small = compress(model, "1/50", (IDS, labels) if labelled else IDS)
     # At 5 bits an ID, one metric for both columns cannot get under 2 ** -5.
-    assert output_error(small, model, IDS) < 0.1
+    assert output_error(small, model, IDS) < 2**-6
     assert output_error(compress(model, "1/50"), model, IDS) > 0.4
 
 
