@@ -59,6 +59,17 @@ def _families(text: str) -> list[str]:
     return names
 
 
+def _character(**words: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text not in words and not (len(text) == 1 and text.isascii()):
+            raise argparse.ArgumentTypeError(
+                f"{text!r} is not one ASCII character; use one, or {' or '.join(words)}"
+            )
+        return words.get(text, text)
+
+    return parse
+
+
 def _budget(text: str) -> str:
     try:
         as_budget(text)
@@ -114,10 +125,13 @@ def _make_parser() -> argparse.ArgumentParser:
     compare = commands.add_parser("compare", help=about, description=about)
     add = compare.add_argument
     add("file", help="CSV with a header, which may be gzipped, or .parquet")
-    add("--ids", required=True, metavar="A,B", help="the columns of IDs")
+    add("--ids", required=True, metavar="A,B", help="the columns of IDs, or patterns: 'C*'")
     task = compare.add_mutually_exclusive_group(required=True).add_argument
     task("--label", help="a column with two values, or one with a bar, as in 'rating>=4'")
     task("--ranking", action="store_true", help="all rows are positive; the last ID is the item")
+    add("--time", metavar="COLUMN", help="train on the early rows and test on the late (at random)")
+    add("--sep", type=_character(**{"tab": "\t", r"\t": "\t"}), help="a character, or tab")
+    add("--quote", type=_character(none=""), help='a character, or none (", or none with tabs)')
     add(
         "--memory",
         type=_budgets,
@@ -170,11 +184,12 @@ def _compare(args: argparse.Namespace) -> None:
     # TensorFlow takes many short trainings for needless retracing, and warns.
     logging.getLogger("tensorflow").addFilter(lambda note: "retracing" not in note.getMessage())
     columns = args.ids.split(",")
-    if args.ranking and len(columns) < 2:
+    examples = read_examples(args.file, columns, args.label, args.time, args.sep, args.quote)
+    if args.ranking and examples.ids.shape[1] < 2:
         raise InputError(f"--ids is {args.ids}, but --ranking needs a user's column and an item's")
-    examples = read_examples(args.file, columns, args.label)
     positive = "" if examples.labels is None else f", {examples.labels.mean():.1%} positive"
-    print(f"{len(examples.ids):,} rows, {examples.ids.max() + 1:,} distinct IDs{positive}\n")
+    print(f"{len(examples.ids):,} rows, {examples.ids.max() + 1:,} distinct IDs{positive}")
+    print(*examples.notes, "", sep="\n")
     methods = [method for method in all_methods(args.width) if method.family in args.methods]
     comparison = compare(examples, methods, args.memory, args.width, range(args.seeds), args.epochs)
     print_report(comparison)

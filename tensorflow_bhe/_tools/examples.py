@@ -1,27 +1,20 @@
-"""The examples to compare on, from a CSV or Parquet file."""
+"""The examples to compare on: what a file's columns mean as IDs, labels and times."""
 
-import glob
 import math
 import operator
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 
 import duckdb
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorflow_bhe._tools.files import InputError, require_file
+from tensorflow_bhe._tools.columns import Columns, fold
+from tensorflow_bhe._tools.files import InputError
 
-MIN_ROWS, MAX_ROWS = 100, 10_000_000
-# Only the separator is guessed, since a wrong guess of quotes or comments loses rows unseen.
-_CSV: dict[str, Any] = {"quotechar": '"', "escapechar": '"', "comment": ""}
-_CSV |= {"all_varchar": True, "header": False, "hive_partitioning": False}
-# Padding, which needs a single thread, lets titles and blank lines be short.
-_CSV |= {"null_padding": True, "parallel": False}
-_TOP_ROWS = 50  # The header is among them.
+MIN_ROWS = 100
 _GAPS = {"", "nan", "NaN"}
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 
@@ -32,6 +25,10 @@ class Examples:
     ids: NDArray[np.int64]
     # Without labels, every example is a positive one, and the task is to rank.
     labels: NDArray[np.bool_] | None
+    # Without times, the examples are split at random.
+    times: NDArray[np.float64] | None = None
+    # What the user should know about how the file was read.
+    notes: tuple[str, ...] = ()
 
     @classmethod
     def of(
@@ -45,83 +42,94 @@ class Examples:
         return cls(np.array(ids, np.int64).T, labels)
 
 
-def read_examples(path: str, id_columns: Sequence[str], label: str | None) -> Examples:
+def read_examples(
+    path: str,
+    id_columns: Sequence[str],
+    label: str | None,
+    time: str | None = None,
+    separator: str | None = None,
+    quote: str | None = None,
+) -> Examples:
     """`label` is a column with two values, or a column and a bar, as in `"rating>=4"`."""
     rule = re.fullmatch(r"(.+?)(>=|<=|>|<)([^<>]*)", label or "")
+    wanted = [name for name in (*id_columns, label, rule[1] if rule else None, time) if name]
+    file = Columns(
+        path, lambda row: sum(bool(_matches(name, row)) for name in wanted), separator, quote
+    )
+    if label is not None and file.has(label):
+        rule = None
     if rule and rule[1].endswith("="):
         raise InputError(f"the label {label} has no known sign; use >=, >, <= or <")
-    label_column = [rule[1] if rule else label] if label is not None else []
-    names = [*id_columns, *label_column]
-    row_numbers, columns = _read_columns(path, names)
-    for name, column in zip(names, columns, strict=True):
+    label = rule[1] if rule else label
+    others = [name for name in (label, time) if name is not None]
+    ids = _id_names(file, id_columns, others)
+    named = [*ids, *([] if label is None else [label])]
+    if len(set(map(fold, named))) < len(named):
+        raise InputError(f"a column is named twice in {named}; name each once")
+
+    row_numbers, columns, notes = file.read([*ids, *others])
+    if len(row_numbers) < MIN_ROWS:
+        count = f"{path} has {len(row_numbers)} data rows; use at least {MIN_ROWS}"
+        raise InputError(". ".join([count, *notes]))
+    for name, column in zip(others, columns[len(ids) :], strict=True):
         for gap in _GAPS & set(column):
             raise InputError(
                 f"data row {row_numbers[column.index(gap)]} has no {name}; fill it in or drop it"
             )
+    times = None if time is None else _times(columns.pop(), row_numbers, time)
     labels = None
     if rule:
         labels = _compare(columns.pop(), row_numbers, *rule.groups())
     elif label is not None:
         labels = _two_classes(columns.pop(), label)
-    if len(row_numbers) < MIN_ROWS:
-        raise InputError(f"{path} has {len(row_numbers)} data rows; use at least {MIN_ROWS}")
-    return Examples.of(columns, labels)
+
+    columns = [["" if cell in _GAPS else cell for cell in column] for column in columns]
+    if ids != list(id_columns):
+        notes.append(f"The ID columns are {', '.join(ids)}.")
+    counts = ((name.strip(), column.count("")) for name, column in zip(ids, columns, strict=True))
+    if empty := [f"{count:,} in {name}" for name, count in counts if count]:
+        notes.append(f"The empty cells of a column count as one ID: {', '.join(empty)}.")
+    return replace(Examples.of(columns, labels), times=times, notes=tuple(notes))
 
 
-def _read_columns(path: str, names: Sequence[str]) -> tuple[list[int], list[list[str]]]:
-    """The numbers of the rows that are not blank, and those rows of the named columns, as text."""
-    require_file(path)
-    if Path(path).stat().st_size == 0:
-        raise InputError(f"{path} is empty")
-    pattern = glob.escape(str(Path(path).resolve()))
-    try:
-        if Path(path).suffix.lower() in (".parquet", ".pq"):
-            table, start = duckdb.read_parquet(pattern, hive_partitioning=False), 0
-            _, places, unnamed = _find_header([table.columns], names, path)
+def _matches(name: str, header: Sequence[str]) -> list[str]:
+    """A column of that very name goes before those that fit it as a pattern."""
+    same = [cell for cell in header if fold(cell) == fold(name)]
+    return same or [cell for cell in header if cell and fnmatchcase(fold(cell), fold(name))]
+
+
+def _id_names(file: Columns, given: Sequence[str], others: Sequence[str]) -> list[str]:
+    """A pattern stands for the columns that fit it and that nothing else names."""
+    taken = set(map(fold, [*given, *others]))
+    names = []
+    for name in given:
+        if file.has(name) or not set(name) & set("*?["):
+            names.append(name)
+        elif fitting := [each for each in _matches(name, file.header) if fold(each) not in taken]:
+            names += fitting
+            taken.update(map(fold, fitting))
         else:
-            table = duckdb.read_csv(pattern, **_CSV)
-            start, places, unnamed = _find_header(table.limit(_TOP_ROWS).fetchall(), names, path)
-        # By position, so that no name is read as SQL.
-        cells = ", ".join(f"coalesce(CAST(#{k} AS VARCHAR), '')" for k in (*places, *unnamed))
-        rows = table.project(cells).limit(MAX_ROWS + 1, start)
-        if rows.shape[0] > MAX_ROWS:
-            raise InputError(f"{path} has over {MAX_ROWS:,} rows; compare on a sample of it")
-        columns = [[cell.strip() for cell in each] for each in rows.fetchnumpy().values()]
-    except duckdb.Error as error:
-        cause = str(error).split("Possible")[0].split("The search space")[0].strip()[:600]
+            raise file.missing(f"no further column like {name.strip()!r}")
+    return names
+
+
+def _times(cells: list[str], row_numbers: list[int], name: str) -> NDArray[np.float64]:
+    times = np.array([_as_number(cell) for cell in cells])
+    if not math.isfinite(times[0]):
+        # DuckDB would take 01/02/24 for a day of the year 1.
+        dates = [cell if re.match(r"\d{4}\D", cell) else "" for cell in cells]
+        with duckdb.connect() as database:
+            database.register("cells", {"cell": np.array(dates, object)})
+            seconds = database.sql("SELECT epoch(TRY_CAST(cell AS TIMESTAMPTZ)) AS s FROM cells")
+            times = np.ma.filled(seconds.fetchnumpy()["s"], np.nan)
+    if len(wrong := np.flatnonzero(~np.isfinite(times))):
         raise InputError(
-            f"cannot read {path}: {cause}\nUse .parquet, or CSV in UTF-8 with one kind of line "
-            "end and closed quotes"
-        ) from None
-    while len(columns) > len(places):
-        if extra := next(((k, cell) for k, cell in enumerate(columns.pop(), 1) if cell), None):
-            raise InputError(
-                f"data row {extra[0]} has {extra[1]!r} beyond the header's last column; name that "
-                "column, or put quotes around cells that hold the separator"
-            )
-    kept = [number for number, row in enumerate(zip(*columns, strict=True)) if any(row)]
-    return [number + 1 for number in kept], [[each[k] for k in kept] for each in columns]
-
-
-def _find_header(
-    top: Sequence[Sequence[str | None]], names: Sequence[str], path: str
-) -> tuple[int, list[int], range]:
-    """The rows to skip, and the places, from 1, of the named columns and those past the header."""
-    wanted = [name.strip().casefold() for name in names]
-    if len(set(wanted)) < len(wanted):
-        raise InputError(f"a column is named twice in {list(names)}; name each once")
-    rows = [[(cell or "").strip().casefold() for cell in row] for row in top]
-    if not rows:
-        raise InputError(f"{path} is empty")
-    best = max(rows, key=lambda row: (len(set(wanted) & set(row)), len(row) - row.count("")))
-    number = rows.index(best)
-    for name, folded in zip(names, wanted, strict=True):
-        if best.count(folded) != 1:
-            header = ", ".join(repr(cell) for cell in top[number] if cell)
-            count = "more than one" if folded in best else "no"
-            raise InputError(f"{path} has {count} column {name.strip()!r}; its header has {header}")
-    last = max(place for place, cell in enumerate(best, 1) if cell)
-    return number + 1, [best.index(name) + 1 for name in wanted], range(last + 1, len(best) + 1)
+            f"data row {row_numbers[wrong[0]]} has {name} = {cells[wrong[0]]!r}; use numbers in "
+            "all rows, or in all rows times such as 2024-01-31 or 2024-01-31 09:30:00"
+        )
+    if times.min() == times.max():
+        raise InputError(f"{name} is {cells[0]!r} in all rows; use a column that orders them")
+    return times
 
 
 def _as_number(text: str) -> float:

@@ -20,16 +20,24 @@ EMBEDDING = "embedding"
 
 
 class Split:
-    """A random 80% to train on, 10% to choose the epoch by, and 10% to score."""
+    """80% to train on, 10% to choose the epoch by, and 10% to score: by time, or at random."""
 
     def __init__(self, examples: Examples, seed: int) -> None:
         self.examples, self.seed = examples, seed
         count = len(examples.ids)
         order = np.random.default_rng(seed).permutation(count)
-        self._parts = np.split(order, [int(0.8 * count), int(0.9 * count)])
+        times = np.zeros(count) if examples.times is None else examples.times[order]
+        # Time decides the part of a row, and chance its place in the part.
+        by_time = np.split(np.argsort(times, kind="stable"), [int(0.8 * count), int(0.9 * count)])
+        self._parts = [order[np.sort(places)] for places in by_time]
         if (labels := examples.labels) is not None and any(
             labels[part].all() or not labels[part].any() for part in self._parts
         ):
+            if examples.times is not None:
+                raise InputError(
+                    "the first 80% of the rows by time, the next 10% or the last 10% all have the "
+                    "same label; use a period that has both throughout, or leave out --time"
+                )
             raise InputError(
                 f"only {min(labels.sum(), (~labels).sum())} of {count:,} rows have the rarer "
                 "label, too few for each part of the split to get one; use more rows"

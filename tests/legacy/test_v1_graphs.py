@@ -163,6 +163,15 @@ def test_an_imported_graph_reads_trains_and_saves_on(scope, tmp_path):
         np.testing.assert_allclose(session.run(names[0]), expected, atol=2e-6)
 
 
+def test_a_graph_whose_table_does_not_train_is_imported():
+    name = pair(trainable=False)[3][0].name
+    exported = train.export_meta_graph()
+    with tf.Graph().as_default(), v1.Session() as session:
+        train.import_meta_graph(exported)
+        session.run(v1.global_variables_initializer())
+        np.testing.assert_array_equal(session.run(name), np.full((3, 4), 0.5))
+
+
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_an_unwrapped_optimizer_is_refused_as_the_graph_is_built(name):
     _, dense, losses, _ = pair()

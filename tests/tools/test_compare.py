@@ -12,6 +12,7 @@ import tensorflow_bhe as bhe
 from tensorflow_bhe._tools import command
 from tensorflow_bhe._tools.comparison import Comparison, Result, compare
 from tensorflow_bhe._tools.examples import Examples, read_examples
+from tensorflow_bhe._tools.files import InputError
 from tensorflow_bhe._tools.methods import Space, all_methods
 from tensorflow_bhe._tools.trial import Score, Split, _deploy, auc, make_model
 
@@ -46,8 +47,14 @@ def run(tmp_path, monkeypatch):
         ("a.csv", f"Ratings\n\n{as_csv()},,\n".encode()),
         ("a.csv", f"Ratings,,\n,,\n{as_csv()}  \n".encode()),
         ("a.parquet", None),
+        ("a.csv", as_csv().replace("\n", "\r\n", 700).encode()),
+        ("a.tsv", re.sub(r"\w+", r'"\g<0>"', as_csv(separator="\t")).encode()),
+        ("a.TSV.gz", gzip.compress(as_csv(separator="\t", end="\ta,b,c,d,e,f\n").encode())),
     ],
-    ids=["odd name", "gzip", "tabs", "spreadsheet", "title", "padded title", "parquet"],
+    ids=[
+        *("odd name", "gzip", "tabs", "spreadsheet", "title", "padded title", "parquet"),
+        *("mixed line ends", "quoted between tabs", "comma lists between tabs"),
+    ],
 )
 def test_files_as_people_save_them(tmp_path, name, data):
     (tmp_path / name).write_bytes(data or as_csv().encode())
@@ -75,6 +82,76 @@ def test_no_row_is_taken_for_a_quotation_a_comment_or_a_partition(tmp_path):
     assert read_examples(str(path), ["a"], "y").labels.tolist() == [False, True] * 15000
 
 
+@pytest.fixture
+def read(tmp_path):
+    def read(text, ids=("user", "item"), label="stars>=4", name="a.csv", **options):
+        (tmp_path / name).write_text(text)
+        return read_examples(str(tmp_path / name), ids, label, **options)
+
+    return read
+
+
+def test_stray_quotes_lose_no_row_unseen(read):
+    rows = [list(row) for row in ROWS]
+    rows[10][1], rows[1010][1] = '"Heroes', 'Single 12"'
+    assert len(read(as_csv(rows, separator="\t"), name="a.tsv").ids) == 2000
+    assert len(read(as_csv(rows), quote="").ids) == 2000
+    [note] = read(as_csv(rows)).notes
+    assert "1,000 line ends, the first in data row 11" in note
+
+
+def test_a_line_end_between_tabs_needs_the_quote_named(read):
+    text = as_csv([*ROWS, ("u", '"two\nlines"', 5)], separator="\t")
+    with pytest.raises(InputError, match=r"row 2001 ends before its stars.*--quote"):
+        read(text, name="a.tsv")
+    assert len(read(text, name="a.tsv", quote='"').ids) == 2001
+
+
+def test_a_cell_too_many_is_seen_far_down_the_file(read):
+    with pytest.raises(InputError, match="row 40001 has '3' beyond"):
+        read(as_csv([*ROWS * 20, ("Smith, J", 2, 3)]))
+
+
+def test_empty_cells_are_one_id_in_each_column(read):
+    examples = read(as_csv([("", "", 1), ("a", "NaN", 5), ("a", "b", 1), ("a", " ", 5)] * 25))
+    assert examples.ids[:4].tolist() == [[0, 2], [1, 2], [1, 3], [1, 2]]
+    assert examples.notes == (
+        "The empty cells of a column count as one ID: 25 in user, 75 in item.",
+    )
+
+
+def test_a_column_goes_before_a_bar_or_a_pattern_of_its_name(read):
+    text = as_csv([(k, 0, k % 2) for k in range(100)], "a[0],a0,income>50K")
+    examples = read(text, ["a[0]"], "income>50K")
+    assert examples.ids.ravel().tolist() == list(range(100))
+    assert examples.labels.tolist() == [False, True] * 50
+
+
+def test_a_pattern_takes_the_columns_that_nothing_else_names(read):
+    rows = [(k % 2, k % 3, k % 4, k % 5, k, 0) for k in range(100)]
+    text = "Clicks\n" + as_csv(rows, "click,C1,C2,C3,clock,other")
+    examples = read(text, ["c*", "C2"], "click", time="clock")
+    assert examples.notes == ("The ID columns are C1, C3, C2.",)
+    assert [len(set(column)) for column in examples.ids.T] == [3, 5, 4]
+
+
+@pytest.mark.parametrize(
+    "time",
+    [
+        lambda k: k * 7 - 100,
+        lambda k: f"2024/{1 + k // 9}/{1 + k % 9}",
+        lambda k: f"2024-01-31T{10 + k % 2 * 2}:{k // 60:02}:{k % 60:02}+0{k % 2 * 2}:00",
+    ],
+    ids=["numbers", "days", "time zones"],
+)
+def test_a_split_by_time_tests_on_the_last_rows(read, time):
+    order = np.random.default_rng(0).permutation(100)
+    examples = read(as_csv([(k, time(k), k % 2) for k in order], "id,at,y"), ["id"], "y", time="at")
+    parts = [order[Split(examples, 0).part(k, False)[0].ravel()].tolist() for k in range(3)]
+    assert [*map(sorted, parts)] == [[*range(80)], [*range(80, 90)], [*range(90, 100)]]
+    assert parts[0] != sorted(parts[0])
+
+
 BAR = ["--label", "stars>=4"]
 
 
@@ -87,7 +164,14 @@ BAR = ["--label", "stars>=4"]
         (as_csv([(1, 2, 3)] * 200), ["--label", "stars"], "has one class, '3'"),
         (as_csv([(1, 2, 3)] * 200 + [(1, 2, 5)]), BAR, "only 1 of 201 rows"),
         (as_csv([*ROWS, (1, 2, "four")]), BAR, "data row 2001 has stars = 'four'"),
-        (as_csv([*ROWS, (1, "", 3)]), BAR, "data row 2001 has no item"),
+        (as_csv([*ROWS, (1, 2)]), BAR, "data row 2001 ends before its stars"),
+        (as_csv(), [*BAR, "--ids", "x*"], "no further column like 'x*'"),
+        (as_csv(), [*BAR, "--sep", "tab"], "'user,item,stars'; if that is several names"),
+        (as_csv(), [*BAR, "--sep", "comma"], "'comma' is not one ASCII character"),
+        (as_csv([(1, "01/02/24", 5), *ROWS]), [*BAR, "--time", "item"], "item = '01/02/24'"),
+        (as_csv([*ROWS, (1, "2024-01-31", 5)]), [*BAR, "--time", "item"], "row 2001 has item"),
+        (as_csv([(1, 2, 1), (1, 2, 5)] * 50), [*BAR, "--time", "item"], "'2' in all rows"),
+        (as_csv(), [*BAR, "--time", "stars"], "all have the same label"),
         (as_csv(header="user,item,User"), ["--ranking"], "more than one column 'user'"),
         ("", BAR, "is empty"),
         (as_csv([*ROWS, ("Smith, J", 2, 3)]), BAR, "row 2001 has '3' beyond the header's last"),
@@ -175,9 +259,9 @@ def test_the_command_prints_a_table_and_code_and_draws(run, capsys, tmp_path):
         "--plot",
         "p.svg",
     ]
-    run(as_csv(), *BAR, *options)
+    run(as_csv(separator=":"), *BAR, "--sep", ":", "--ids", "*", *options)
     out, progress = capsys.readouterr()
-    assert "2,000 rows, 71 distinct IDs, 40.0% positive" in out
+    assert "2,000 rows, 71 distinct IDs, 40.0% positive\nThe ID columns are user, item." in out
     assert re.search(r"full table +1\.0000 +100\.0% +4,608 +1\.0x", out)
     assert "bhe.layers.AdaptiveEmbedding(16, memory=1536, num_features=2)" in out
     assert re.search(r"learned codes +1\.0000 +100\.0% +1,[45]\d\d +3\.\dx", out)
