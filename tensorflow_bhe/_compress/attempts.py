@@ -27,7 +27,7 @@ class Task:
     seed: int
     report: Report
 
-    def _layers(self, damping: float) -> tuple[Layers, float]:
+    def _coded(self, damping: float) -> tuple[Layers, float]:
         """Also the error that the metrics foretell, as a share of that of constant layers."""
         pairs = zip(self.sources, self.importances, strict=True)
         spaces = [Space(source.vectors, each, self.seed, damping) for source, each in pairs]
@@ -48,7 +48,7 @@ class Task:
         """The model that `assemble` makes of the best layers, and those layers."""
         attempts = []
         for damping in _DAMPINGS:
-            made, foretold = self._layers(damping)
+            made, foretold = self._coded(damping)
             small = assemble(made)
             if calibration is None:
                 return small, made

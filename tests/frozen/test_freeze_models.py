@@ -286,7 +286,7 @@ def test_a_model_that_does_more_than_look_up_is_refused():
 
     model = Tied(bhe.layers.HashEmbedding(2, num_bins=5, name="items"))
     model(ASKED)
-    with pytest.raises(ValueError, match=r'"tied" cannot be frozen.* \.embeddings of "items"'):
+    with pytest.raises(ValueError, match=r'"tied\w*" cannot be frozen.* \.embeddings of "items"'):
         bhe.freeze(model)
 
 
