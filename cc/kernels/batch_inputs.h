@@ -47,6 +47,15 @@ inline const Tensor* OptionalInput(OpKernelContext* context, int position) {
   return position == kAbsent ? nullptr : &context->input(position);
 }
 
+template <typename KeyView>
+void ReadFeatures(const Tensor& features, const Tensor& keys, KeyView& view) {
+  CheckShape(
+      tensorflow::TensorShapeUtils::EndsWith(keys.shape(), features.shape()),
+      "features", features, "match the last axes of the IDs, ", &keys.shape());
+  view.features = features.flat<int32_t>().data();
+  view.feature_period = features.NumElements();
+}
+
 // Fills the `keys`, `bags` and `weights` of `batch`, from the keys at input 1.
 // Returns the shape of the output, less its last axis.
 template <typename T, typename Batch>

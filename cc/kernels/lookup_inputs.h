@@ -27,16 +27,9 @@ struct LookupCall {
           RowScheme::OfSpans(plan.scheme.num_blocks(), inputs.matrix_rows);
     }
 
-    const Tensor& keys = context->input(1);
     output_shape = ReadBatch<T>(context, attrs, inputs);
-    if (const Tensor* features = OptionalInput(context, attrs.features)) {
-      CheckShape(tensorflow::TensorShapeUtils::EndsWith(keys.shape(),
-                                                        features->shape()),
-                 "features", *features, "match the last axes of the IDs, ",
-                 &keys.shape());
-      inputs.keys.features = features->flat<int32_t>().data();
-      inputs.keys.feature_period = features->NumElements();
-    }
+    if (const Tensor* features = OptionalInput(context, attrs.features))
+      ReadFeatures(*features, context->input(1), inputs.keys);
 
     CheckLookupSizes(plan.scheme, inputs.matrix_rows, inputs.width,
                      inputs.keys.count);

@@ -77,23 +77,28 @@ struct LookupAttrs : BatchAttrs {
   bool spans = false;
 };
 
+// Sets the scheme and the fusion.
+template <typename Context>
+void ReadScheme(Context* c, LookupPlan* plan) {
+  SchemeOptions options;
+  options.scheme = Attr<std::string>(c, "scheme");
+  options.seed = Attr<int64_t>(c, "seed");
+  options.length = Attr<int64_t>(c, "length");
+  options.t = Attr<int64_t>(c, "t");
+  options.hashing = Attr<bool>(c, "hashing");
+  options.shared_table = Attr<bool>(c, "shared_table");
+  options.num_bins = Attr<int64_t>(c, "num_bins");
+  options.num_hashes = Attr<int64_t>(c, "num_hashes");
+  options.input_dim = Attr<int64_t>(c, "input_dim");
+  options.num_remainders = Attr<int64_t>(c, "num_remainders");
+  plan->scheme = RowScheme(options);
+  plan->fusion = ParseFusion(Attr<std::string>(c, "fusion"));
+}
+
 template <typename Context>
 absl::Status ReadLookupAttrs(Context* c, LookupAttrs* attrs) {
   return Guarded([&] {
-    SchemeOptions options;
-    options.scheme = Attr<std::string>(c, "scheme");
-    options.seed = Attr<int64_t>(c, "seed");
-    options.length = Attr<int64_t>(c, "length");
-    options.t = Attr<int64_t>(c, "t");
-    options.hashing = Attr<bool>(c, "hashing");
-    options.shared_table = Attr<bool>(c, "shared_table");
-    options.num_bins = Attr<int64_t>(c, "num_bins");
-    options.num_hashes = Attr<int64_t>(c, "num_hashes");
-    options.input_dim = Attr<int64_t>(c, "input_dim");
-    options.num_remainders = Attr<int64_t>(c, "num_remainders");
-    attrs->plan.scheme = RowScheme(options);
-    attrs->plan.fusion = ParseFusion(Attr<std::string>(c, "fusion"));
-
+    ReadScheme(c, &attrs->plan);
     auto inputs = ReadPooling(c, &attrs->plan.combiner, attrs);
     attrs->features = inputs.Next("has_features", attrs->plan.scheme.hashing(),
                                   "a scheme that hashes");

@@ -11,6 +11,8 @@
 #include "cc/core/blocks/frequency_policy.h"
 #include "cc/core/budget/budget_policy.h"
 #include "cc/core/budget/frozen_size.h"
+#include "cc/core/frozen/exact_index.h"
+#include "cc/core/frozen/reader.h"
 #include "cc/core/hashed/codes.h"
 #include "cc/core/learned/perfect_hash.h"
 #include "cc/core/learned/words.h"
@@ -119,6 +121,24 @@ std::optional<py::array_t<uint16_t>> PilotArray(const Int64Array& hashes) {
   return found ? std::optional(pilots) : std::nullopt;
 }
 
+// The salt, the pilots and the entries.
+py::tuple IndexArray(const Int64Array& keys) {
+  py::array_t<int16_t> pilots(PilotsFor(keys.size()));
+  Int64Array entries(CellsFor(keys.size()));
+  int64_t salt;
+  {
+    const py::gil_scoped_release unlocked;
+    salt = BuildExactIndex(keys.data(), keys.size(),
+                           reinterpret_cast<uint16_t*>(pilots.mutable_data()),
+                           reinterpret_cast<uint64_t*>(entries.mutable_data()));
+  }
+  return py::make_tuple(salt, pilots, entries);
+}
+
+int64_t SignedSalt(int64_t seed, int64_t feature, int64_t function) {
+  return Salt(seed, feature, function);
+}
+
 std::vector<std::string> SupportedIsaNames() {
   std::vector<std::string> names;
   for (const Isa isa : SupportedIsas()) names.push_back(IsaName(isa));
@@ -129,6 +149,7 @@ std::vector<std::string> SupportedIsaNames() {
 
 PYBIND11_MODULE(_core, module) {
   module.def("hash_keys", HashArray, "keys"_a, "seed"_a);
+  module.def("salt", SignedSalt, "seed"_a, "feature"_a = 0, "function"_a = 0);
   module.def("active_isa", [] { return IsaName(ActiveIsa()); });
   module.def("supported_isas", SupportedIsaNames);
 
@@ -163,6 +184,12 @@ PYBIND11_MODULE(_core, module) {
   module.attr("MIN_CODE_BITS") = kMinCodeBits;
   module.attr("MAX_CODE_BITS") = kMaxCodeBits;
   module.attr("MAX_CODEBOOK_ROWS") = kMaxCodebookRows;
+  module.attr("LEVEL_FACTORS") =
+      std::vector<uint64_t>(kLevelFactors, kLevelFactors + kMaxLevels);
+
+  module.def("exact_index", IndexArray, "keys"_a);
+  module.attr("BLOCK_COLUMNS") = kBlockColumns;
+  module.attr("MAX_FROZEN_WIDTH") = kMaxFrozenWidth;
 
   py::class_<BinaryCode>(module, "BinaryCode")
       .def(py::init<int64_t, int64_t, std::string_view>(), "length"_a, "t"_a,

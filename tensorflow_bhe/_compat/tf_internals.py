@@ -3,7 +3,7 @@
 import itertools
 import queue
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -152,3 +152,30 @@ class Resource(Checkpointed, tf.saved_model.experimental.TrackableResource):
 
     def _destroy_resource(self) -> None:
         self.destroy_handle()
+
+
+class LooksUpChildren(Trackable):
+    """An object whose checkpoints may name children that it no longer has."""
+
+    def other_child(self, name: str) -> Any:
+        raise NotImplementedError
+
+    def _lookup_dependency(self, name: str, *arguments: Any) -> Any:
+        found = super()._lookup_dependency(name, *arguments)
+        return self.other_child(name) if found is None else found
+
+
+class EarlierVariable(Checkpointed):
+    """Stands where a checkpoint has a variable, and hands its value to `keep`."""
+
+    def __init__(self, dtype: str, keep: Callable[[Any], None]) -> None:
+        self._dtype, self._keep = dtype, keep
+
+    def tensors_to_save(self) -> dict[str, tf.Tensor]:
+        return {"VARIABLE_VALUE": tf.zeros([], self._dtype)}
+
+    def restore_tensors(self, tensors: dict[str, tf.Tensor]) -> None:
+        self._keep(tensors["VARIABLE_VALUE"].numpy()[...])
+
+    def child_to_restore(self, name: str) -> Any:
+        return Trackable()  # A label.

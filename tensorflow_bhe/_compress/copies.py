@@ -9,10 +9,8 @@ import tensorflow as tf
 
 from tensorflow_bhe._compat.keras_internals import (
     compared_with_zero,
-    compile_arguments,
     compile_like,
     is_functional,
-    new_optimizer_like,
 )
 from tensorflow_bhe._compress.probe import ProbeLookup, ProbeMask, ProbeReader, Recorder
 from tensorflow_bhe._compress.rebuilt import make_loadable
@@ -111,8 +109,5 @@ def result_of(
 
     small, copier = _copy(model, list(made), made, other)
     make_loadable(model, small, copier.replaced)
-    if getattr(model, "compiled", False):
-        optimizer = new_optimizer_like(model, copier.counterparts)
-        metrics = {k: copier(x) for k, x in compile_arguments(model).items() if "metrics" in k}
-        compile_like(small, model, optimizer=optimizer, **metrics)
+    copier.compile_copy(model)
     return small

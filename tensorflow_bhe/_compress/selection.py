@@ -13,7 +13,8 @@ from tensorflow_bhe._compress.sources import (
     Source,
     StockSource,
 )
-from tensorflow_bhe._frozen.freeze import FROZEN, behaves_as
+from tensorflow_bhe._frozen.freeze import behaves_as
+from tensorflow_bhe._frozen.frozen_layer import FrozenLayer
 from tensorflow_bhe.layers import AdaptiveEmbedding, LearnedCodeEmbedding
 from tensorflow_bhe.layers._coded_layers import CodedHashedEmbedding
 from tensorflow_bhe.layers._dynamic_dimension_variable import DynamicDimensionVariable
@@ -25,7 +26,7 @@ _KINDS: dict[type, Callable[[Any], Source]] = {
     AdaptiveEmbedding: AdaptiveSource,
     DynamicDimensionVariable: DynamicSource,
 }
-_FINISHED = FROZEN | LearnedCodeEmbedding | CodedHashedEmbedding
+_FINISHED = FrozenLayer | LearnedCodeEmbedding | CodedHashedEmbedding
 
 
 def _embeddings(layer: keras.Layer) -> list[keras.Layer]:

@@ -20,7 +20,6 @@ class DynamicDimensionColumn(SeenByKeras2):
         self, column_name: str, key_dtype: str, embedding: DynamicDimensionEmbedding, **kwargs: Any
     ) -> None:
         super().__init__(**{"autocast": False, **kwargs})
-        self.supports_jit = False
         self.column_name = column_name
         self.key_dtype = key_dtype
         self.embedding = embedding
@@ -45,7 +44,7 @@ class DynamicDimensionColumn(SeenByKeras2):
             raise ValueError(f'pass a dict of features that has "{self.column_name}", not {found}')
         ids = features[self.column_name]
         dtype = tf.as_dtype(ids.dtype)
-        if not dtype.is_floating and (dtype == tf.string) != (self.key_dtype == "string"):
+        if not dtype.is_floating and self.embedding._other_kind(dtype, self.key_dtype == "string"):
             raise TypeError(
                 f'"{self.column_name}" is {dtype.name}, but the column has dtype {self.key_dtype}; '
                 "change one of them"

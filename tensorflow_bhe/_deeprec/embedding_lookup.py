@@ -14,6 +14,7 @@ from tensorflow_bhe._inputs.keys import AnyTensor, as_tensor
 from tensorflow_bhe._ops.pooling import pool, unmasked
 from tensorflow_bhe.layers._keras_2 import also_symbolic, join_calling_model
 from tensorflow_bhe.layers._table_reader import TableVariable
+from tensorflow_bhe.layers._target import dialect_of
 
 
 class _Unstated(str):
@@ -180,6 +181,7 @@ def embedding_lookup_sparse(
 def _bags(params: TableVariable, ids: AnyTensor, weights: Any, blocknums: Any) -> Batch:
     params._place_in_caller()
     join_calling_model(params)
+    dialect_of(params, ids)  # Refuses a portable table, and any converter.
     return make_batch(
         ids, weights, True, None, None if blocknums is None else as_blocknums(blocknums)
     )

@@ -45,23 +45,33 @@ class Copier:
         owners = [(old, new) for old, new in layers if any(x is weight for x in old.weights)]
         return list(min(owners, key=lambda pair: len(pair[0].weights))[1].trainable_weights)
 
+    def compile_copy(self, model: keras.Layer, **changes: Any) -> None:
+        """If `model` is compiled, so is its copy, with an optimizer and metrics of its own."""
+        if not getattr(model, "compiled", False):
+            return
+        arguments = keras_internals.compile_arguments(model)
+        own = {name: self(each) for name, each in arguments.items() if "metrics" in name}
+        if "optimizer" not in changes:
+            own["optimizer"] = keras_internals.new_optimizer_like(model, self.counterparts)
+        keras_internals.compile_like(self(model), model, **own | changes)
+
     def _note(self, value: Any, made: Any) -> Any:
         """Called before the parts of `made` are copied, since they may lead back to it."""
         self._copies[id(value)] = value, made
         return made
 
     def _copy(self, value: Any) -> Any:
-        if isinstance(value, keras.layers.InputLayer):
-            return type(value).from_config(value.get_config())
         offered = isinstance(value, keras.Operation | keras.Variable | tf.Variable)
         if offered and (made := self._replace(value)) is not None:
             self.replaced[id(value)] = made
             return made
+        if isinstance(value, keras.layers.InputLayer):
+            return type(value).from_config(value.get_config())
         if self._to_train and isinstance(value, TableOwner | RowSettings | TableVariable):
             return self._embedding(value)
         if isinstance(value, keras.Layer):
             return self._layer(value)
-        if self._to_train and isinstance(value, keras.Metric):
+        if isinstance(value, keras.Metric):
             made = self._note(value, object.__new__(type(value)))
             keras_internals.fill_metric(made, value, self)
             return made

@@ -7,31 +7,47 @@ import tensorflow as tf
 
 from tensorflow_bhe._compat.tf_internals import op_names
 from tensorflow_bhe._frozen.adaptive import FrozenAdaptiveEmbedding
+from tensorflow_bhe._frozen.compiled import compile_frozen
 from tensorflow_bhe._frozen.copier import Copier
+from tensorflow_bhe._frozen.frozen_layer import FrozenLayer
 from tensorflow_bhe._frozen.hashed import FrozenHashedEmbedding
 from tensorflow_bhe._frozen.learned import FrozenLearnedCodeEmbedding
 from tensorflow_bhe._frozen.signatures import likely_inputs
 from tensorflow_bhe._frozen.table import FrozenDynamicEmbedding, FrozenVariable
 from tensorflow_bhe._inputs.arguments import one_of
 from tensorflow_bhe.layers import AdaptiveEmbedding, DynamicDimensionEmbedding, LearnedCodeEmbedding
-from tensorflow_bhe.layers._coded_layers import CodedHashedEmbedding
+from tensorflow_bhe.layers._coded_layers import (
+    CodedDynamicEmbedding,
+    CodedHashedEmbedding,
+    CodedVariable,
+    RawIds,
+)
 from tensorflow_bhe.layers._dynamic_dimension_variable import DynamicDimensionVariable
 from tensorflow_bhe.layers._hashed_embedding import HashedEmbedding
+from tensorflow_bhe.layers._target import TARGETS
 
-FROZEN = (
-    FrozenAdaptiveEmbedding | FrozenHashedEmbedding | FrozenLearnedCodeEmbedding | FrozenVariable
-)
+# Those that hold no state, and read no table that is still training.
+_NATIVE_OPS = {"BheFrozenLookup", "BheLookup", "BheStringKeys", "BheHashIds", "BheBinaryCodeHash"}
+_TAKE_STRINGS = keras.layers.StringLookup | keras.layers.TextVectorization
+# These would take a string's key as readily as the string, and give another answer.
+_TAKE_EITHER = keras.layers.Hashing | keras.layers.HashedCrossing
 
 
 class NotFreezableError(ValueError):
     pass
 
 
-def freeze(model_or_layer: keras.Layer, dtype: Any = None, unknown: str = "initial") -> keras.Layer:
-    """Returns a copy for inference that uses TensorFlow's own ops and ordinary weights alone.
+def freeze(
+    model_or_layer: keras.Layer,
+    dtype: Any = None,
+    unknown: str = "initial",
+    *,
+    target: str = "tensorflow",
+) -> keras.Layer:
+    """Returns a copy for inference, in which every embedding is a few ordinary weights.
 
-    Its `export()` runs where this package is not installed. Each embedding in it has `stats()`,
-    with its bytes and the largest error. A policy's widths are those of this moment.
+    The copy is compiled as the original was. Each embedding in it has `stats()`, with its bytes
+    and the largest error. A policy's widths are those of this moment.
 
     Args:
         model_or_layer: Any Keras model or layer, a column or a dynamic-dimension variable.
@@ -39,6 +55,10 @@ def freeze(model_or_layer: keras.Layer, dtype: Any = None, unknown: str = "initi
             they are. Only with None does an adaptive layer keep to its `memory`.
         unknown: What a dynamic table reads for a block that it does not store: its `"initial"`
             values, as in training, or `"zeros"`.
+        target: Where the copy will run. `"tensorflow"` uses TensorFlow's own ops, with or without
+            XLA. `"portable"` also exports to LiteRT and ONNX; it takes dense integer IDs, and an
+            input of strings becomes one of their `bhe.numpy.string_keys`. `"native"` is the
+            fastest, and needs this package's ops in the server.
 
     Example:
         >>> items = bhe.get_dynamic_dimension_embedding_variable("items", 1, 2)
@@ -55,9 +75,12 @@ def freeze(model_or_layer: keras.Layer, dtype: Any = None, unknown: str = "initi
         dtype = tf.as_dtype(dtype).name
     one_of("dtype", dtype, (None, "float32", "float16", "int8"))
     one_of("unknown", unknown, ("initial", "zeros"))
+    one_of("target", target, TARGETS)
+    inputs = getattr(model_or_layer, "inputs", None) or ()
+    to_keys = target == "portable" and any(each.dtype == "string" for each in inputs)
 
     def replace(layer: Any) -> keras.Layer | None:
-        if isinstance(layer, FROZEN):
+        if isinstance(layer, FrozenLayer):
             raise ValueError(f'"{layer.name}" is frozen already; freeze the original')
         if isinstance(layer, keras.layers.Embedding) and dtype not in (None, layer.variable_dtype):
             warnings.warn(
@@ -66,31 +89,55 @@ def freeze(model_or_layer: keras.Layer, dtype: Any = None, unknown: str = "initi
                 stacklevel=1,
             )
         if behaves_as(layer, LearnedCodeEmbedding):
-            return FrozenLearnedCodeEmbedding.of(layer, dtype)
-        if behaves_as(layer, HashedEmbedding) and not isinstance(layer, CodedHashedEmbedding):
-            return FrozenHashedEmbedding.of(layer, dtype)
+            return FrozenLearnedCodeEmbedding.of(layer, dtype, target)
+        if isinstance(layer, CodedHashedEmbedding | CodedVariable):
+            return layer._around(copy(layer.codes))
+        if isinstance(layer, CodedDynamicEmbedding):
+            return CodedDynamicEmbedding.like(layer, copy(layer.variable))
+        if behaves_as(layer, HashedEmbedding):
+            return FrozenHashedEmbedding.of(layer, dtype, target)
         if behaves_as(layer, AdaptiveEmbedding):
-            return FrozenAdaptiveEmbedding.of(layer, dtype)
+            return FrozenAdaptiveEmbedding.of(layer, dtype, target)
         if behaves_as(layer, DynamicDimensionVariable):
-            return FrozenVariable.of(layer, dtype, unknown)
+            return FrozenVariable.of(layer, dtype, unknown, target)
         if behaves_as(layer, DynamicDimensionEmbedding):
             return FrozenDynamicEmbedding.like(layer, copy(layer.variable))
-        return None
+        return _without_strings(layer, to_keys) if target == "portable" else None
 
     copy = Copier(replace)
     frozen = copy(model_or_layer)
     frozen.trainable = False
+    compile_frozen(copy, model_or_layer)
     for layer in copy.copied_layers:
-        _guard(layer)
+        _guard(layer, target)
     for signature in likely_inputs(frozen):
         try:
             tf.function(frozen, autograph=False).get_concrete_function(signature)
             break
         except NotFreezableError:
             raise
-        except Exception:  # A wrong guess. The guards stay, and will see the real inputs.
-            continue
+        except Exception as error:
+            if to_keys:
+                raise NotFreezableError(
+                    f'target="portable" gives "{frozen.name}" integer keys in place of strings, '
+                    "which only embeddings can take; move the other uses of them out of the model"
+                ) from error
+            # A wrong guess. The guards stay, and will see the real inputs.
     return frozen
+
+
+def _without_strings(layer: Any, to_keys: bool) -> keras.Layer | None:
+    """What stands for `layer` in a model that gets keys in place of strings."""
+    if isinstance(layer, _TAKE_STRINGS) or (to_keys and isinstance(layer, _TAKE_EITHER)):
+        raise NotFreezableError(
+            f'target="portable" takes no strings, but "{layer.name}" is a {type(layer).__name__}; '
+            "move it out of the model, or let bhe.compress absorb it if it feeds only embeddings"
+        )
+    if isinstance(layer, keras.layers.InputLayer) and layer.dtype == "string":
+        return type(layer).from_config(layer.get_config() | {"dtype": "int64"})
+    if isinstance(layer, RawIds) and layer.key_dtype == "string":
+        return RawIds("int64", name=layer.name)
+    return None
 
 
 def behaves_as(layer: Any, cls: type[keras.Layer]) -> bool:
@@ -101,15 +148,15 @@ def behaves_as(layer: Any, cls: type[keras.Layer]) -> bool:
     )
 
 
-def _guard(layer: keras.Layer) -> None:
-    """Makes `layer` refuse to be traced into a graph that has an op of this package."""
+def _guard(layer: keras.Layer, target: str) -> None:
+    """Makes `layer` refuse to be traced into a graph that has an op which `target` lacks."""
     original = layer.call
 
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
             return original(*args, **kwargs)
         except AttributeError as error:
-            if not isinstance(error.obj, FROZEN):
+            if not isinstance(error.obj, FrozenLayer):
                 raise
             raise NotFreezableError(
                 f'layer "{layer.name}" cannot be frozen, as it uses .{error.name} of '
@@ -124,7 +171,7 @@ def _guard(layer: keras.Layer) -> None:
         before = len(graph.get_operations())
         outputs = call(*args, **kwargs)
         for name in op_names((op.node_def for op in graph.get_operations()[before:]), graph):
-            if name.startswith("Bhe"):
+            if name.startswith("Bhe") and not (target == "native" and name in _NATIVE_OPS):
                 raise NotFreezableError(
                     f'layer "{layer.name}" cannot be frozen, as it would still use the op {name}. '
                     "Keep each embedding in an attribute, or in a list or dict that is one; "

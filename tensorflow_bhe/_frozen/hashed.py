@@ -4,8 +4,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tensorflow_bhe._frozen.frozen_layer import FrozenLayer
+from tensorflow_bhe._frozen.quantize import quantize
 from tensorflow_bhe._frozen.rows import Rows
-from tensorflow_bhe._ops import stock
+from tensorflow_bhe._ops import hashed_lookup, stock
 from tensorflow_bhe._ops.scheme import Scheme
 from tensorflow_bhe.layers._hashed_embedding import HashedEmbedding
 from tensorflow_bhe.layers._id_embedding import Shape
@@ -14,11 +16,10 @@ from tensorflow_bhe.layers._stock_lookup import weight_bytes
 
 
 @keras.saving.register_keras_serializable("tensorflow_bhe")
-class FrozenHashedEmbedding(HashedEmbedding):
+class FrozenHashedEmbedding(FrozenLayer, HashedEmbedding):
     """What `bhe.freeze` makes of the three hashed layers."""
 
     _SMALLER = "a machine with more memory"
-    _stock_ops_only = True
 
     def __init__(
         self,
@@ -30,11 +31,14 @@ class FrozenHashedEmbedding(HashedEmbedding):
     ) -> None:
         super().__init__(output_dim, Scheme(**scheme), **kwargs)
         self._max_error = max_error
+        # The op of live layers reads these.
+        self._plain = storage in ("float32", "float64")
+        if not self._plain:
+            self._check_native_width(output_dim * (self._blocks if self.fusion == "lstm" else 1))
         layout = self._scheme.layout()
         # The weight, and the values on their way into it.
         check_matrix_fits(layout.approximate_rows, self._width, storage, 2, self._SMALLER)
-        count = layout.num_rows
-        self._rows = Rows(self, (count, self._width), storage, num_groups=count)
+        self._rows = Rows(self, (layout.num_rows, self._width), storage)
         self._labelled(self._rows.values)
         self.build()
 
@@ -42,12 +46,13 @@ class FrozenHashedEmbedding(HashedEmbedding):
         """The size follows from the storage, so the constructor checks it."""
 
     @classmethod
-    def of(cls, layer: HashedEmbedding, dtype: str | None) -> "FrozenHashedEmbedding":
+    def of(cls, layer: HashedEmbedding, dtype: str | None, target: str) -> "FrozenHashedEmbedding":
         layer.build()
         frozen = cls(
             layer.output_dim,
             vars(layer._scheme),
             dtype or layer.variable_dtype,
+            target=target,
             fusion=layer.fusion,
             combiner=layer.combiner,
             mask_value=layer.mask_value,
@@ -57,7 +62,7 @@ class FrozenHashedEmbedding(HashedEmbedding):
         )
         values = layer.embeddings.numpy()
         values = values.astype(np.float64 if values.itemsize == 8 else np.float32, copy=False)
-        frozen._max_error = frozen._rows.fill(values)
+        frozen._max_error = frozen._rows.fill(quantize(values, frozen._rows.storage, layer.name))
         if layer.fusion == "lstm":
             frozen._lstm.set_weights(layer._lstm.get_weights())
         return frozen
@@ -69,7 +74,24 @@ class FrozenHashedEmbedding(HashedEmbedding):
     def _fuse(
         self, keys: tf.Tensor, fusion: str, combiner: str | None, **inputs: tf.Tensor | None
     ) -> tf.Tensor:
-        return stock.fuse(self._rows.read, keys, self._scheme, fusion, combiner, **inputs)
+        if not self._runs_native():
+            dtype = tf.float64 if self.variable_dtype == "float64" else tf.float32
+
+            def read(rows: tf.Tensor) -> tf.Tensor:
+                return tf.cast(self._rows.read(rows), dtype)
+
+            with self._beside_weights():
+                return stock.fuse(read, keys, self._scheme, fusion, combiner, **inputs)
+        storage = self._rows.storage
+        if not self._plain:
+            width = self._width * (self._blocks if fusion == "concat" else 1)
+            attrs = {"storage": storage, "width": width, "fusion": fusion, **vars(self._scheme)}
+            return self._native([], keys, combiner, inputs, kind="hashed", **attrs)
+        if (weights := inputs.get("weights")) is not None:
+            inputs["weights"] = tf.cast(weights, storage)
+        with tf.device("CPU"):
+            matrix = self._rows.tensors()[0]
+            return hashed_lookup.lookup(matrix, keys, self._scheme, fusion, combiner, **inputs)
 
     def stats(self) -> dict[str, float]:
         """The bytes of the weights, and the most that freezing changed a value."""

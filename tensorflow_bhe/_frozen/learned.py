@@ -3,7 +3,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tensorflow_bhe._frozen.rows import Rows
+from tensorflow_bhe._frozen.frozen_layer import FrozenLayer
+from tensorflow_bhe._frozen.quantize import quantize
+from tensorflow_bhe._frozen.rows import Rows, assign_bits, constant_weight
+from tensorflow_bhe._inputs.batch import Batch
 from tensorflow_bhe.layers import LearnedCodeEmbedding
 
 
@@ -15,7 +18,7 @@ class _Matrices:
 
 
 @keras.saving.register_keras_serializable("tensorflow_bhe")
-class FrozenLearnedCodeEmbedding(LearnedCodeEmbedding):
+class FrozenLearnedCodeEmbedding(FrozenLayer, LearnedCodeEmbedding):
     """What `bhe.freeze` makes of learned codes. The floats that are gathered take `storage`."""
 
     def __init__(
@@ -24,34 +27,54 @@ class FrozenLearnedCodeEmbedding(LearnedCodeEmbedding):
         # The base's constructor makes the weights, and needs these for it.
         self.__dict__.update(_storage=storage, _max_error=max_error, _matrices=_Matrices())
         super().__init__(output_dim, **kwargs)
+        self._check_native_width(output_dim)
 
     @classmethod
-    def of(cls, layer: LearnedCodeEmbedding, dtype: str | None) -> "FrozenLearnedCodeEmbedding":
+    def of(
+        cls, layer: LearnedCodeEmbedding, dtype: str | None, target: str
+    ) -> "FrozenLearnedCodeEmbedding":
         config = LearnedCodeEmbedding.get_config(layer)
-        frozen = cls(**config, storage=dtype or "float32")
+        frozen = cls(**config, storage=dtype or "float32", target=target)
         for weight in layer.weights:
             if rows := frozen._matrices.by_name.get(weight.name):
-                frozen._max_error = max(frozen._max_error, rows.fill(weight.numpy()))
+                error = rows.fill(quantize(weight.numpy(), rows.storage, layer.name))
+                frozen._max_error = max(frozen._max_error, error)
             else:
-                getattr(frozen, f"_{weight.name}").assign(weight.value)
+                assign_bits(getattr(frozen, f"_{weight.name}"), weight.numpy())
         return frozen
 
     def _add(self, name: str, shape: tuple[int, ...], dtype: str) -> None:
-        if dtype != "float32" or name not in ("codebooks", "slice_codebooks", "values"):
-            return super()._add(name, shape, dtype)
-        count, width = shape
-        self._matrices.by_name[name] = Rows(
-            self,
-            (count, width),
-            self._storage,
-            num_groups=count,
-            prefix=f"{name}_",
-            dtype=tf.float32,
-        )
+        if dtype == "float32" and name in ("codebooks", "slice_codebooks", "values"):
+            count, width = shape
+            rows = Rows(self, (count, width), self._storage, prefix=f"{name}_")
+            self._matrices.by_name[name] = rows
+        elif dtype == "float32":
+            super()._add(name, shape, dtype)
+        else:
+            constant_weight(self, name, shape, dtype)
 
     def _gather(self, name: str, rows: tf.Tensor) -> tf.Tensor:
         matrix = self._matrices.by_name.get(name)
-        return matrix.read(rows) if matrix else super()._gather(name, rows)
+        return matrix.read(rows) if matrix else tf.gather(self._whole(name), rows)
+
+    def _fused(self, keys: tf.Tensor, combiner: str | None, **optional: Any) -> tf.Tensor:
+        sizes = self._sizes.numbers()
+        return self._native(sizes, keys, combiner, optional, kind="learned", storage=self._storage)
+
+    def _vectors(self, keys: tf.Tensor, mask_key: tf.Tensor | None) -> tf.Tensor:
+        if self._runs_native():
+            padded = mask_key if hasattr(self, "_padding") else None
+            return self._fused(tf.reshape(keys, [-1]), None, mask_key=padded)
+        with self._beside_weights():
+            return super()._vectors(keys, mask_key)
+
+    def _read(
+        self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch, combiner: str | None
+    ) -> tf.Tensor:
+        if not (self._runs_native() and self._zero_masked):
+            return super()._read(keys, mask_key, batch, combiner)
+        pooling = {"weights": batch.weights, "row_splits": batch.row_splits}
+        return self._fused(keys, combiner, mask_key=mask_key, **pooling)
 
     def stats(self) -> dict[str, Any]:
         """Also the most that freezing changed a stored value."""

@@ -1,12 +1,12 @@
-"""A dynamic table as sorted keys and packed blocks, read with stock ops.
+"""A dynamic table as an index of its keys, and their packed blocks.
 
-A key costs 9.5 bytes beyond its blocks: itself, a byte for their number, and its share of the
-number that says where the blocks of its page of keys start. With pages of 2:
+The index (cc/core/frozen/exact_index.h) numbers the keys from the widest to the narrowest, and the
+blocks follow in that order. So it is enough to know how many keys have each block:
 
-    keys     3 7 | 9 pad        values   3.0 7.0 7.1 9.0 9.1 zeros
-    blocks   1 2 | 2 0          starts   0 | 3
+    numbers   7 9 3      having   3 2      values   7.0 7.1 9.0 9.1 3.0 zeros
 
-The padding gives every search a place to end, and the zeros are what a missing block reads.
+The first row of the key with number n is the sum of min(n, having). A block that is not stored
+reads the zeros.
 """
 
 from typing import Any
@@ -14,32 +14,28 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
-from tensorflow_bhe._frozen.rows import Rows
+from tensorflow_bhe._frozen.frozen_layer import FrozenLayer
+from tensorflow_bhe._frozen.migration import Arrays, Migrating
+from tensorflow_bhe._frozen.quantize import Stored, quantize
+from tensorflow_bhe._frozen.rows import Rows, constant_weight
+from tensorflow_bhe._frozen.table_lookup import Form, read_table
 from tensorflow_bhe._inputs.batch import Batch
-from tensorflow_bhe._inputs.blocknums import checked_blocknums
-from tensorflow_bhe._ops import stock
+from tensorflow_bhe._inputs.blocknums import blocks_to_read, spoiled_by_blocknums
 from tensorflow_bhe._ops.native import core
 from tensorflow_bhe._table.policy import FrequencyPolicy
 from tensorflow_bhe.layers._dynamic_dimension_variable import DynamicDimensionVariable
-from tensorflow_bhe.layers._stock_lookup import (
-    constant_weight,
-    finish_lookup,
-    gather,
-    keep,
-    weight_bytes,
-)
+from tensorflow_bhe.layers._stock_lookup import finish_lookup, flat, weight_bytes
 from tensorflow_bhe.layers._table_reader import TableVariable, VariableReader
 
-_PAGE = 8
-_MAX_BLOCKS = 2**31 - 2 * _PAGE
+# The cells of the index, and the rows, are numbered in int32.
+_MAX_BLOCKS = 2_000_000_000
 
 
 @keras.saving.register_keras_serializable("tensorflow_bhe")
-class FrozenVariable(TableVariable):
+class FrozenVariable(FrozenLayer, Migrating, TableVariable):
     """What `bhe.freeze` makes of a dynamic-dimension variable."""
-
-    _stock_ops_only = True
 
     def __init__(
         self,
@@ -56,35 +52,36 @@ class FrozenVariable(TableVariable):
     ) -> None:
         super().__init__(block_dim * num_blocks, **kwargs)
         self._block_dim, self._num_blocks, self._policy = block_dim, num_blocks, policy
-        self._num_keys, self._unknown, self._max_error = num_keys, unknown, max_error
+        self._num_keys, self._num_rows = num_keys, num_rows
+        self._unknown, self._max_error = unknown, max_error
         # Under a policy only these blocks can be asked for and not be stored.
-        self._initial_blocks = (
-            0 if unknown == "zeros" else policy.min_blocks if policy else num_blocks
-        )
-        pages = num_keys // _PAGE + 1
-        with tf.device("CPU"), keras.name_scope(self.name):
-            self._keys = constant_weight(self, "keys", (pages * _PAGE,), "int64")
-            self._blocks = constant_weight(self, "blocks", (pages, _PAGE), "uint8")
-            self._starts = constant_weight(self, "starts", (pages,), "int32")
-            self._rows = Rows(self, (num_rows + 1, block_dim), storage, num_groups=pages * _PAGE)
-            if self._initial_blocks:
-                shape = (core.INITIAL_ROWS, self._initial_blocks * block_dim)
-                # Saved checkpoints have it as _pool.
-                constant_weight(self, "initial", shape, "float32", attribute="_pool")
-                self._seed = constant_weight(self, "seed", (), "int64")
+        initial_blocks = 0 if unknown == "zeros" else policy.min_blocks if policy else num_blocks
+        whole = num_rows == num_keys * num_blocks
+        self._form = Form(block_dim, num_blocks, initial_blocks, storage, whole)
+        with keras.name_scope(self.name):
+            # The salt of the index, that of the initial values, and `having`.
+            self._header = constant_weight(self, "header", (2 + num_blocks,), "int64")
+            self._pilots = constant_weight(self, "pilots", (core.pilots_for(num_keys),), "int16")
+            self._entries = constant_weight(self, "entries", (core.cells_for(num_keys),), "int64")
+            shape = num_rows + (num_blocks if whole else 1), block_dim
+            self._rows = Rows(self, shape, storage, groups=num_keys + 1, prefix="block_")
+            if initial_blocks:
+                shape = core.INITIAL_ROWS, initial_blocks * block_dim
+                self._initial = constant_weight(self, "initial", shape, "float32")
         self.built = True
 
     @classmethod
     def of(
-        cls, variable: DynamicDimensionVariable, dtype: str | None, unknown: str
+        cls, variable: DynamicDimensionVariable, dtype: str | None, unknown: str, target: str
     ) -> "FrozenVariable":
         options = variable._options
         keys, blocks, values, seed, initial = variable._table.pack(earned=unknown == "initial")
         if len(values) > _MAX_BLOCKS:
             raise ValueError(
                 f'"{variable.name}" has {len(values):,} blocks, but a frozen table holds at most '
-                f"{_MAX_BLOCKS:,}; evict some, or serve the native ops"
+                f"{_MAX_BLOCKS:,}; evict some, or serve the live table"
             )
+        stored = quantize(values, dtype or options.value_dtype, variable.name, group_sizes=blocks)
         frozen = cls(
             options.embedding_block_dimension,
             options.embedding_block_num,
@@ -93,79 +90,90 @@ class FrozenVariable(TableVariable):
             num_rows=len(values),
             storage=dtype or options.value_dtype,
             unknown=unknown,
+            max_error=stored.max_error,
+            target=target,
             key_dtype=variable.key_dtype,
             combiner=variable.combiner,
             mask_value=variable.mask_value,
             dtype=variable.dtype_policy,
             name=variable.name,
         )
-        padding = (0, frozen._keys.shape[0] - len(keys))
-        frozen._keys.assign(np.pad(keys, padding, constant_values=2**63 - 1))
-        sizes = np.pad(blocks, padding)
-        frozen._blocks.assign(sizes.reshape(-1, _PAGE))
-        frozen._starts.assign((np.cumsum(sizes, dtype=np.int32) - sizes)[::_PAGE])
-        sizes[-1] = 1  # The zeros.
-        frozen._max_error = frozen._rows.fill(np.pad(values, ((0, 1), (0, 0))), group_sizes=sizes)
-        if frozen._initial_blocks:
-            frozen._pool.assign(initial[:, : frozen._pool.shape[1]])
-            frozen._seed.assign(seed)
+        frozen._fill(keys, blocks, stored, int(seed), initial)
         return frozen
+
+    def _fill(
+        self, keys: NDArray[np.int64], blocks: NDArray[Any], stored: Stored, seed: int, initial: Any
+    ) -> None:
+        """`stored` has the blocks of `keys`, in their order."""
+        blocks = blocks.astype(np.int32)
+        order = np.argsort(-blocks, kind="stable")
+        salt, pilots, entries = core.exact_index(keys[order])
+        having = np.cumsum(np.bincount(blocks, minlength=self._num_blocks + 1)[:0:-1])[::-1]
+
+        values = np.zeros(self._rows.values.shape[:2], stored.values.dtype)
+        if self._form.whole:
+            values[: self._num_rows] = stored.values
+        else:
+            rows = np.argsort(-np.repeat(blocks.astype(np.int16), blocks), kind="stable")
+            np.take(stored.values, rows, 0, values[: self._num_rows], "clip")
+        scales = None if stored.scales is None else np.pad(stored.scales[order], (0, 1))
+        self._rows.fill(Stored(values, scales))
+        self._header.assign(np.array([salt, core.salt(seed), *having], np.int64))
+        self._pilots.assign(pilots)
+        self._entries.assign(entries)
+        if self._form.initial_blocks:
+            self._initial.assign(initial[:, : self._initial.shape[1]])
+
+    def _version_1_dtypes(self) -> dict[str, str]:
+        storage = self._form.storage
+        dtypes = {"_keys": "int64", "_blocks": "uint8", "_starts": "int32", "_values": storage}
+        dtypes |= {"_scales": "bfloat16"} if storage == "int8" else {}
+        return dtypes | (
+            {"_pool": "float32", "_seed": "int64"} if self._form.initial_blocks else {}
+        )
+
+    def _take_version_1(self, arrays: Arrays) -> None:
+        """It had sorted keys, padded with ones of no blocks, and a row of zeros at the end."""
+        blocks, values = arrays["_blocks"].ravel(), arrays["_values"][:-1]
+        count, scales = self._num_keys, arrays.get("_scales")
+        if (
+            (int(np.count_nonzero(blocks)), int(blocks.sum())) != (count, self._num_rows)
+            or blocks.max() > self._num_blocks
+            or values.shape != (self._num_rows, self._block_dim)
+            or values.dtype.name != self._form.storage
+        ):
+            raise self._misfit()
+        stored = Stored(values, None if scales is None else scales[:count])
+        seed, initial = int(arrays.get("_seed", 0)), arrays.get("_pool")
+        self._fill(arrays["_keys"][:count], blocks[:count], stored, seed, initial)
 
     @property
     def policy(self) -> FrequencyPolicy | None:
         return self._policy
 
-    def _stored(self, keys: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Each key's number of blocks, and those with zeros after them."""
-        at = tf.searchsorted(tf.convert_to_tensor(self._keys), keys)
-        page, place = at // _PAGE, at % _PAGE
-        sizes = tf.cast(gather(self._blocks, page), tf.int32)
-        before = tf.gather(np.tri(_PAGE, k=-1, dtype=np.int32), place)
-        first = gather(self._starts, page) + tf.reduce_sum(sizes * before, axis=1)
-        own = tf.cast(tf.gather(tf.reshape(self._blocks, [-1]), at), tf.int32)
-        stored = tf.where(tf.equal(gather(self._keys, at), keys), own, 0)
-
-        blocks = tf.range(self._num_blocks)
-        zeros = self._rows.values.shape[0] - 1
-        rows = tf.where(blocks < stored[:, tf.newaxis], first[:, tf.newaxis] + blocks, zeros)
-        return stored, self._rows.read(rows, at[:, tf.newaxis])
-
-    def _with_initial(
-        self, vectors: tf.Tensor, keys: tf.Tensor, stored: tf.Tensor, wanted: Any
-    ) -> tf.Tensor:
-        """Fills the unstored blocks of the keys that have fewer than `wanted`."""
-        short = tf.where(stored < wanted)
-        keys, stored = (tf.gather(values, short[:, 0]) for values in (keys, stored))
-        columns = self._pool.shape[1]
-        rows = stock.initial_rows(keys, tf.convert_to_tensor(self._seed), columns)
-        initial = tf.gather(tf.reshape(self._pool, [-1]), rows * columns + tf.range(columns))
-        initial = tf.reshape(initial, [-1, self._initial_blocks, self._block_dim])
-        initial = keep(initial, ~tf.sequence_mask(stored, self._initial_blocks))
-        initial = tf.pad(initial, [[0, 0], [0, self._num_blocks - self._initial_blocks], [0, 0]])
-        return tf.tensor_scatter_nd_add(vectors, short, tf.cast(initial, vectors.dtype))
+    def _keys_by_blocks(self) -> list[int]:
+        """How many keys have one block, two, and so on."""
+        return list(map(int, -np.diff(self._header.numpy()[2:], append=0)))
 
     def _read(
         self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch, combiner: str | None
     ) -> tf.Tensor:
-        with tf.device("CPU"):
-            distinct, places = tf.unique(tf.reshape(keys, [-1]))
-            stored, vectors = self._stored(distinct)
-            wanted: Any = self._initial_blocks
-            if batch.blocknums is not None:
-                blocknums = checked_blocknums(batch.blocknums, keys, self._num_blocks, self.name)
-                wanted = tf.math.unsorted_segment_max(blocknums, places, tf.size(distinct))
-            if self._initial_blocks:
-                vectors = self._with_initial(vectors, distinct, stored, wanted)
-            if batch.blocknums is None:
-                vectors = tf.gather(vectors, places)
-            else:
-                # Picking blocks, or zeros in their place, takes one pass where masking takes two.
-                blocks = tf.range(self._num_blocks)
-                rows = 1 + places[:, tf.newaxis] * self._num_blocks + blocks
-                rows = tf.where(blocks < blocknums[:, tf.newaxis], rows, 0)
-                vectors = tf.pad(tf.reshape(vectors, [-1, self._block_dim]), [[1, 0], [0, 0]])
-                vectors = tf.gather(vectors, rows)
-        return finish_lookup(vectors, self.output_dim, keys, mask_key, batch, combiner)
+        form = self._form
+        if self._runs_native():
+            rows = self._rows.values.shape[0]
+            sizes = [self._num_keys, form.num_blocks, rows, form.initial_blocks]
+            optional = {"mask_key": mask_key, "blocknums": batch.blocknums}
+            optional |= {"weights": batch.weights, "row_splits": batch.row_splits}
+            return self._native(sizes, keys, combiner, optional, kind="table", storage=form.storage)
+        with self._beside_weights():
+            wanted = blocks_to_read(batch.blocknums, keys, form.num_blocks, self.name)
+            index = [tf.convert_to_tensor(x) for x in (self._header, self._pilots, self._entries)]
+            initial = tf.convert_to_tensor(self._initial) if form.initial_blocks else None
+            weights: list[Any] = [*index, *self._rows.tensors(), initial]
+            count = tf.constant(self._num_keys, tf.int64)
+            vectors = read_table(form, flat(keys), wanted, mask_key, count, *weights)
+            vectors = spoiled_by_blocknums(vectors, wanted)
+        return finish_lookup(vectors, keys, mask_key, batch, combiner, zeroed=True)
 
     def stats(self) -> dict[str, float]:
         """The keys, the bytes of the weights, and the most that freezing changed a value."""
@@ -178,8 +186,8 @@ class FrozenVariable(TableVariable):
             "num_blocks": self._num_blocks,
             "policy": keras.saving.serialize_keras_object(self._policy),
             "num_keys": self._num_keys,
-            "num_rows": self._rows.values.shape[0] - 1,
-            "storage": self._rows.storage,
+            "num_rows": self._num_rows,
+            "storage": self._form.storage,
             "unknown": self._unknown,
             "max_error": self._max_error,
         }

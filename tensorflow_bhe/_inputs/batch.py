@@ -9,6 +9,7 @@ import tensorflow as tf
 from tensorflow_bhe._compat.tf_internals import in_xla
 from tensorflow_bhe._inputs.keys import AnyTensor
 from tensorflow_bhe._ops.pooling import row_of_each
+from tensorflow_bhe._ops.words import cannot_raise
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def make_batch(
         return _sparse_batch(ids, extras, pooled, num_features)
     features = None
     if num_features is not None:
-        if in_xla():
+        if cannot_raise():
             ids = tf.ensure_shape(ids, [None, num_features, *ids.shape[2:]], name="num_features")
         elif ids.shape[1] is None:
             ids = _after(_check_features(tf.shape(ids)[1], num_features), ids)

@@ -5,6 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from tensorflow_bhe._inputs.keys import AnyTensor, as_tensor, cast_or_fail
+from tensorflow_bhe._ops.words import cannot_raise, spoiled
 
 
 def as_blocknums(blocknums: Any) -> AnyTensor:
@@ -35,17 +36,46 @@ def per_key(name: str, values: tf.Tensor, keys: tf.Tensor, *later_axes: int) -> 
 def checked_blocknums(
     blocknums: tf.Tensor, keys: tf.Tensor, num_blocks: int, table: str
 ) -> tf.Tensor:
-    """An int32 vector with one for each key, for lookups in which no op of ours would check."""
-    wrong = tf.reshape(blocknums, [-1])
-    wrong = tf.boolean_mask(wrong, (wrong < 0) | (wrong > num_blocks))
-    limit = f'but "{table}" has {num_blocks} blocks; use values from 0 to {num_blocks}'
-    check = tf.debugging.Assert(tf.equal(tf.size(wrong), 0), ["blocknums has", wrong, limit])
-    with tf.control_dependencies([check]):
-        blocknums = tf.cast(blocknums, tf.int32)
-    shape = tf.concat(
-        [tf.shape(keys)[: tf.rank(keys) * _is_scalar(blocknums)], tf.shape(blocknums)], 0
-    )
-    return per_key("blocknums", tf.broadcast_to(blocknums, shape), keys)
+    """An int32 vector with one for each key, for lookups in which no op of ours would check.
+
+    Where no error can be raised, a wrong number becomes -1.
+    """
+    valid = (blocknums >= 0) & (blocknums <= num_blocks)
+    checks = []
+    if not cannot_raise():
+        limit = f'but "{table}" has {num_blocks} blocks; use values from 0 to {num_blocks}'
+        wrong = tf.reduce_max(tf.where(valid, tf.constant(tf.int64.min, tf.int64), blocknums))
+        checks.append(tf.debugging.Assert(tf.reduce_all(valid), ["blocknums has", wrong, limit]))
+    with tf.control_dependencies(checks):
+        blocknums = tf.where(valid, tf.cast(blocknums, tf.int32), -1)
+    if blocknums.shape.rank == 0:
+        return tf.fill([tf.size(keys)], blocknums)
+    if cannot_raise():  # Unlike broadcasting, this takes no other shape.
+        pair = tf.stack([blocknums, tf.cast(keys, tf.int32)], name="blocknums_like_ids")
+        return tf.reshape(pair[0], [-1])
+    if blocknums.shape.rank is None:
+        leading = tf.shape(keys)[: tf.rank(keys) * _is_scalar(blocknums)]
+        blocknums = tf.broadcast_to(blocknums, tf.concat([leading, tf.shape(blocknums)], 0))
+    return per_key("blocknums", blocknums, keys)
+
+
+def blocks_to_read(
+    blocknums: tf.Tensor | None, keys: tf.Tensor, num_blocks: int, table: str
+) -> tf.Tensor | None:
+    """As `checked_blocknums`, but None if every key is known to read every block."""
+    if blocknums is None:
+        return None
+    if blocknums.shape.rank == 0 and tf.get_static_value(blocknums) == num_blocks:
+        return None
+    return checked_blocknums(blocknums, keys, num_blocks, table)
+
+
+def spoiled_by_blocknums(vectors: tf.Tensor, checked: tf.Tensor | None) -> tf.Tensor:
+    """An export that has the assertion may yet be compiled by XLA, so this is always done."""
+    if checked is None:
+        return vectors
+    valid = checked >= 0
+    return tf.cond(tf.reduce_all(valid), lambda: vectors, lambda: spoiled(vectors, valid))
 
 
 def _is_scalar(tensor: tf.Tensor) -> tf.Tensor:

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from tensorflow_bhe._compat.tf_internals import in_xla
+from tensorflow_bhe._compat.tf_internals import eager_mode, in_xla
 from tensorflow_bhe._ops.native import core, ops
 
 AnyTensor: TypeAlias = tf.Tensor | tf.RaggedTensor | tf.SparseTensor
@@ -53,6 +53,12 @@ def stock_string_keys(ids: tf.Tensor) -> tf.Tensor:
     """As the op BheStringKeys."""
     keys = tf.bitcast(tf.fingerprint(tf.reshape(ids, [-1])), tf.int64)
     return tf.ensure_shape(tf.reshape(keys, tf.shape(ids)), ids.shape)
+
+
+def known_string_keys(texts: Any) -> Any:
+    """As an array, even while a graph is being made."""
+    with tf.init_scope(), eager_mode(), tf.device("CPU"):
+        return ops.bhe_string_keys(tf.constant(texts, tf.string)).numpy()
 
 
 def to_keys(

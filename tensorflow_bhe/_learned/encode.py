@@ -1,6 +1,5 @@
 """The weights of a layout, for every key of a table."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -95,8 +94,7 @@ class _Encoder:
             places = owners = chosen[self._owns[chosen]]
             if layout.tagged:
                 hashes = tf.bitcast(self._hashes(owners), tf.uint64)
-                read = functools.partial(tf.gather, pilots)
-                places = np.asarray(stock.own_cells(hashes, read, layout.owners))
+                places = np.asarray(stock.own_cells(hashes, pilots, layout.cells))
                 tags[places] = stock.own_tags(hashes, layout.tag_bits)
             cells[places] = contents(owners)
             self._advance(len(chosen))
@@ -132,10 +130,11 @@ class _Encoder:
         places, salts = np.empty(layout.keys, np.uint32), np.empty(layout.keys, np.int32)
         for chosen in chunks(layout.keys, 1):
             keys, seed = tf.constant(self._keys[chosen]), tf.constant(self.weights["seed"])
-            hashes = lookup.level_hashes(layout, keys, seed)
-            word, shift, salt = map(np.asarray, stock.windows(hashes, level, layout.words[level]))
-            places[chosen] = word * core.PLACES_PER_WORD + shift.view(np.int64) // 4
-            salts[chosen] = salt.view(np.int32)
+            hashes = tf.bitcast(lookup.level_hashes(layout, keys, seed), tf.uint64)
+            spots = stock.windows(hashes, core.LEVEL_FACTORS[level], layout.words[level])
+            word, place, salt = map(np.asarray, spots)
+            places[chosen] = word * core.PLACES_PER_WORD + place.view(np.int64)
+            salts[chosen] = salt.astype(np.int32)
         return layout.words[level], places, salts
 
     def store_codes(self, codebooks: Floats) -> int:

@@ -18,7 +18,7 @@ import numpy as np
 from tensorflow_bhe._ops.native import core
 
 VERSION = 1
-MAX_LEVELS = 4
+MAX_LEVELS = len(core.LEVEL_FACTORS)
 Shapes = dict[str, tuple[tuple[int, ...], str]]
 
 
@@ -57,6 +57,12 @@ class Layout:
                 f"{VERSION}; upgrade tensorflow_bhe"
             )
         return cls(**fields)
+
+    def numbers(self) -> list[int]:
+        """The `sizes` of the native op."""
+        cells = int(self.numbered), self.keys, self.owners, self.value_bits
+        levels = (x for level in zip(self.words, self.code_bits, strict=True) for x in level)
+        return [*cells, self.rank, self.slices, self.slice_rows, self.rows, *levels]
 
     @property
     def direct(self) -> bool:

@@ -1,14 +1,17 @@
 """Reads learned codes with TensorFlow's own ops, in which no shape depends on a value."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tensorflow_bhe._learned.layout import Layout
 from tensorflow_bhe._ops import stock
+from tensorflow_bhe._ops.native import core
+from tensorflow_bhe._ops.shared_graph import shared
+from tensorflow_bhe._ops.words import words
 
 # From a weight's name to its value, and to some of its rows.
 Whole = Callable[[str], Any]
@@ -25,39 +28,53 @@ class Choices:
 
 
 def level_hashes(layout: Layout, keys: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-    """Numbered keys are not mixed, so the levels spread them more evenly than chance would."""
-    if layout.numbered:
-        return tf.bitcast(keys, tf.uint64) + tf.bitcast(seed, tf.uint64)
-    return tf.bitcast(stock.hash_keys(keys, seed), tf.uint64)
+    """In int64. Numbered keys are not mixed, so the levels spread them more evenly than chance."""
+    return keys + seed if layout.numbered else stock.hash_keys(keys, seed)
 
 
-def choose(layout: Layout, whole: Whole, gather: Gather, keys: tf.Tensor) -> Choices:
-    cells, matches, rows = keys if layout.direct else None, None, []
+@shared
+def _own_cells(hashes: tf.Tensor, pilots: tf.Tensor, tags: tf.Tensor) -> tf.Tensor:
+    """A key whose tag does not match gets the cell after the last."""
+    hashes, count = words().of(hashes), tf.size(tags, tf.int64)
+    cells = stock.own_cells(hashes, pilots, count)
+    wanted = stock.own_tags(hashes, 8 * tags.dtype.size)
+    return tf.where(tf.equal(stock.unsigned(tf.gather(tags, cells)), wanted), cells, count)
+
+
+@shared
+def _level_rows(hashes: tf.Tensor, stored: tf.Tensor, sizes: tf.Tensor, bits: int) -> tf.Tensor:
+    """As RowOfWindow in cc/core/learned/words.h, but in the stacked codebooks."""
+    w = words()
+    factor, first_word, num_words, first_row, spare = tf.unstack(sizes, 5)
+    word, place, salt = stock.windows(w.of(hashes), factor, num_words)
+    code = w.window_code(w.of(tf.gather(stored, word + first_word)), place, salt, bits)
+    return tf.maximum(code + tf.cast(first_row - spare, tf.int32), tf.cast(first_row, tf.int32))
+
+
+def choose(layout: Layout, whole: Whole, keys: tf.Tensor) -> Choices:
+    cells, rows = keys if layout.direct else None, []
     if layout.words or layout.tagged:
         seed = tf.convert_to_tensor(whole("seed"))
         hashes = level_hashes(layout, keys, seed)
     if layout.tagged:
-        mixed = tf.bitcast(stock.hash_keys(keys, seed), tf.uint64) if layout.numbered else hashes
-        cells = stock.own_cells(mixed, functools.partial(gather, "pilots"), layout.owners)
-        matches = tf.equal(
-            tf.cast(gather("tags", cells), tf.int32), stock.own_tags(mixed, layout.tag_bits)
-        )
-        cells = tf.where(matches, cells, tf.constant(layout.cells, tf.int64))
-    for level, code_bits in enumerate(layout.code_bits):
-        word, shift, salt = stock.windows(hashes, level, layout.words[level])
-        words = gather("words", word + sum(layout.words[:level]) if level else word)
+        mixed = stock.hash_keys(keys, seed) if layout.numbered else hashes
+        cells = _own_cells(mixed, whole("pilots"), whole("tags"))
+    stored = whole("words") if layout.words else None
+    for level, bits in enumerate(layout.code_bits):
         first = level * layout.rows
-        row = stock.rows_of_windows(words, shift, salt, code_bits, layout.rows, first)
-        rows.append(tf.where(matches, row, first) if layout.gated else row)
+        sizes = [core.LEVEL_FACTORS[level], sum(layout.words[:level]), layout.words[level], first]
+        signed = np.array([*sizes, 2**bits - layout.rows], np.uint64).view(np.int64)
+        row = _level_rows(hashes, stored, tf.constant(signed), bits)
+        rows.append(tf.where(tf.less(cells, layout.cells), row, first) if layout.gated else row)
     return Choices(rows, cells)
 
 
 def read(layout: Layout, whole: Whole, gather: Gather, keys: tf.Tensor) -> tf.Tensor:
     """A float32 row for each of a vector of keys."""
-    choices = choose(layout, whole, gather, keys)
+    choices = choose(layout, whole, keys)
     terms = [gather("codebooks", rows) for rows in choices.rows]
     if layout.slices:
-        firsts = tf.range(layout.slices) * layout.slice_rows
+        firsts = np.arange(layout.slices, dtype=np.int32) * layout.slice_rows
         rows = tf.cast(gather("codes", choices.cells), tf.int32) + firsts
         terms.append(tf.reshape(gather("slice_codebooks", rows), [-1, layout.rank]))
     if layout.value_bits:

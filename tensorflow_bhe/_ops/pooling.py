@@ -1,14 +1,18 @@
-"""Pooling in stock ops, for XLA, the LSTM fusion and the gradient of the weights."""
+"""Pooling in stock ops, for XLA, frozen layers, the LSTM fusion and the gradient of the weights."""
 
 from collections.abc import Mapping
 
 import tensorflow as tf
 
-from tensorflow_bhe._compat.tf_internals import in_xla
+from tensorflow_bhe._ops.words import cannot_raise
 
 
 def unmasked(keys: tf.Tensor, mask_key: tf.Tensor | None) -> tf.Tensor:
     return tf.ones_like(keys, tf.bool) if mask_key is None else tf.not_equal(keys, mask_key)
+
+
+def keep(vectors: tf.Tensor, kept: tf.Tensor) -> tf.Tensor:
+    return tf.where(kept[..., tf.newaxis], vectors, tf.zeros([], vectors.dtype))
 
 
 def row_of_each(row_splits: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
@@ -24,7 +28,10 @@ def pool(
     weights: tf.Tensor | None,
     row_splits: tf.Tensor | None,
 ) -> tf.Tensor:
-    """Pools the axis before the last, or else the bags that `row_splits` cuts from the first."""
+    """Pools the axis before the last, or else the bags that `row_splits` cuts from the first.
+
+    The vectors that are not `counted` must be zeros.
+    """
 
     def bag_sums(values: tf.Tensor) -> tf.Tensor:
         if row_splits is None:
@@ -34,7 +41,7 @@ def pool(
 
     zero, one = tf.zeros([], vectors.dtype), tf.ones([], vectors.dtype)
     # Broadcasting would accept weights that the fused op refuses.
-    if weights is not None and in_xla():
+    if weights is not None and cannot_raise():
         weights = tf.stack([weights, tf.cast(counted, weights.dtype)], name="weights_like_ids")[0]
     elif weights is not None:
         message = "The weights must have the shape of the IDs."
@@ -42,7 +49,7 @@ def pool(
         with tf.control_dependencies([same]):
             weights = tf.identity(weights)
     factors = tf.where(counted, one if weights is None else weights, zero)[..., tf.newaxis]
-    total = bag_sums(vectors * factors)
+    total = bag_sums(vectors if weights is None else vectors * factors)
     if combiner == "sum":
         return total
     divisor = bag_sums(factors if combiner == "mean" else tf.square(factors))

@@ -1,165 +1,175 @@
 """The hash, the codes and the lookup in TensorFlow's own ops, for XLA and frozen layers.
 
-Those cannot call the core, so this is the one file that restates rules of it. Each function names
-its original, and the tests hold the two equal.
+Those cannot call the core, so this is the one file that restates its hashes. Each function names
+its original, and the tests hold the two equal. Hashes are words of the current dialect.
 """
 
+import dataclasses
 import functools
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
-from tensorflow_bhe._compat.tf_internals import in_xla
 from tensorflow_bhe._ops.native import core
-from tensorflow_bhe._ops.pooling import pool, unmasked
+from tensorflow_bhe._ops.pooling import keep, pool, unmasked
 from tensorflow_bhe._ops.scheme import Scheme
-
-# The fractions of the golden ratio and of the roots of 2, 3 and 7, whose multiples spread evenly.
-_LEVEL_FACTORS = 0x9E3779B97F4A7C15, 0x6A09E667F3BCC909, 0xBB67AE8584CAA73B, 0xA54FF53A5F1D36F1
-
-
-def _unsigned(value: int) -> tf.Tensor:
-    return tf.constant(value % 2**64, tf.uint64)
+from tensorflow_bhe._ops.shared_graph import shared
+from tensorflow_bhe._ops.words import cannot_raise, spoiled, words
 
 
-def _bits(x: tf.Tensor, lowest: int, count: int) -> tf.Tensor:
-    shifted = tf.bitwise.right_shift(x, _unsigned(lowest))
-    return shifted if lowest + count == 64 else shifted & _unsigned(2**count - 1)
+def mix(x: tf.Tensor) -> tf.Tensor:
+    """As Fmix64 in cc/core/base/hash.h."""
+    w = words()
+    for factor in (0xFF51AFD7ED558CCD, 0xC4CEB9FE1A85EC53):
+        x = w.fold(x) * w.of(factor)
+    return w.fold(x)
 
 
 def _high(x: tf.Tensor) -> tf.Tensor:
-    return tf.bitwise.right_shift(x, _unsigned(32))
+    return words().bits(x, 32, 32)
 
 
-def _fmix64(x: tf.Tensor) -> tf.Tensor:
-    for factor in (0xFF51AFD7ED558CCD, 0xC4CEB9FE1A85EC53):
-        x = (x ^ _bits(x, 33, 31)) * _unsigned(factor)
-    return x ^ _bits(x, 33, 31)
+def _scale(bits: tf.Tensor, count: Any) -> tf.Tensor:
+    """As Scale in cc/core/base/hash.h."""
+    return _high(bits * words().of(count))
 
 
-def _hash(
-    keys: tf.Tensor, seed: int | tf.Tensor, features: tf.Tensor | None, function: int
-) -> tf.Tensor:
-    """As cc/core/base/hash.h, in uint64."""
-    start = tf.bitcast(seed, tf.uint64) if tf.is_tensor(seed) else _unsigned(seed)
-    salt = _fmix64(start + _unsigned(0x9E3779B97F4A7C15))
-    salt = _fmix64(salt if features is None else salt + tf.cast(features, tf.uint64))
-    return _fmix64(keys + _fmix64(salt + _unsigned(function)))
+def _hash(keys: tf.Tensor, seed: Any, features: tf.Tensor | None, function: int) -> tf.Tensor:
+    """As Hash with Salt, from words."""
+    w = words()
+    salt = mix(w.of(seed) + w.of(0x9E3779B97F4A7C15))
+    salt = mix(salt if features is None else salt + w.of(tf.cast(features, tf.int64)))
+    return mix(keys + mix(salt + w.of(function)))
 
 
 def _indices(hashes: tf.Tensor, code: core.BinaryCode) -> list[tf.Tensor]:
+    w = words()
+
     def index(positions: list[int]) -> tf.Tensor:
         if positions[-1] - positions[0] < len(positions):
-            return _bits(hashes, positions[0], len(positions))
-        bits = (_bits(hashes, at, 1) * _unsigned(2**k) for k, at in enumerate(positions))
-        return functools.reduce(operator.or_, bits)
+            return w.bits(hashes, positions[0], len(positions))
+        bits = (w.bits(hashes, at, 1) * w.of(2**k) for k, at in enumerate(positions))
+        return functools.reduce(operator.add, bits)
 
     return [index(positions) for positions in code.bit_positions()]
 
 
-def _rows(keys: tf.Tensor, scheme: Scheme, features: tf.Tensor | None) -> list[tf.Tensor]:
-    """Each block's row for each of the uint64 keys."""
+@shared
+def _rows(
+    keys: tf.Tensor, seed: tf.Tensor, features: tf.Tensor | None, scheme: Scheme
+) -> list[tf.Tensor]:
+    """Each block's row for each key."""
+    w = words()
+    keys = w.of(keys)
     if scheme.scheme == "modulo":
-        hashes = (_hash(keys, scheme.seed, features, j) for j in range(scheme.num_hashes))
-        indices = [x % _unsigned(scheme.num_bins) for x in hashes]
+        hashes = (_hash(keys, seed, features, j) for j in range(scheme.num_hashes))
+        indices = [w.remainder(x, w.of(scheme.num_bins)) for x in hashes]
     elif scheme.scheme == "quotient_remainder":
-        indices = [
-            keys // _unsigned(scheme.num_remainders),
-            keys % _unsigned(scheme.num_remainders),
-        ]
+        divisor = scheme.num_remainders
+        indices = [w.quotient(keys, divisor), w.remainder(keys, w.of(divisor))]
     else:
         code = core.BinaryCode(scheme.length, scheme.t, scheme.scheme)
-        indices = _indices(_hash(keys, scheme.seed, features, 0) if scheme.hashing else keys, code)
-    layout = scheme.layout()
-    dtype = tf.int32 if layout.num_rows < 2**31 else tf.int64
-    return [tf.cast(x, dtype) + first for x, first in zip(indices, layout.first_rows, strict=True)]
+        indices = _indices(_hash(keys, seed, features, 0) if scheme.hashing else keys, code)
+    pairs = zip(map(w.signed, indices), scheme.layout().first_rows, strict=True)
+    return [index + first if first else index for index, first in pairs]
+
+
+@shared
+def _hash_keys(keys: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    return words().signed(_hash(words().of(keys), seed, None, 0))
 
 
 def hash_keys(keys: tf.Tensor, seed: int | tf.Tensor) -> tf.Tensor:
-    return tf.bitcast(_hash(tf.bitcast(keys, tf.uint64), seed, None, 0), tf.int64)
+    """From int64 to int64."""
+    return _hash_keys(keys, tf.convert_to_tensor(seed, tf.int64))
 
 
 def code_indices(hashes: tf.Tensor, code: core.BinaryCode) -> tf.Tensor:
-    return tf.bitcast(tf.stack(_indices(tf.bitcast(hashes, tf.uint64), code), -1), tf.int64)
+    return words().signed(tf.stack(_indices(words().of(hashes), code), -1))
 
 
-def initial_rows(keys: tf.Tensor, seed: tf.Tensor, columns: int) -> tf.Tensor:
-    """As InitialValues::Read: the row of initial values for each column of each key of a vector."""
-    words = -(-columns // 8)
-    salts = _hash(tf.bitcast(keys, tf.uint64), seed, None, 0)[:, tf.newaxis]
-    rows = tf.bitcast(_fmix64(salts + tf.constant(list(range(words)), tf.uint64)), tf.uint8)
-    return tf.cast(tf.reshape(rows, [-1, words * 8])[:, :columns], tf.int32)
+def initial_rows(hashes: tf.Tensor, columns: int) -> tf.Tensor:
+    """As ReadInitial: the row of initial values for each column of each hash of a vector."""
+    w, count = words(), -(-columns // 8)
+    rows = w.bytes(mix(hashes[:, tf.newaxis] + w.of(list(range(count)))))
+    return tf.reshape(rows, [-1, count * 8])[:, :columns]
 
 
-def _scale(bits: tf.Tensor, count: int) -> tf.Tensor:
-    """As Scale in cc/core/base/hash.h, from uint64 to int64."""
-    return tf.bitcast(_bits(bits * _unsigned(count), 32, 32), tf.int64)
+def key_numbers(
+    keys: tf.Tensor, salt: tf.Tensor, pilots: tf.Tensor, entries: tf.Tensor, count: tf.Tensor
+) -> tf.Tensor:
+    """As cc/core/frozen/exact_index.h, in int64: `count` for a key that it lacks."""
+    w = words()
+    salt, cells = w.of(salt), tf.size(entries, tf.int64)
+    hashes = (w.of(keys) + salt) * salt
+    rest = w.remainder(hashes, w.of(cells))
+    base = hashes - rest
+    buckets = _scale(_high(base * base), tf.size(pilots, tf.int64))
+    pilot = w.of(tf.cast(tf.gather(pilots, w.signed(buckets)), tf.int64))
+    cell = _scale(_high(base * pilot), cells) + rest
+    cell = w.minimum(cell - w.of(cells), cell)
+    return w.signed(w.minimum(w.of(tf.gather(entries, w.signed(cell))) - base, w.of(count)))
 
 
-def wide_rows(hashes: tf.Tensor, num_rows: int) -> list[tf.Tensor]:
-    """As SharedRows::WideRow, for each codebook of a matrix of `num_rows`."""
-    size = num_rows // core.WIDE_CODEBOOKS
-    return [
-        tf.bitcast(_bits(hashes, 8 * codebook, size.bit_length() - 1), tf.int64) + codebook * size
-        for codebook in range(core.WIDE_CODEBOOKS)
-    ]
+def wide_rows(hashes: tf.Tensor, rows: tf.Tensor) -> list[tf.Tensor]:
+    """As WideRowOf, for each codebook of `rows` rows, which are a power of two up to 256."""
+    w = words()
+    picks = (w.signed(w.bits(hashes, 8 * each, 8)) for each in range(core.WIDE_CODEBOOKS))
+    masked = (pick % rows if w.portable else pick & (rows - 1) for pick in picks)
+    return [pick + codebook * rows if codebook else pick for codebook, pick in enumerate(masked)]
 
 
-def narrow_rows(hashes: tf.Tensor, num_rows: int) -> tf.Tensor:
-    """As SharedRows::NarrowRow, with the codebooks on a new last axis."""
-    count = core.NARROW_CODEBOOKS
-    size = num_rows // count
-    mixed = _fmix64(hashes[:, tf.newaxis] + tf.constant(list(range(1, count + 1)), tf.uint64))
-    return _scale(_bits(mixed, 32, 32), size) + tf.range(count, dtype=tf.int64) * size
+def narrow_rows(hashes: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+    """As NarrowRowOf, with the codebooks on a new first axis."""
+    w, codebooks = words(), tf.range(core.NARROW_CODEBOOKS, dtype=tf.int64)[:, tf.newaxis]
+    return w.signed(_scale(_high(mix(hashes + w.of(codebooks + 1))), rows)) + codebooks * rows
 
 
 def filter_places(
-    hashes: tf.Tensor, salt: tf.Tensor, tag_bits: int, buckets: int
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """As cc/core/budget/key_filter.h: each hash's tag, and its two buckets on a new last axis."""
-    mixed = _fmix64(hashes + tf.cast(salt, tf.uint64))
-    tags = tf.maximum(tf.bitcast(_bits(mixed, 0, tag_bits), tf.int64), 1)
-    first = _scale(_bits(mixed, 32, 32), buckets)
-    sums = _scale(_bits(tf.bitcast(tags, tf.uint64) * _unsigned(core.TAG_FACTOR), 0, 32), buckets)
-    return tags, tf.stack([first, (sums - first) % buckets], -1)
+    hashes: tf.Tensor, salts: tf.Tensor, tag_bits: int, buckets: tf.Tensor
+) -> tuple[tf.Tensor, list[tf.Tensor]]:
+    """As cc/core/budget/key_filter.h, in int64: each hash's tag and two buckets in some filters.
+
+    `salts` and `buckets` are columns, with a row for each filter.
+    """
+    w = words()
+    mixed = mix(hashes + w.of(salts))
+    tags = tf.maximum(w.bits(mixed, 0, tag_bits), w.of(1))
+    first = _scale(_high(mixed), buckets)
+    second = _scale(_high(tags * w.of(core.TAG_FACTOR << 32)), buckets) - first
+    second = w.minimum(second, second + w.of(buckets))
+    return w.signed(tags), [w.signed(first), w.signed(second)]
 
 
 def windows(
-    hashes: tf.Tensor, level: int, num_words: int
+    hashes: tf.Tensor, factor: Any, num_words: Any
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """At a level of learned codes: each hash's word, its window's lowest bit, and its salt."""
-    mixed = hashes * _unsigned(_LEVEL_FACTORS[level])
-    spot = _high(mixed) * _unsigned(num_words)
-    shift = _high((spot & _unsigned(2**32 - 1)) * _unsigned(4 * core.PLACES_PER_WORD))
-    return tf.bitcast(_high(spot), tf.int64), shift & _unsigned(60), tf.cast(mixed, tf.uint32)
+    """As cc/core/learned/words.h, at one level: each hash's word in int64, its place and salt."""
+    w = words()
+    mixed = hashes * w.of(factor)
+    spot = _high(mixed) * w.of(num_words)
+    return w.signed(_high(spot)), _scale(w.bits(spot, 0, 32), core.PLACES_PER_WORD), mixed
 
 
-def rows_of_windows(
-    words: tf.Tensor, shifts: tf.Tensor, salts: tf.Tensor, code_bits: int, rows: int, first: int
-) -> tf.Tensor:
-    """As RowOfWindow in cc/core/learned/words.h, for a codebook that starts at row `first`."""
-    window = tf.cast(tf.bitwise.right_shift(tf.bitcast(words, tf.uint64), shifts), tf.uint32)
-    mixed = salts * (window & 0xFF0) + tf.bitwise.left_shift(window, 28)
-    row = tf.bitcast(tf.bitwise.right_shift(mixed, 32 - code_bits), tf.int32)
-    spare = 2**code_bits - rows
-    row = row + (first - spare) if first != spare else row
-    return tf.maximum(row, first) if spare else row
-
-
-def own_cells(
-    hashes: tf.Tensor, read_pilots: Callable[[tf.Tensor], tf.Tensor], num_keys: int
-) -> tf.Tensor:
-    """As cc/core/learned/perfect_hash.h."""
-    pilots = tf.cast(read_pilots(_scale(_high(hashes), core.pilots_for(num_keys))), tf.uint64)
-    factors = pilots * _unsigned(core.PILOT_STEP) + _unsigned(core.PILOT_START)
-    return _scale(_high(hashes * factors), core.cells_for(num_keys))
+def own_cells(hashes: tf.Tensor, pilots: tf.Tensor, cells: Any) -> tf.Tensor:
+    """As cc/core/learned/perfect_hash.h, in int64. The pilots are uint16, or its bits in int16."""
+    w = words()
+    buckets = w.signed(_scale(_high(hashes), tf.size(pilots, tf.int64)))
+    pilot = w.of(tf.cast(unsigned(tf.gather(pilots, buckets)), tf.int64))
+    factors = pilot * w.of(core.PILOT_STEP) + w.of(core.PILOT_START)
+    return w.signed(_scale(_high(hashes * factors), cells))
 
 
 def own_tags(hashes: tf.Tensor, bits: int) -> tf.Tensor:
-    return tf.cast(hashes & _unsigned(2**bits - 1), tf.int32)
+    return tf.cast(words().bits(hashes, 0, bits), tf.int32)
+
+
+def unsigned(values: tf.Tensor) -> tf.Tensor:
+    """Small unsigned integers as int32. LiteRT has no uint16, so int16 may stand for it."""
+    wide = tf.cast(values, tf.int32)
+    return (wide + 2**16) % 2**16 if values.dtype == tf.int16 else wide
 
 
 def lookup(matrix: tf.Tensor, *arguments: Any, **optional: Any) -> tf.Tensor:
@@ -167,6 +177,17 @@ def lookup(matrix: tf.Tensor, *arguments: Any, **optional: Any) -> tf.Tensor:
     # The gradient of a reshape sums duplicate rows, which Keras's optimizers would not.
     matrix = tf.reshape(matrix, tf.shape(matrix, tf.int64))
     return fuse(functools.partial(tf.gather, matrix), *arguments, **optional)
+
+
+def _in_range(keys: tf.Tensor, mask_key: tf.Tensor | None, max_key: int) -> tf.Tensor:
+    in_range, checks = words().at_most(words().of(keys), max_key), []
+    if not cannot_raise():
+        wrong = unmasked(keys, mask_key) & ~in_range
+        largest = tf.reduce_max(tf.where(wrong, keys, tf.constant(-(2**63), tf.int64)))
+        message = ["ID", largest, f"is out of range; use 0 to {max_key}"]
+        checks.append(tf.debugging.Assert(~tf.reduce_any(wrong), message))
+    with tf.control_dependencies(checks):
+        return tf.identity(in_range)
 
 
 def fuse(
@@ -181,29 +202,28 @@ def fuse(
     features: tf.Tensor | None = None,
     mask_key: tf.Tensor | None = None,
 ) -> tf.Tensor:
-    """A key out of range is an error or, under XLA, reads NaN."""
-    counted, unsigned = unmasked(keys, mask_key), tf.bitcast(keys, tf.uint64)
+    """A key out of range is an error or, where none can be raised, reads NaN."""
     max_key = scheme.layout().max_key
-    in_range = None if max_key == 2**64 - 1 else unsigned <= _unsigned(max_key)
-    if in_range is not None:
-        checks = []
-        if not in_xla():
-            wrong = tf.boolean_mask(tf.reshape(keys, [-1]), tf.reshape(counted & ~in_range, [-1]))
-            message = ["IDs", wrong, f"are out of range; use 0 to {max_key}"]
-            checks.append(tf.debugging.Assert(tf.equal(tf.size(wrong), 0), message))
-        with tf.control_dependencies(checks):
-            unsigned = tf.where(in_range, unsigned, _unsigned(0))
+    in_range = None if max_key == 2**64 - 1 else _in_range(keys, mask_key, max_key)
+    read = keys if in_range is None else tf.where(in_range, keys, tf.zeros([], tf.int64))
+    seed = tf.constant(scheme.seed, tf.int64)
+    rows = _rows(read, seed, features, dataclasses.replace(scheme, seed=0))
+    for each in rows:
+        each.set_shape(keys.shape)
 
-    blocks = [read_rows(rows) for rows in _rows(unsigned, scheme, features)]
+    blocks = [read_rows(each) for each in rows]
     if fusion == "concat":
         vectors = tf.concat(blocks, -1)
     else:
-        vectors = functools.reduce(operator.mul if fusion == "product" else operator.add, blocks)
+        vectors = (
+            functools.reduce(operator.mul, blocks) if fusion == "product" else tf.add_n(blocks)
+        )
     if fusion == "mean":
         vectors *= 1 / len(blocks)
 
-    if in_range is not None and in_xla():
-        vectors = tf.where(in_range[..., tf.newaxis], vectors, tf.constant(math.nan, vectors.dtype))
+    if in_range is not None:  # An export that has the assertion may yet be compiled by XLA.
+        vectors = spoiled(vectors, in_range)
+    counted = unmasked(keys, mask_key)
     if mask_key is not None:
-        vectors = tf.where(counted[..., tf.newaxis], vectors, tf.zeros([], vectors.dtype))
+        vectors = keep(vectors, counted)
     return vectors if combiner is None else pool(vectors, combiner, counted, weights, row_splits)

@@ -52,7 +52,7 @@ def summarize(model: keras.Layer) -> Iterator[Summary]:
             yield Summary(layer, int(stats["keys"]), widths, int(stats["bytes"]))
         elif isinstance(layer, TableVariable):
             frozen = freeze(layer) if isinstance(layer, DynamicDimensionVariable) else layer
-            counts = np.bincount(frozen._blocks.numpy().ravel())[1:].tolist()
+            counts = frozen._keys_by_blocks()
             widths = _by_width([frozen._block_dim * (k + 1) for k in range(len(counts))], counts)
             yield Summary(owners.get(id(layer), layer), sum(counts), widths, weight_bytes(frozen))
         elif isinstance(layer, HashedEmbedding):

@@ -1,5 +1,6 @@
 """What an adaptive layer does with its input, live or frozen."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import keras
@@ -11,11 +12,12 @@ from tensorflow_bhe._inputs.batch import Batch
 from tensorflow_bhe._inputs.keys import AnyTensor, feature_keys
 from tensorflow_bhe._ops.native import core
 from tensorflow_bhe.layers._id_embedding import IdEmbedding
+from tensorflow_bhe.layers._xla_choice import XlaChoice
 
 _MAX_FEATURES = 2**20
 
 
-class BudgetedEmbedding(IdEmbedding):
+class BudgetedEmbedding(XlaChoice, IdEmbedding):
     """A subclass holds the vectors, and supplies `_read`."""
 
     def __init__(self, output_dim: int, **kwargs: Any) -> None:
@@ -34,27 +36,34 @@ class BudgetedEmbedding(IdEmbedding):
     ) -> tf.Tensor:
         raise NotImplementedError
 
+    def _has_range(self) -> bool:
+        return False
+
+    def _embed(self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch) -> tf.Tensor:
+        if batch.features is not None and self.num_features is not None:
+            with nullcontext() if self._target else tf.device("CPU"):
+                keys = feature_keys(keys, batch.features, self.num_features, mask_key)
+        return self._read(keys, mask_key, batch, self.combiner)
+
     def _to_keys(self, ids: tf.Tensor) -> tf.Tensor:
+        if self._target is not None:
+            return super()._to_keys(ids)
         if in_xla():
             raise ValueError(
-                f'XLA cannot compile the adaptive layer "{self.name}"; pass jit_compile=False, or '
-                "call it outside the compiled function"
+                f'XLA cannot compile the adaptive layer "{self.name}"; pass jit_compile=False, '
+                "call it outside the compiled function, or freeze it"
             )
         with tf.device("CPU"):
             return super()._to_keys(ids)
 
-    def _embed(self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch) -> tf.Tensor:
-        if batch.features is not None and self.num_features is not None:
-            with tf.device("CPU"):
-                keys = feature_keys(keys, batch.features, self.num_features, mask_key)
-        return self._read(keys, mask_key, batch, self.combiner)
-
     def call(self, ids: AnyTensor, weights: AnyTensor | None = None) -> AnyTensor:
+        self._see(ids)
         return self._look_up(ids, weights, None, self.mask_value)
 
     def compute_output_spec(
         self, ids: keras.KerasTensor, weights: keras.KerasTensor | None = None
     ) -> keras.KerasTensor:
+        self._see(ids)
         return self._output_spec(ids, weights)
 
     def get_config(self) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 
 from tensorflow_bhe._inputs.batch import Batch
-from tensorflow_bhe._inputs.blocknums import checked_blocknums
+from tensorflow_bhe._inputs.blocknums import blocks_to_read, spoiled_by_blocknums
 from tensorflow_bhe._inputs.keys import AnyTensor
 from tensorflow_bhe._ops import stock
 from tensorflow_bhe._ops.scheme import Scheme
@@ -14,7 +14,7 @@ from tensorflow_bhe._table.policy import FrequencyPolicy
 from tensorflow_bhe.layers._hashed_embedding import HashedEmbedding
 from tensorflow_bhe.layers._id_embedding import Shape
 from tensorflow_bhe.layers._key_reader import KeyReader
-from tensorflow_bhe.layers._stock_lookup import finish_lookup, weight_bytes
+from tensorflow_bhe.layers._stock_lookup import finish_lookup, like_keys, weight_bytes
 from tensorflow_bhe.layers._table_reader import TableVariable, VariableReader
 
 
@@ -22,14 +22,20 @@ from tensorflow_bhe.layers._table_reader import TableVariable, VariableReader
 class CodedHashedEmbedding(HashedEmbedding):
     """A hashed layer that reads the rows of its matrix from `codes`."""
 
-    _stock_ops_only = True
-
     def __init__(
         self, output_dim: int, scheme: dict[str, Any], codes: KeyReader, **kwargs: Any
     ) -> None:
         super().__init__(output_dim, Scheme(**scheme), **kwargs)
-        self.codes = codes
+        self.codes, self._target = codes, codes._target
+        self.supports_jit = self._target != "native"
         self.build()
+
+    def _around(self, codes: KeyReader) -> "CodedHashedEmbedding":
+        """The same layer with other codes."""
+        made = type(self)(**self.get_config() | {"codes": codes})
+        if self.fusion == "lstm":
+            made._lstm.set_weights(self._lstm.get_weights())
+        return made
 
     def _check_size(self, rows: float) -> None:
         """The matrix is never made."""
@@ -42,9 +48,7 @@ class CodedHashedEmbedding(HashedEmbedding):
         self, keys: tf.Tensor, fusion: str, combiner: str | None, **inputs: tf.Tensor | None
     ) -> tf.Tensor:
         def read_rows(rows: tf.Tensor) -> tf.Tensor:
-            values = self.codes._vectors(tf.cast(rows, tf.int64), None)
-            values = tf.reshape(values, tf.concat([tf.shape(rows), [self._width]], 0))
-            values = tf.ensure_shape(values, rows.shape.concatenate([self._width]))
+            values = like_keys(self.codes._vectors(rows, None), rows)
             return tf.cast(values, tf.float64) if self.variable_dtype == "float64" else values
 
         return stock.fuse(read_rows, keys, self._scheme, fusion, combiner, **inputs)
@@ -70,14 +74,19 @@ class CodedHashedEmbedding(HashedEmbedding):
 class CodedVariable(TableVariable):
     """A dynamic-dimension variable whose vectors come from `codes`."""
 
-    _stock_ops_only = True
-
     def __init__(
         self, codes: KeyReader, num_blocks: int, policy: FrequencyPolicy | None, **kwargs: Any
     ) -> None:
         super().__init__(codes.output_dim, **kwargs)
         self.codes, self._num_blocks, self._policy = codes, num_blocks, policy
+        self._target = codes._target
+        self.supports_jit = self._target != "native"
         self.built = True
+
+    def _around(self, codes: KeyReader) -> "CodedVariable":
+        """The same layer with other codes."""
+        config: dict[str, Any] = self.get_config() | {"codes": codes, "policy": self._policy}
+        return type(self)(**config)
 
     @property
     def policy(self) -> FrequencyPolicy | None:
@@ -86,12 +95,13 @@ class CodedVariable(TableVariable):
     def _read(
         self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch, combiner: str | None
     ) -> tf.Tensor:
-        vectors, width = self.codes._vectors(keys, mask_key), self.output_dim
-        if batch.blocknums is not None:
-            blocknums = checked_blocknums(batch.blocknums, keys, self._num_blocks, self.name)
-            read = tf.sequence_mask(blocknums * (width // self._num_blocks), width)
-            vectors = tf.where(read, vectors, 0.0)
-        return finish_lookup(vectors, width, keys, mask_key, batch, combiner)
+        width = self.output_dim
+        blocks = blocks_to_read(batch.blocknums, keys, self._num_blocks, self.name)
+        if blocks is None:
+            return self.codes._read(keys, mask_key, batch, combiner)
+        read = tf.range(width) < blocks[:, tf.newaxis] * (width // self._num_blocks)
+        vectors = tf.where(read, self.codes._vectors(keys, mask_key), 0.0)
+        return finish_lookup(spoiled_by_blocknums(vectors, blocks), keys, mask_key, batch, combiner)
 
     def stats(self) -> dict[str, Any]:
         """As for `LearnedCodeEmbedding`."""

@@ -12,7 +12,7 @@ from tensorflow_bhe._inputs.batch import Batch
 from tensorflow_bhe._inputs.keys import AnyTensor
 from tensorflow_bhe._ops.hashed_lookup import lookup, read_matrix
 from tensorflow_bhe._ops.placement import beside
-from tensorflow_bhe._ops.pooling import pool, unmasked
+from tensorflow_bhe._ops.pooling import keep, pool, unmasked
 from tensorflow_bhe._ops.scheme import Scheme
 from tensorflow_bhe.layers._id_embedding import IdEmbedding, Shape
 from tensorflow_bhe.layers._matrix import DefaultInitializer, check_matrix_fits
@@ -107,10 +107,9 @@ class HashedEmbedding(RowSettings, XlaChoice, IdEmbedding):
         if self.fusion == "lstm":
             # Its orthogonal initializer cannot make bfloat16 weights.
             policy = "mixed_bfloat16" if self.variable_dtype == "bfloat16" else self.dtype_policy
-            # With cuDNN it would turn XLA off on a GPU.
-            self._lstm = keras.layers.LSTM(
-                self.output_dim, dtype=policy, use_cudnn=False, name="lstm"
-            )
+            # With cuDNN it would turn XLA off on a GPU, and LiteRT's builtin ops lack its loop.
+            options = {"use_cudnn": False, "unroll": self._target == "portable"}
+            self._lstm = keras.layers.LSTM(self.output_dim, dtype=policy, name="lstm", **options)
             self._lstm.build((None, self._blocks, self.output_dim))
 
     def _check_id_dtype(self, dtype: tf.DType) -> None:
@@ -161,9 +160,11 @@ class HashedEmbedding(RowSettings, XlaChoice, IdEmbedding):
         vectors = tf.reshape(states, tf.concat([tf.shape(keys), [self.output_dim]], 0))
         vectors = tf.cast(tf.ensure_shape(vectors, [*keys.shape, self.output_dim]), dtype)
         counted = unmasked(keys, mask_key)
-        if self.combiner is not None:
-            return pool(vectors, self.combiner, counted, weights, batch.row_splits)
-        return tf.where(counted[..., tf.newaxis], vectors, tf.zeros([], dtype))
+        if mask_key is not None:
+            vectors = keep(vectors, counted)
+        if self.combiner is None:
+            return vectors
+        return pool(vectors, self.combiner, counted, weights, batch.row_splits)
 
     def get_config(self) -> dict[str, Any]:
         serialize = keras.saving.serialize_keras_object

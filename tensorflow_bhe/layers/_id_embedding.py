@@ -5,7 +5,6 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tensorflow_bhe._compat.tf_internals import in_xla
 from tensorflow_bhe._inputs.arguments import as_64_bits, as_count, one_of
 from tensorflow_bhe._inputs.batch import Batch, make_batch
 from tensorflow_bhe._inputs.keys import (
@@ -19,8 +18,10 @@ from tensorflow_bhe._inputs.keys import (
 )
 from tensorflow_bhe._ops.native import ops
 from tensorflow_bhe._ops.placement import warn_if_a_gpu_goes_unused
+from tensorflow_bhe._ops.words import cannot_raise
 from tensorflow_bhe.layers._id_mask import IdMask, mask_key
 from tensorflow_bhe.layers._keras_2 import SeenByKeras2, join_calling_model, refuse_symbolic
+from tensorflow_bhe.layers._target import check_portable_ids, dialect_of
 
 Shape = tuple[int | None, ...]
 
@@ -28,7 +29,8 @@ Shape = tuple[int | None, ...]
 class IdEmbedding(SeenByKeras2):
     """Handles layouts, ID types, masks and shapes. A subclass supplies `call` and `_embed`."""
 
-    _stock_ops_only = False
+    # What the layer is frozen for, or None if it needs the ops of training.
+    _target: Any = None
 
     def __init__(
         self,
@@ -76,11 +78,17 @@ class IdEmbedding(SeenByKeras2):
         """Returns a vector for each key or, with a combiner, for each bag."""
         raise NotImplementedError
 
+    def _other_kind(self, dtype: tf.DType, strings: bool) -> bool:
+        """Whether IDs of `dtype` are not what it takes. A portable layer gets strings' keys."""
+        return bool(dtype == tf.string) != strings and self._target != "portable"
+
     def _check_id_dtype(self, dtype: tf.DType) -> None:
         if not is_id_dtype(dtype):
             raise TypeError(wrong_dtype_message(dtype))
         strings = dtype == tf.string
-        if self.mask_value is not None and isinstance(self.mask_value, str) != strings:
+        if self.mask_value is not None and self._other_kind(
+            dtype, isinstance(self.mask_value, str)
+        ):
             raise TypeError(
                 f"mask_value = {self.mask_value!r} can never match {dtype.name} IDs; "
                 f"use {'a string' if strings else 'an integer'}"
@@ -101,13 +109,13 @@ class IdEmbedding(SeenByKeras2):
             )
 
     def _to_keys(self, ids: tf.Tensor) -> tf.Tensor:
-        if ids.dtype.is_floating and not tf.executing_eagerly() and not in_xla():
+        if ids.dtype.is_floating and not tf.executing_eagerly() and not cannot_raise():
             return cast_or_fail(ids, wrong_dtype_message(ids.dtype))
         self._check_id_dtype(ids.dtype)
         return to_keys(ids, self._string_keys)
 
     def _string_keys(self, ids: tf.Tensor) -> tf.Tensor:
-        return stock_string_keys(ids) if self._stock_ops_only else ops.bhe_string_keys(ids)
+        return stock_string_keys(ids) if self._target == "tensorflow" else ops.bhe_string_keys(ids)
 
     def _look_up(
         self,
@@ -121,8 +129,10 @@ class IdEmbedding(SeenByKeras2):
             self._check_input(tuple(ids.shape), weights is not None)
         elif self.combiner or self.num_features or weights is not None:
             raise ValueError("the rank of the IDs is unknown; set it with tf.ensure_shape")
-        batch = make_batch(ids, weights, self.combiner is not None, self.num_features, blocknums)
-        vectors = self._embed(self._to_keys(batch.ids), mask_key(mask_value), batch)
+        with dialect_of(self, ids):
+            pooled = self.combiner is not None
+            batch = make_batch(ids, weights, pooled, self.num_features, blocknums)
+            vectors = self._embed(self._to_keys(batch.ids), mask_key(mask_value), batch)
         return batch.restore(tf.cast(vectors, self.compute_dtype))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
@@ -131,6 +141,8 @@ class IdEmbedding(SeenByKeras2):
     def _output_spec(
         self, ids: keras.KerasTensor, weights: keras.KerasTensor | None
     ) -> keras.KerasTensor:
+        if self._target == "portable":
+            check_portable_ids(self.name, ids)
         self._check_id_dtype(tf.as_dtype(ids.dtype))
         self._check_input(ids.shape, weights is not None)
         shape = self.compute_output_shape(ids.shape)

@@ -6,14 +6,14 @@ import keras
 import tensorflow as tf
 
 from tensorflow_bhe._inputs.arguments import as_64_bits
-from tensorflow_bhe._inputs.keys import AnyTensor, stock_string_keys, to_keys
+from tensorflow_bhe._inputs.keys import AnyTensor, known_string_keys, to_keys
 
 
 def mask_key(mask_value: int | str | None) -> tf.Tensor | None:
     if mask_value is None:
         return None
     if isinstance(mask_value, str):
-        return to_keys(tf.constant(mask_value), stock_string_keys)
+        return tf.constant(known_string_keys(mask_value))
     return tf.constant(as_64_bits("mask_value", mask_value), tf.int64)
 
 

@@ -5,11 +5,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tensorflow_bhe._compat.tf_internals import in_xla
 from tensorflow_bhe._inputs.batch import Batch
 from tensorflow_bhe._inputs.keys import AnyTensor, feature_keys, is_id_dtype
+from tensorflow_bhe._ops.words import cannot_raise, spoiled
 from tensorflow_bhe.layers._id_embedding import IdEmbedding
-from tensorflow_bhe.layers._stock_lookup import finish_lookup
+from tensorflow_bhe.layers._stock_lookup import finish_lookup, flat
 from tensorflow_bhe.layers._xla_choice import XlaChoice
 
 
@@ -21,7 +21,7 @@ class KeyReader(XlaChoice, IdEmbedding):
     any other, as it is there.
     """
 
-    _stock_ops_only = True
+    _target = "tensorflow"
 
     def __init__(
         self,
@@ -49,7 +49,8 @@ class KeyReader(XlaChoice, IdEmbedding):
         return self.input_dim is not None
 
     def _check_id_dtype(self, dtype: tf.DType) -> None:
-        if is_id_dtype(dtype) and self._takes_strings not in (None, dtype == tf.string):
+        strings = self._takes_strings
+        if is_id_dtype(dtype) and strings is not None and self._other_kind(dtype, strings):
             kind = "strings" if self._takes_strings else "integers"
             raise TypeError(f'the IDs of "{self.name}" are {kind}, but these are {dtype.name}')
         if self.input_dim is None or not dtype.is_floating:
@@ -60,7 +61,7 @@ class KeyReader(XlaChoice, IdEmbedding):
             return super()._to_keys(ids)
         self._check_id_dtype(ids.dtype)
         keys, checks = tf.cast(ids, tf.int64), []
-        if not in_xla():
+        if not cannot_raise():
             lowest, highest = tf.reduce_min(keys), tf.reduce_max(keys)
             limit = f'but "{self.name}" has input_dim = {size}; use 0 to {size - 1}'
             message = ["The IDs run from", lowest, "to", highest, limit]
@@ -71,9 +72,17 @@ class KeyReader(XlaChoice, IdEmbedding):
     def _embed(self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch) -> tf.Tensor:
         if batch.features is not None and self.num_features is not None:
             keys = feature_keys(keys, batch.features, self.num_features, mask_key)
+        return self._read(keys, mask_key, batch, self.combiner)
+
+    def _read(
+        self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch, combiner: str | None
+    ) -> tf.Tensor:
         vectors = self._vectors(keys, mask_key)
-        zeroed = mask_key if self._zero_masked else None
-        return finish_lookup(vectors, self.output_dim, keys, zeroed, batch, self.combiner)
+        if self.input_dim is not None and cannot_raise():
+            vectors = spoiled(vectors, flat((keys >= 0) & (keys < self.input_dim)))
+        return finish_lookup(
+            vectors, keys, mask_key if self._zero_masked else None, batch, combiner
+        )
 
     def call(self, ids: AnyTensor, weights: AnyTensor | None = None) -> AnyTensor:
         self._see(ids)

@@ -17,7 +17,7 @@ from tensorflow_bhe._learned.space import Space
 from tensorflow_bhe._learned.vectors import Floats, Importance
 from tensorflow_bhe.layers._key_reader import KeyReader
 from tensorflow_bhe.layers._row_settings import RowSettings
-from tensorflow_bhe.layers._stock_lookup import weight_bytes
+from tensorflow_bhe.layers._stock_lookup import flat, weight_bytes
 
 # How many made-up keys `stats` looks up to learn what strangers read.
 _STRANGERS = 2**16
@@ -138,7 +138,7 @@ class LearnedCodeEmbedding(RowSettings, KeyReader):
         return tf.gather(tf.reshape(matrix, weight.shape) if weight.trainable else matrix, rows)
 
     def _vectors(self, keys: tf.Tensor, mask_key: tf.Tensor | None) -> tf.Tensor:
-        keys = tf.reshape(keys, [-1])
+        keys = flat(keys)
         vectors = lookup.read(self._sizes, self._whole, self._gather, keys)
         if mask_key is None or not hasattr(self, "_padding"):
             return vectors
@@ -151,7 +151,7 @@ class LearnedCodeEmbedding(RowSettings, KeyReader):
         if layout.gated:
             return float(2.0**-layout.tag_bits)
         keys = np.random.default_rng(0).integers(-(2**63), 2**63, _STRANGERS)
-        choices = lookup.choose(layout, self._whole, self._gather, tf.constant(keys))
+        choices = lookup.choose(layout, self._whole, tf.constant(keys))
         strays = [rows != level * layout.rows for level, rows in enumerate(choices.rows)]
         strays += [choices.cells != layout.cells] if layout.tagged else []
         return float(np.any(strays, axis=0).mean())

@@ -10,12 +10,14 @@ from tensorflow_bhe._inputs.arguments import one_of
 from tensorflow_bhe._inputs.batch import Batch
 from tensorflow_bhe._inputs.blocknums import as_blocknums
 from tensorflow_bhe._inputs.keys import AnyTensor
+from tensorflow_bhe._ops.words import cannot_raise
 from tensorflow_bhe._table.policy import FrequencyPolicy
 from tensorflow_bhe.layers._id_embedding import IdEmbedding
 from tensorflow_bhe.layers._keras_2 import also_symbolic
+from tensorflow_bhe.layers._xla_choice import XlaChoice
 
 
-class TableReader(IdEmbedding):
+class TableReader(XlaChoice, IdEmbedding):
     def __init__(self, output_dim: int, **kwargs: Any) -> None:
         super().__init__(output_dim, **kwargs)
         if self.num_features not in (None, 1):
@@ -27,6 +29,13 @@ class TableReader(IdEmbedding):
 
     def _variable(self) -> "TableVariable":
         raise NotImplementedError
+
+    def _has_range(self) -> bool:
+        return self._variable().policy is None or self._variable().key_dtype == tf.int32
+
+    def _see(self, ids: Any) -> None:
+        for layer in self, self._variable():
+            XlaChoice._see(layer, ids)
 
     def _place(self, path: str) -> None:
         super()._place(path)
@@ -55,10 +64,12 @@ class TableReader(IdEmbedding):
         self._variable()._check_key_dtype(dtype)
 
     def _to_keys(self, ids: tf.Tensor) -> tf.Tensor:
+        if self._target is not None:
+            return self._variable()._in_key_range(super()._to_keys(ids))
         if in_xla():
             raise ValueError(
                 f'XLA cannot compile the dynamic table "{self._variable().name}"; pass '
-                "jit_compile=False, or look it up outside the compiled function"
+                "jit_compile=False, look it up outside the compiled function, or freeze it"
             )
         # The table is on the host, so keys made on a GPU would only have to come back.
         with tf.device("CPU"):
@@ -76,6 +87,7 @@ class TableReader(IdEmbedding):
         weights: AnyTensor | None,
         mask_value: int | str | None,
     ) -> AnyTensor:
+        self._see(ids)
         self._check_blocknums(blocknums)
         blocknums = None if blocknums is None else as_blocknums(blocknums)
         return self._look_up(ids, weights, blocknums, mask_value)
@@ -89,6 +101,7 @@ class TableReader(IdEmbedding):
         blocknums: Any = None,
         weights: keras.KerasTensor | None = None,
     ) -> keras.KerasTensor:
+        self._see(ids)
         self._check_blocknums(blocknums)
         if isinstance(blocknums, keras.KerasTensor) and not tf.as_dtype(blocknums.dtype).is_integer:
             raise TypeError(
@@ -133,14 +146,14 @@ class TableVariable(TableReader):
         return self
 
     def _check_key_dtype(self, dtype: tf.DType) -> None:
-        if self.key_dtype is not None and (dtype == tf.string) != (self.key_dtype == tf.string):
+        if self.key_dtype is not None and self._other_kind(dtype, self.key_dtype == tf.string):
             raise TypeError(
                 f'the IDs are {dtype.name}, but "{self.name}" has key_dtype {self.key_dtype.name}; '
                 "change one of them"
             )
 
     def _in_key_range(self, keys: tf.Tensor) -> tf.Tensor:
-        if self.key_dtype != tf.int32:
+        if self.key_dtype != tf.int32 or cannot_raise():
             return keys
         message = f'An ID does not fit the key_dtype of "{self.name}", int32; use int64.'
         fits = tf.debugging.assert_equal(keys, tf.cast(tf.cast(keys, tf.int32), tf.int64), message)
@@ -157,7 +170,8 @@ class VariableReader(TableReader):
 
     def __init__(self, variable: TableVariable, **kwargs: Any) -> None:
         super().__init__(variable.output_dim, **kwargs)
-        self.variable = variable
+        self.variable, self._target = variable, variable._target
+        self.supports_jit = self._target != "native"
         self.built = True
 
     @classmethod

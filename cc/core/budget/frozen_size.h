@@ -1,5 +1,5 @@
 // The bytes that a table with a budget takes once frozen. The weights that
-// tensorflow_bhe/_frozen/adaptive.py makes must add up to the same.
+// tensorflow_bhe/_frozen/adaptive_layout.py lists must add up to the same.
 #ifndef BHE_CORE_BUDGET_FROZEN_SIZE_H_
 #define BHE_CORE_BUDGET_FROZEN_SIZE_H_
 
@@ -15,6 +15,9 @@ namespace bhe {
 // The budget holds at the last. Room to spare goes to an earlier one.
 inline constexpr int kValueBits[] = {32, 8, 4};
 inline constexpr int kFewestBits = 4;
+
+// Stock ops read own rows in blocks of at most so many columns.
+inline constexpr int64_t kBlockColumns = 8;
 
 // A false match costs a narrow key's column, or a wide key's whole row.
 constexpr int TagBits(int value_bits, int64_t width) {

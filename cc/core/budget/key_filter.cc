@@ -20,8 +20,7 @@ bool TryToPlace(const int64_t* hashes, int64_t count, int tag_bits,
   filter.tags.assign(buckets * kCellsPerBucket, 0);
   filter.owners.assign(buckets * kCellsPerBucket, -1);
   const auto other = [&](int64_t bucket, uint32_t tag) {
-    const int64_t difference = Scale(tag * kTagFactor, buckets) - bucket;
-    return difference < 0 ? difference + buckets : difference;
+    return OtherBucket(bucket, tag, buckets);
   };
   const auto find = [&](int64_t bucket, uint32_t tag) -> int64_t {
     for (const int64_t each : {bucket, other(bucket, tag)}) {
@@ -44,7 +43,7 @@ bool TryToPlace(const int64_t* hashes, int64_t count, int tag_bits,
 
   for (int64_t i = 0; i < count; ++i) {
     const uint64_t bits = Hash(hashes[i], filter.salt);
-    uint32_t tag = std::max<uint32_t>(bits & ~(~uint64_t{0} << tag_bits), 1);
+    uint32_t tag = TagOf(bits, tag_bits);
     int64_t bucket = Scale(bits >> 32, buckets), owner = i;
     if (find(bucket, tag) >= 0 || settle(bucket, tag, owner)) continue;
     for (int moves = 0; !settle(bucket = other(bucket, tag), tag, owner);) {

@@ -10,8 +10,11 @@
 #ifndef BHE_CORE_BUDGET_KEY_FILTER_H_
 #define BHE_CORE_BUDGET_KEY_FILTER_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
+
+#include "cc/core/base/hash.h"
 
 namespace bhe {
 
@@ -21,6 +24,14 @@ inline constexpr uint32_t kTagFactor = 0x9E3779B1;
 // They are at most 95% full.
 constexpr int64_t BucketsFor(int64_t keys) {
   return keys == 0 ? 0 : keys * 5 / 19 + 1;
+}
+
+constexpr uint32_t TagOf(uint64_t bits, int tag_bits) {
+  return std::max<uint32_t>(bits & ~(~uint64_t{0} << tag_bits), 1);
+}
+constexpr int64_t OtherBucket(int64_t bucket, uint32_t tag, int64_t buckets) {
+  const int64_t difference = Scale(tag * kTagFactor, buckets) - bucket;
+  return difference < 0 ? difference + buckets : difference;
 }
 
 struct KeyFilter {

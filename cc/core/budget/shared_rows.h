@@ -14,6 +14,14 @@ namespace bhe {
 
 inline constexpr int kWideCodebooks = 2, kNarrowCodebooks = 3;
 
+// Saved tables and frozen layers depend on these two. `rows` is of a codebook.
+constexpr int64_t WideRowOf(uint64_t hash, int codebook, int64_t rows) {
+  return codebook * rows + (hash >> 8 * codebook & (rows - 1));
+}
+constexpr int64_t NarrowRowOf(uint64_t hash, int codebook, int64_t rows) {
+  return codebook * rows + Scale(Hash(hash, codebook + 1) >> 32, rows);
+}
+
 // Codebooks of equal size, one after another. A row's slots are as in a Slab.
 struct SharedMatrix {
   SharedMatrix() = default;
@@ -57,15 +65,12 @@ struct SharedMatrix {
 };
 
 struct SharedRows {
-  // Saved tables and frozen layers depend on these three.
   uint64_t HashOf(int64_t key) const { return Hash(key, salt); }
   int64_t WideRow(uint64_t hash, int codebook) const {
-    return codebook * wide.codebook_rows +
-           (hash >> 8 * codebook & (wide.codebook_rows - 1));
+    return WideRowOf(hash, codebook, wide.codebook_rows);
   }
   int64_t NarrowRow(uint64_t hash, int codebook) const {
-    return codebook * narrow.codebook_rows +
-           Scale(Hash(hash, codebook + 1) >> 32, narrow.codebook_rows);
+    return NarrowRowOf(hash, codebook, narrow.codebook_rows);
   }
 
   void Prefetch(int64_t key) const {

@@ -1,8 +1,6 @@
 // Gives each of a set of hashes a cell of its own, without storing them.
 //
-// The hashes are dealt into buckets, and each bucket keeps a pilot: the first
-// number that sends all its hashes to free cells. Saved layers depend on every
-// bit of this, in arithmetic modulo 2^64:
+// Saved layers depend on every bit of this, in arithmetic modulo 2^64:
 //
 //   bucket = Scale(hash >> 32, buckets)
 //   cell   = Scale(hash * (pilot * kPilotStep + kPilotStart) >> 32, cells)
@@ -12,16 +10,12 @@
 #include <cstdint>
 
 #include "cc/core/base/hash.h"
+#include "cc/core/learned/pilot_search.h"
 
 namespace bhe {
 
 inline constexpr uint64_t kPilotStep = 0xD6E8FEB86659FD92ull;
 inline constexpr uint64_t kPilotStart = 0xA0761D6478BD642Full;
-
-// A pilot costs 3.2 bits a key, and 97% of the cells are taken. With less of
-// either, the last buckets would try pilots for much longer.
-constexpr int64_t PilotsFor(int64_t keys) { return keys / 5 + 1; }
-constexpr int64_t CellsFor(int64_t keys) { return keys + keys / 32 + 1; }
 
 constexpr int64_t CellOf(uint64_t hash, uint16_t pilot, int64_t cells) {
   return Scale(hash * (pilot * kPilotStep + kPilotStart) >> 32, cells);

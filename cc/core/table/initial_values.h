@@ -13,6 +13,19 @@ namespace bhe {
 // Saved tables depend on this: each byte of a hash picks one column's row.
 inline constexpr int64_t kInitialRows = 256;
 
+// Writes to[begin] to to[end - 1], for the key that has this hash. `rows` is
+// [kInitialRows, width].
+inline void ReadInitial(const float* rows, int64_t width, uint64_t hash,
+                        int64_t begin, int64_t end, float* to) {
+  for (int64_t column = begin; column < end;) {
+    uint64_t picks = Hash(column / 8, hash) >> column % 8 * 8;
+    for (const int64_t stop = std::min(end, (column | 7) + 1); column < stop;
+         ++column, picks >>= 8) {
+      to[column] = rows[(picks & 0xFF) * width + column];
+    }
+  }
+}
+
 // The few rows from which all keys' values start. Column c of a key starts as
 // column c of a row that the seed, the key and c choose.
 class InitialValues {
@@ -32,15 +45,8 @@ class InitialValues {
 
   // Writes to[begin] to to[end - 1].
   void Read(int64_t key, int64_t begin, int64_t end, float* to) const {
-    const uint64_t salt = Hash(key, Salt(seed_, 0, 0));
-    const float* const rows = rows_.data();
-    for (int64_t column = begin; column < end;) {
-      uint64_t picks = Hash(column / 8, salt) >> column % 8 * 8;
-      for (const int64_t stop = std::min(end, (column | 7) + 1); column < stop;
-           ++column, picks >>= 8) {
-        to[column] = rows[(picks & 0xFF) * width_ + column];
-      }
-    }
+    ReadInitial(rows_.data(), width_, Hash(key, Salt(seed_, 0, 0)), begin, end,
+                to);
   }
 
  private:

@@ -1,0 +1,176 @@
+"""Reads a frozen adaptive layer with stock ops, in which no shape depends on a value.
+
+Every key asks the filter of every width. The sizes go in as tensors, so that layers share the ops.
+"""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import tensorflow as tf
+
+from tensorflow_bhe._frozen.adaptive_layout import AdaptiveLayout, tag_weight
+from tensorflow_bhe._frozen.rows import gather_floats
+from tensorflow_bhe._ops import stock
+from tensorflow_bhe._ops.native import core
+from tensorflow_bhe._ops.shared_graph import shared
+from tensorflow_bhe._ops.words import words
+
+
+@dataclass(frozen=True)
+class _Form:
+    width: int
+    block: int
+    storage: str
+    has_narrow: bool
+    has_own_singles: bool
+
+
+def read_adaptive(
+    layout: AdaptiveLayout, weights: Mapping[str, tf.Tensor], keys: tf.Tensor
+) -> tf.Tensor:
+    """A float32 row for each of a vector of keys."""
+    # The cells of all filters are numbered from 1. A row for each filter, after one for "none":
+    # its first cell, its buckets, its width, its first row of values, and the rows of each cell.
+    filters, cell = [[0] * 5], 1
+    for part in layout.own:
+        filters.append([cell, part.buckets, part.width, part.start, layout.stride(part)])
+        cell += part.rows
+    form = _Form(
+        layout.width,
+        layout.block,
+        layout.storage,
+        layout.config["narrow_rows"] > 0,
+        any(part.weight == "singles" for part in layout.own),
+    )
+    names = "header", "blocks", "singles", "scales", tag_weight(8), tag_weight(16)
+    sizes = [tf.constant(each, tf.int64) for each in (layout.numbers()[:2], filters)]
+    return _read(form, keys, *sizes, *map(weights.get, names))
+
+
+@shared
+def _read(
+    form: _Form,
+    keys: tf.Tensor,
+    codebook_rows: tf.Tensor,
+    filters: tf.Tensor,
+    header: tf.Tensor,
+    blocks: tf.Tensor,
+    singles: tf.Tensor | None,
+    scales: tf.Tensor | None,
+    short_tags: tf.Tensor | None,
+    tags: tf.Tensor | None,
+) -> tf.Tensor:
+    w, header = words(), tf.cast(header, tf.int64)
+    digits = tf.unstack(w.of(header[:4]), 4)
+    salt = functools.reduce(lambda high, digit: high * w.of(2**16) + digit, reversed(digits))
+    hashes = stock.mix(w.of(keys) + salt)
+    vectors = _shared(form, hashes, codebook_rows, blocks, singles, scales)
+    if short_tags is None and tags is None:
+        return vectors
+
+    firsts, buckets, widths, starts, strides = tf.unstack(filters, 5, axis=1)
+    columns = (header[4:] + 2**16) % 2**16, firsts[1:], buckets[1:]
+    columns = tuple(each[:, tf.newaxis] for each in columns)
+    found = []
+    if short_tags is not None:
+        found.append(_find(hashes, short_tags, *(each[:1] for each in columns)))
+    if tags is not None:
+        found.append(_find(hashes, tags, *(each[len(found) :] for each in columns)))
+    # The widest wins, so that a false match among the narrow keys spoils none of its keys.
+    cells = functools.reduce(tf.maximum, found)
+    kinds = tf.reduce_sum(tf.cast(cells >= columns[1], tf.int32), 0)
+
+    pairs, odd = _pairs(form, cells - tf.gather(firsts, kinds))
+    first = (tf.gather(starts, kinds) + pairs * tf.gather(strides, kinds))[:, tf.newaxis]
+    own = tf.reshape(_run(form, blocks, first, form.width // form.block), [-1, form.width])
+    if form.has_own_singles:
+        few = _run(form, singles, first, form.block // 2)
+        few = tf.pad(few, [[0, 0], [0, form.width - form.block // 2]])
+        own = tf.where(tf.gather(widths < form.block, kinds)[:, tf.newaxis], few, own)
+    if scales is not None:
+        own = _decode(own, odd, tf.gather(scales, kinds + int(form.has_narrow)))
+    owned = tf.range(form.width, dtype=tf.int64) < widths[:, tf.newaxis]
+    return tf.where(tf.gather(owned, kinds), own, vectors)
+
+
+def _shared(
+    form: _Form,
+    hashes: tf.Tensor,
+    codebook_rows: tf.Tensor,
+    blocks: tf.Tensor,
+    singles: tf.Tensor,
+    scales: tf.Tensor | None,
+) -> tf.Tensor:
+    wide_rows, narrow_rows = tf.unstack(codebook_rows, 2)
+    # The wide rows are few, so all are decoded.
+    count = form.width // form.block
+    pairs, odd = _pairs(form, tf.range(wide_rows * core.WIDE_CODEBOOKS))
+    wide = tf.reshape(_run(form, blocks, pairs[:, tf.newaxis] * count, count), [-1, form.width])
+    wide = wide if scales is None else _decode(wide, odd, scales[:1])
+    vectors = tf.add_n([tf.gather(wide, rows) for rows in stock.wide_rows(hashes, wide_rows)])
+    if not form.has_narrow:
+        return vectors
+    pairs, odd = _pairs(form, tf.reshape(stock.narrow_rows(hashes, narrow_rows), [-1]))
+    narrow = _run(form, singles, pairs[:, tf.newaxis], 1)
+    narrow = narrow if scales is None else _decode(narrow, odd, scales[1:2])
+    narrow = tf.reduce_sum(tf.reshape(narrow, [core.NARROW_CODEBOOKS, -1, 1]), 0)
+    return vectors + tf.pad(narrow, [[0, 0], [0, form.width - 1]])
+
+
+def _find(
+    hashes: tf.Tensor, stored: tf.Tensor, salts: tf.Tensor, firsts: tf.Tensor, buckets: tf.Tensor
+) -> tf.Tensor:
+    """Each key's last cell among the filters whose buckets are `stored`, or 0."""
+    w, size = words(), core.CELLS_PER_BUCKET
+    tags, choices = stock.filter_places(hashes, salts, 8 * stored.dtype.size, buckets)
+    starts = w.signed(w.bits(w.of(firsts - firsts[:1]), 2, 32))
+    found = []
+    for choice in choices:
+        lanes = _lanes(stored, choice + starts, tags)
+        cells = choice * size + (firsts - 1) + tf.cast(lanes, tf.int64)
+        found.append(tf.where(lanes > 0, cells, tf.zeros([], tf.int64)))
+    return tf.reduce_max(tf.maximum(*found), 0)
+
+
+def _lanes(stored: tf.Tensor, buckets: tf.Tensor, tags: tf.Tensor) -> tf.Tensor:
+    """Which cell of each bucket has the tag, from 1 to 4, or 0."""
+    read = tf.gather(stored, buckets)
+    if words().portable:
+        tags = tf.cast(tf.cast(tags, stored.dtype), tf.int32)[..., tf.newaxis]
+        equal = tf.cast(tf.equal(tf.cast(read, tf.int32), tags), tf.int32)
+        return tf.reduce_max(equal * np.arange(1, 5, dtype=np.int32), -1)
+    # Ops that broadcast or reduce along a short last axis are slow, so products do both.
+    if stored.dtype.size == 4:
+        tags = tf.cast(tags, stored.dtype)[..., tf.newaxis]
+    elif stored.dtype.size == 2:
+        tags = tf.bitcast(tags * 0x0001000100010001, stored.dtype)
+    else:
+        tags = tf.bitcast(tf.cast(tags * 0x01010101, tf.int32), stored.dtype)
+    flags = tf.bitcast(tf.cast(tf.equal(read, tags), tf.uint8), tf.int32)
+    return tf.bitwise.right_shift(flags * 0x01020304, 24)
+
+
+def _pairs(form: _Form, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None]:
+    """The stored row of each row and, in 4 bits, whether it lies in the high halves."""
+    if form.storage != "uint4":
+        return rows, None
+    pairs = words().signed(words().bits(words().of(rows), 1, 32))
+    return pairs, rows - pairs * 2
+
+
+def _run(form: _Form, values: tf.Tensor, first: tf.Tensor, count: int) -> tf.Tensor:
+    """`count` rows from each of a column of rows on. Any past the end read the last."""
+    rows = tf.minimum(first + np.arange(count), tf.shape(values, tf.int64)[0] - 1)
+    if form.storage in ("uint8", "uint4"):
+        read = tf.gather(values, rows)
+        return tf.cast(read, tf.int32) if words().portable else read
+    return gather_floats(values, rows, form.storage)
+
+
+def _decode(codes: tf.Tensor, odd: tf.Tensor | None, scales: tf.Tensor) -> tf.Tensor:
+    if odd is not None:
+        codes = tf.bitwise.right_shift(codes, tf.cast(odd * 4, codes.dtype)[:, tf.newaxis])
+        codes = codes % 16 if words().portable else codes & 15
+    return scales[:, :1] + tf.cast(codes, tf.float32) * scales[:, 1:]

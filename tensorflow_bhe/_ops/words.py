@@ -1,0 +1,177 @@
+"""Arithmetic on 64-bit words in stock ops, in two dialects that give the same bits.
+
+TensorFlow and XLA have unsigned integers and bit operations. LiteRT and ONNX share only int64 with
+a wrapping sum and product and a remainder, so the portable dialect builds the rest from those.
+"""
+
+import contextlib
+import contextvars
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import tensorflow as tf
+
+from tensorflow_bhe._compat.tf_internals import in_xla
+
+
+@dataclass(frozen=True)
+class Words:
+    """A word is a uint64 tensor. Words are added, subtracted and multiplied by the operators."""
+
+    portable: ClassVar[bool] = False
+
+    def of(self, value: int | list[int] | tf.Tensor) -> tf.Tensor:
+        """From Python's integers, modulo 2**64, or from the bits of an int64 tensor."""
+        if tf.is_tensor(value):
+            return tf.bitcast(value, tf.uint64)
+        return tf.constant(_wrapped(value))
+
+    def signed(self, x: tf.Tensor) -> tf.Tensor:
+        return tf.bitcast(x, tf.int64)
+
+    def bits(self, x: tf.Tensor, lowest: int, count: int) -> tf.Tensor:
+        """At most 32 adjacent bits of `x`, moved down."""
+        shifted = tf.bitwise.right_shift(x, self.of(lowest)) if lowest else x
+        return shifted if lowest + count == 64 else shifted & self.of(2**count - 1)
+
+    def bytes(self, x: tf.Tensor) -> tf.Tensor:
+        """As int32 on a new last axis, from the lowest."""
+        return tf.cast(tf.bitcast(x, tf.uint8), tf.int32)
+
+    def fold(self, x: tf.Tensor) -> tf.Tensor:
+        """`x ^ (x >> 33)`."""
+        return x ^ self.bits(x, 33, 31)
+
+    def remainder(self, x: tf.Tensor, divisor: tf.Tensor) -> tf.Tensor:
+        """The divisor is below 2**61."""
+        return x % divisor
+
+    def quotient(self, x: tf.Tensor, divisor: int) -> tf.Tensor:
+        """`x` is below 2**63, and the result below 2**32."""
+        return x // self.of(divisor)
+
+    def at_most(self, x: tf.Tensor, limit: int) -> tf.Tensor:
+        return x <= self.of(limit)
+
+    def minimum(self, x: tf.Tensor, limit: tf.Tensor) -> tf.Tensor:
+        """The limit is below 2**63."""
+        return tf.minimum(x, limit)
+
+    def window_code(self, x: tf.Tensor, place: tf.Tensor, salt: tf.Tensor, bits: int) -> tf.Tensor:
+        """The `code` of cc/core/learned/words.h, in int32."""
+        window = tf.cast(tf.bitwise.right_shift(x, place * self.of(4)), tf.uint32)
+        mixed = tf.cast(salt, tf.uint32) * (window & 0xFF0) + tf.bitwise.left_shift(window, 28)
+        return tf.bitcast(tf.bitwise.right_shift(mixed, 32 - bits), tf.int32)
+
+
+@dataclass(frozen=True)
+class PortableWords(Words):
+    """A word is an int64 tensor. `has_xor` is for a converter that is known to take it on int32.
+
+    tf2onnx makes `%` a remainder that keeps the sign of `x`, so all that follows is right for
+    either kind. ONNX Runtime sums an axis of int64 in doubles, so nothing here does.
+    """
+
+    portable: ClassVar[bool] = True
+    has_xor: bool = False
+
+    def of(self, value: int | list[int] | tf.Tensor) -> tf.Tensor:
+        return value if tf.is_tensor(value) else tf.constant(_wrapped(value).view(np.int64))
+
+    def signed(self, x: tf.Tensor) -> tf.Tensor:
+        return x
+
+    def bits(self, x: tf.Tensor, lowest: int, count: int) -> tf.Tensor:
+        if lowest == 0:
+            return _modulo(x, self.of(2**count))
+        if count == 2:  # The modulus below would overflow.
+            return self.bits(x, lowest, 1) + self.bits(x, lowest + 1, 1) * 2
+        if lowest + count < 64:
+            x *= self.of(2 ** (64 - lowest - count))
+        if count == 1:
+            return tf.cast(x < 0, tf.int64)
+        # With its sign flipped and its low bits cleared, x is (result - half) * unit. Modulo
+        # unit + 1, the unit is -1.
+        unit, half = 2 ** (64 - count), 2 ** (count - 1)
+        x += self.of(2**63)
+        x -= _modulo(x, self.of(unit))
+        return (self.of(half + unit + 1) - x % self.of(unit + 1)) % self.of(unit + 1)
+
+    def bytes(self, x: tf.Tensor) -> tf.Tensor:
+        raised = x[..., tf.newaxis] * self.of([2 ** (56 - 8 * k) for k in range(8)])
+        return tf.cast(self.bits(raised, 56, 8), tf.int32)
+
+    def fold(self, x: tf.Tensor) -> tf.Tensor:
+        low = self.bits(x, 0, 31)
+        a, b = tf.cast(low, tf.int32), tf.cast(self.bits(x, 33, 31), tf.int32)
+        return x - low + tf.cast(a ^ b if self.has_xor else _xor_by_table(a, b), tf.int64)
+
+    def remainder(self, x: tf.Tensor, divisor: tf.Tensor) -> tf.Tensor:
+        wrap = self.of(2**62) % divisor * 4 % divisor  # 2**64, which a negative x lacks.
+        return (x % divisor + tf.where(x < 0, divisor + wrap, divisor)) % divisor
+
+    def quotient(self, x: tf.Tensor, divisor: int) -> tf.Tensor:
+        # A multiple of an odd number is divided by a product with that number's inverse.
+        twos = (divisor & -divisor).bit_length() - 1
+        multiple = x - x % self.of(divisor)
+        scaled = multiple * self.of(pow(divisor >> twos, -1, 2**64))
+        return self.bits(scaled, twos, min(32, 64 - twos)) if twos else scaled
+
+    def at_most(self, x: tf.Tensor, limit: int) -> tf.Tensor:
+        return x + self.of(2**63) <= self.of(limit - 2**63)
+
+    def minimum(self, x: tf.Tensor, limit: tf.Tensor) -> tf.Tensor:
+        return tf.where((x < 0) | (x > limit), limit, x)
+
+    def window_code(self, x: tf.Tensor, place: tf.Tensor, salt: tf.Tensor, bits: int) -> tf.Tensor:
+        raised = x * tf.gather(self.of([2**shift for shift in range(52, -1, -4)]), place)
+        window = self.bits(raised, 52, 12)
+        mixed = salt * (window - window % 16) + window * 2**28
+        return tf.cast(self.bits(mixed, 32 - bits, bits), tf.int32)
+
+
+def _wrapped(value: Any) -> Any:
+    return np.array(np.array(value, object) % 2**64, np.uint64)
+
+
+def _modulo(x: tf.Tensor, modulus: tf.Tensor) -> tf.Tensor:
+    return (x % modulus + modulus) % modulus
+
+
+def _xor_by_table(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+    """Of 31-bit integers, four bits at a time. ONNX has no XOR of integers before opset 18."""
+    shifts = np.arange(0, 32, 4, dtype=np.int32)[:, np.newaxis]
+    first, second = (tf.bitwise.right_shift(tf.reshape(x, [1, -1]), shifts) % 16 for x in (a, b))
+    table = np.bitwise_xor.outer(range(16), range(16)).astype(np.int32).ravel()
+    digits = tf.gather(table, first * 16 + second)
+    return tf.reshape(tf.reduce_sum(digits * (1 << shifts), 0), tf.shape(a))
+
+
+_dialect = contextvars.ContextVar("dialect", default=Words())  # noqa: B039  It is immutable.
+
+
+def words() -> Words:
+    """The dialect of the ops that are being made."""
+    return _dialect.get()
+
+
+@contextlib.contextmanager
+def dialect(chosen: Words) -> Iterator[None]:
+    token = _dialect.set(chosen)
+    try:
+        yield
+    finally:
+        _dialect.reset(token)
+
+
+def cannot_raise() -> bool:
+    """XLA and the converters drop assertions, so there a wrong input is `spoiled`."""
+    return words().portable or in_xla()
+
+
+def spoiled(vectors: tf.Tensor, valid: tf.Tensor) -> tf.Tensor:
+    """NaN in place of each vector that is not `valid`."""
+    return tf.where(valid[..., tf.newaxis], vectors, tf.constant(math.nan, vectors.dtype))
