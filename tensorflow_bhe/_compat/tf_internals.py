@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 from tensorflow.python.distribute import sharded_variable
 from tensorflow.python.eager import context
 from tensorflow.python.framework import kernels
@@ -28,6 +29,11 @@ def in_xla() -> bool:
     It knows none of this package's ops, and drops assertions.
     """
     return not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def computed_once(tensor: tf.Tensor) -> tf.Tensor:
+    """Keeps XLA from computing `tensor` anew inside the loop that reads it. It has no gradient."""
+    return gen_xla_ops.xla_optimization_barrier([tensor])[0] if in_xla() else tensor
 
 
 def device_scope() -> str:

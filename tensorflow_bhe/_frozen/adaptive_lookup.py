@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
+from tensorflow_bhe._compat.tf_internals import computed_once, in_xla
 from tensorflow_bhe._frozen.adaptive_layout import AdaptiveLayout, tag_weight
 from tensorflow_bhe._frozen.rows import gather_floats
 from tensorflow_bhe._ops import stock
@@ -31,11 +32,12 @@ def read_adaptive(
     layout: AdaptiveLayout, weights: Mapping[str, tf.Tensor], keys: tf.Tensor
 ) -> tf.Tensor:
     """A float32 row for each of a vector of keys."""
-    # The cells of all filters are numbered from 1. A row for each filter, after one for "none":
-    # its first cell, its buckets, its width, its first row of values, and the rows of each cell.
-    filters, cell = [[0] * 5], 1
+    # The cells of all filters are numbered from 4. A row for each filter, after one for no filter:
+    # its first cell, its buckets, its width, and where the values of cell 0 would lie.
+    filters, cell = [[0] * 4], core.CELLS_PER_BUCKET
     for part in layout.own:
-        filters.append([cell, part.buckets, part.width, part.start, layout.stride(part)])
+        before = (cell // 2 if layout.storage == "uint4" else cell) * layout.stride(part)
+        filters.append([cell, part.buckets, part.width, part.start - before])
         cell += part.rows
     form = _Form(
         layout.width,
@@ -70,7 +72,7 @@ def _read(
     if short_tags is None and tags is None:
         return vectors
 
-    firsts, buckets, widths, starts, strides = tf.unstack(filters, 5, axis=1)
+    firsts, buckets, widths, origins = tf.unstack(filters, 4, axis=1)
     columns = (header[4:] + 2**16) % 2**16, firsts[1:], buckets[1:]
     columns = tuple(each[:, tf.newaxis] for each in columns)
     found = []
@@ -82,17 +84,21 @@ def _read(
     cells = functools.reduce(tf.maximum, found)
     kinds = tf.reduce_sum(tf.cast(cells >= columns[1], tf.int32), 0)
 
-    pairs, odd = _pairs(form, cells - tf.gather(firsts, kinds))
-    first = (tf.gather(starts, kinds) + pairs * tf.gather(strides, kinds))[:, tf.newaxis]
+    pairs, odd = _pairs(form, cells)
+    width = tf.gather(widths, kinds)
+    is_single = width < form.block
+    in_blocks = w.signed(w.bits(w.of(width), form.block.bit_length() - 1, 16))
+    first = tf.gather(origins, kinds) + pairs * tf.where(is_single, width, in_blocks)
+    first = first[:, tf.newaxis]
     own = tf.reshape(_run(form, blocks, first, form.width // form.block), [-1, form.width])
     if form.has_own_singles:
         few = _run(form, singles, first, form.block // 2)
         few = tf.pad(few, [[0, 0], [0, form.width - form.block // 2]])
-        own = tf.where(tf.gather(widths < form.block, kinds)[:, tf.newaxis], few, own)
+        own = tf.where(is_single[:, tf.newaxis], few, own)
     if scales is not None:
         own = _decode(own, odd, tf.gather(scales, kinds + int(form.has_narrow)))
     owned = tf.range(form.width, dtype=tf.int64) < widths[:, tf.newaxis]
-    return tf.where(tf.gather(owned, kinds), own, vectors)
+    return tf.where(tf.gather(computed_once(owned), kinds), own, vectors)
 
 
 def _shared(
@@ -109,6 +115,7 @@ def _shared(
     pairs, odd = _pairs(form, tf.range(wide_rows * core.WIDE_CODEBOOKS))
     wide = tf.reshape(_run(form, blocks, pairs[:, tf.newaxis] * count, count), [-1, form.width])
     wide = wide if scales is None else _decode(wide, odd, scales[:1])
+    wide = computed_once(wide)
     vectors = tf.add_n([tf.gather(wide, rows) for rows in stock.wide_rows(hashes, wide_rows)])
     if not form.has_narrow:
         return vectors
@@ -126,12 +133,15 @@ def _find(
     w, size = words(), core.CELLS_PER_BUCKET
     tags, choices = stock.filter_places(hashes, salts, 8 * stored.dtype.size, buckets)
     starts = w.signed(w.bits(w.of(firsts - firsts[:1]), 2, 32))
-    found = []
-    for choice in choices:
-        lanes = _lanes(stored, choice + starts, tags)
-        cells = choice * size + (firsts - 1) + tf.cast(lanes, tf.int64)
-        found.append(tf.where(lanes > 0, cells, tf.zeros([], tf.int64)))
-    return tf.reduce_max(tf.maximum(*found), 0)
+    first, second = (_lanes(stored, choice + starts, tags) for choice in choices)
+    lanes = tf.cast(tf.maximum(first, second), tf.int64)
+    cells = tf.where(first > 0, *choices) * size + (firsts - 1) + lanes
+    return _highest(cells * tf.minimum(lanes, 1))
+
+
+def _highest(rows: tf.Tensor) -> tf.Tensor:
+    # XLA is slow to reduce a first axis, and it knows how long this one is.
+    return functools.reduce(tf.maximum, tf.unstack(rows)) if in_xla() else tf.reduce_max(rows, 0)
 
 
 def _lanes(stored: tf.Tensor, buckets: tf.Tensor, tags: tf.Tensor) -> tf.Tensor:

@@ -62,7 +62,10 @@ def learn_codes(
         if space.varies and layout.value_bits != 32:
             keys = tf.constant(space.vectors.keys[space.sample])
             vectors = lookup.read(
-                layout, weights.__getitem__, lambda name, at: tf.gather(weights[name], at), keys
+                layout,
+                lambda name: tf.constant(weights[name]),
+                lambda name, at: tf.gather(weights[name], at),
+                keys,
             )
             error = space.loss(np.asarray(vectors))
     progress(1)

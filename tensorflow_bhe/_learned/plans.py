@@ -13,7 +13,8 @@ from tensorflow_bhe._learned.space import Space
 from tensorflow_bhe._learned.vectors import Floats, thin
 from tensorflow_bhe._ops.native import core
 
-# Each level, and the slices, cost every lookup a pass, so they must lower the loss by this much.
+# Each pass slows every lookup, so it must lower the loss by this much. A level is one, and so is the
+# basis; a slice takes about half as long.
 _PRICE_OF_A_PASS = 1.04
 # Beyond this, more words no longer help a level.
 _MOST_BITS_A_LEVEL = 24
@@ -163,7 +164,7 @@ class _Trials:
             # Codebooks that had seen all of a sample would seem better than they will be.
             sampled = int(owns.sum())
             coder.learn_slices(sampled if self._share == 1 else sampled // 3 + 8, _STEPS)
-        passes = len(layout.words) + bool(layout.slices)
+        passes = len(layout.words) + layout.has_basis + layout.slices / 2
         return coder.loss() * _PRICE_OF_A_PASS**passes, coder.codebooks
 
 

@@ -83,7 +83,7 @@ def _hash_keys(keys: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
 
 def hash_keys(keys: tf.Tensor, seed: int | tf.Tensor) -> tf.Tensor:
     """From int64 to int64."""
-    return _hash_keys(keys, tf.convert_to_tensor(seed, tf.int64))
+    return _hash_keys(*(tf.convert_to_tensor(each, tf.int64) for each in (keys, seed)))
 
 
 def code_indices(hashes: tf.Tensor, code: core.BinaryCode) -> tf.Tensor:

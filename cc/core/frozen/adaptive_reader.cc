@@ -31,54 +31,76 @@ struct Part {
   uint16_t salt = 0;
 };
 
+constexpr size_t kMaxParts = 64;
+
 // The keys of one chunk.
 struct Found {
   uint64_t hashes[kMaxChunk];
-  const Part* owners[kMaxChunk];  // Null for a key with no row of its own.
-  int64_t cells[kMaxChunk];
+  // Their positions, by part from the last, and then those that own no row.
+  int32_t keys[kMaxChunk + 1];
+  int64_t cells[kMaxChunk + 1];  // Of `keys`.
+  int64_t count = 0;             // Of `keys`, so far.
+  int64_t ends[kMaxParts];       // Of each part's keys.
 };
 
-// Looks for the keys at the `count` positions in `open`. Leaves there those
-// that `part` lacks, and returns how many they are.
+// A word whose lowest set bit is the top one of the first cell of `bucket` that
+// has `tag`, with kLane bits for each cell; or 0.
 template <typename Tag>
-BHE_INLINE inline int64_t Search(const Part& part, int32_t* open, int64_t count,
-                                 Found& found) {
-  using Bucket = typename internal::VectorOf<Tag, kCellsPerBucket>::Type;
+inline constexpr int kLane = sizeof(Tag) == 1 ? 8 : 16;
+template <typename Tag>
+BHE_INLINE inline uint64_t Matches(const char* tags, int64_t bucket,
+                                   uint32_t tag) {
+  tags += bucket * kCellsPerBucket * sizeof(Tag);
+  uint64_t word = 0;
+  if constexpr (sizeof(Tag) == 4) {
+    uint32_t cells[kCellsPerBucket];
+    std::memcpy(cells, tags, sizeof(cells));
+    for (int c = 0; c < kCellsPerBucket; ++c)
+      word |= uint64_t{cells[c] == tag} << (16 * c + 15);
+    return word;
+  } else {
+    // The first cell that is zero after the XOR is the first to borrow.
+    constexpr uint64_t kOnes = sizeof(Tag) == 1 ? 0x01010101 : 0x1000100010001;
+    std::memcpy(&word, tags, kCellsPerBucket * sizeof(Tag));
+    word ^= tag * kOnes;
+    return (word - kOnes) & ~word & kOnes << (kLane<Tag> - 1);
+  }
+}
+
+// Looks for the keys at the `count` positions in `open`, whose hashes under the
+// part's salt are `mixed`. Leaves in both those that `part` lacks, and returns
+// how many they are.
+template <typename Tag>
+BHE_INLINE inline int64_t Search(const Part& part, int32_t* open,
+                                 uint64_t* mixed, int64_t count, Found& found) {
   const int64_t buckets = part.rows / kCellsPerBucket;
-  const uint64_t salt = part.salt;
-  uint64_t hashes[kMaxChunk];
+  const char* const stored = part.tags;
   uint32_t firsts[kMaxChunk], seconds[kMaxChunk], tags[kMaxChunk];
-  for (int64_t k = 0; k < count; ++k) hashes[k] = found.hashes[open[k]];
   for (int64_t k = 0; k < count; ++k) {
-    const uint64_t bits = Hash(hashes[k], salt);
-    tags[k] = TagOf(bits, 8 * sizeof(Tag));
-    firsts[k] = Scale(bits >> 32, buckets);
+    tags[k] = TagOf(mixed[k], 8 * sizeof(Tag));
+    firsts[k] = Scale(mixed[k] >> 32, buckets);
     seconds[k] = OtherBucket(firsts[k], tags[k], buckets);
   }
-  // A bit for each cell of a bucket that has the tag.
-  const auto matches = [&](int64_t bucket, uint32_t tag) BHE_INLINE {
-    const char* const cells = part.tags + bucket * sizeof(Bucket);
-    int bits = 0;
-    for (int c = 0; c < kCellsPerBucket; ++c) {
-      Tag stored;
-      std::memcpy(&stored, cells + c * sizeof(Tag), sizeof(Tag));
-      bits |= (stored == tag) << c;
-    }
-    return bits;
-  };
-  int64_t left = 0;
   // No branch here depends on a key, since none could be foretold.
+  int32_t hits[kMaxChunk + 1];
+  uint64_t flags[kMaxChunk];
+  int32_t* const keys = found.keys + found.count;
+  int64_t left = 0;
   for (int64_t k = 0; k < count; ++k) {
-    const int bits = matches(firsts[k], tags[k]) | matches(seconds[k], tags[k])
-                                                       << kCellsPerBucket;
-    const int place = __builtin_ctz(bits | 1 << 2 * kCellsPerBucket);
-    const int64_t bucket = place & kCellsPerBucket ? seconds[k] : firsts[k];
-    const int32_t i = open[k];
-    found.cells[i] = bucket * kCellsPerBucket + place % kCellsPerBucket;
-    found.owners[i] = &part;
-    open[left] = i;
-    left += bits == 0;
+    flags[k] = Matches<Tag>(stored, firsts[k], tags[k]) >> 1 |
+               Matches<Tag>(stored, seconds[k], tags[k]);
+    hits[k - left] = k;
+    keys[k - left] = open[left] = open[k];
+    mixed[left] = mixed[k];
+    left += flags[k] == 0;
   }
+  int64_t* const cells = found.cells + found.count;
+  for (int64_t hit = 0; hit < count - left; ++hit) {
+    const int32_t k = hits[hit], bit = __builtin_ctzll(flags[k]);
+    const uint32_t* const chosen = bit % 2 ? seconds : firsts;
+    cells[hit] = chosen[k] * kCellsPerBucket + bit / kLane<Tag>;
+  }
+  found.count += count - left;
   return left;
 }
 
@@ -96,7 +118,8 @@ class Reader : public FrozenReader {
                         weights.Size(at, 1, width)});
       parts_.back().tag_bits = TagBits(bits, parts_.back().width);
     }
-    if (parts_.size() > 64) Refuse("there are too many widths", kDamaged);
+    if (parts_.size() > kMaxParts)
+      Refuse("there are too many widths", kDamaged);
     if (bits == 4 && narrow().rows % 2 != 0)
       Refuse("narrow rows of 4 bits come in pairs", kDamaged);
 
@@ -142,6 +165,19 @@ class Reader : public FrozenReader {
     }
   }
 
+  void Prepare(Isa, int64_t keys) override {
+    const Part& wide = parts_[0];
+    if (keys < wide.rows || storage_ == Storage::kFloat32) return;
+    decoded_.resize(wide.rows * wide.width);
+    WithValues([&](auto storage) {
+      for (int64_t r = 0; r < wide.rows; ++r) {
+        constexpr Storage kStorage = decltype(storage)::value;
+        Decode<kStorage>(wide.row<kStorage>(r), wide.width,
+                         decoded_.data() + r * wide.width);
+      }
+    });
+  }
+
   bool Read(Isa isa, const TableBatch& batch, int64_t begin, int64_t count,
             float* to) const override {
     Found found;
@@ -149,9 +185,16 @@ class Reader : public FrozenReader {
       Find(batch.keys.values + begin, count, found);
     });
     Dispatch<false>(isa, [&](auto) BHE_INLINE {
-      WithStorage<Storage::kFloat32, Storage::kFloat16, Storage::kUint8,
-                  Storage::kUint4>(storage_, [&](auto storage) BHE_INLINE {
-        Write<decltype(storage)::value>(found, count, to);
+      WithValues([&](auto storage) BHE_INLINE {
+        constexpr Storage kStorage = decltype(storage)::value;
+        Part wide = parts_[0];
+        if (decoded_.empty()) {
+          WriteShared<kStorage>(wide, found, count, to);
+        } else {
+          wide.data = reinterpret_cast<const char*>(decoded_.data());
+          WriteShared<Storage::kFloat32>(wide, found, count, to);
+        }
+        WriteOwn<kStorage>(found, count, to);
       });
     });
     return true;
@@ -162,46 +205,74 @@ class Reader : public FrozenReader {
   static constexpr size_t kShared = 2;
   const Part& narrow() const { return parts_[1]; }
 
+  template <typename Body>
+  BHE_INLINE void WithValues(const Body& body) const {
+    WithStorage<Storage::kFloat32, Storage::kFloat16, Storage::kUint8,
+                Storage::kUint4>(storage_, body);
+  }
+
   // The widest go first: they are asked for most, and a false match among the
   // narrow keys then spoils none of them.
   BHE_INLINE void Find(const int64_t* keys, int64_t count, Found& found) const {
     int32_t open[kMaxChunk];
+    uint64_t mixed[kMaxChunk];
     const uint64_t salt = salt_;
     for (int64_t i = 0; i < count; ++i) {
       found.hashes[i] = Hash(keys[i], salt);
       open[i] = i;
     }
-    for (size_t p = parts_.size(); p-- > kShared && count > 0;) {
+    for (size_t p = parts_.size(); p-- > kShared;) {
       const Part& part = parts_[p];
-      count = part.tag_bits == 8 ? Search<uint8_t>(part, open, count, found)
+      // Nearly all filters have the same salt.
+      if (p + 1 == parts_.size() || part.salt != parts_[p + 1].salt) {
+        for (int64_t k = 0; k < count; ++k)
+          mixed[k] = Hash(found.hashes[open[k]], part.salt);
+      }
+      count = part.tag_bits == 8
+                  ? Search<uint8_t>(part, open, mixed, count, found)
               : part.tag_bits == 16
-                  ? Search<uint16_t>(part, open, count, found)
-                  : Search<uint32_t>(part, open, count, found);
+                  ? Search<uint16_t>(part, open, mixed, count, found)
+                  : Search<uint32_t>(part, open, mixed, count, found);
+      found.ends[p] = found.count;
     }
-    for (int64_t k = 0; k < count; ++k) found.owners[open[k]] = nullptr;
+    std::copy_n(open, count, found.keys + found.count);
   }
 
   template <Storage kStorage>
-  BHE_INLINE void Write(const Found& found, int64_t count, float* to) const {
-    const Part wide = parts_[0], narrow = this->narrow();
+  BHE_INLINE static void WriteShared(const Part wide, const Found& found,
+                                     int64_t count, float* to) {
+    const int64_t rows = wide.rows / kWideCodebooks;
     for (int64_t i = 0; i < count; ++i, to += wide.width) {
-      const Part* const own = found.owners[i];
       const uint64_t hash = found.hashes[i];
-      if (own == nullptr || own->width < wide.width) {
-        const int64_t rows = wide.rows / kWideCodebooks;
-        Decode<kStorage>(wide.row<kStorage>(WideRowOf(hash, 0, rows)),
-                         wide.width, to);
-        Decode<kStorage, Merge::kAdd>(
-            wide.row<kStorage>(WideRowOf(hash, 1, rows)), wide.width, to);
+      Decode<kStorage>(wide.row<kStorage>(WideRowOf(hash, 0, rows)), wide.width,
+                       to);
+      Decode<kStorage, Merge::kAdd>(
+          wide.row<kStorage>(WideRowOf(hash, 1, rows)), wide.width, to);
+    }
+  }
+
+  // A part at a time, so that the loop over columns is the same for each key.
+  template <Storage kStorage>
+  BHE_INLINE void WriteOwn(const Found& found, int64_t count, float* to) const {
+    const int64_t width = this->width();
+    int64_t k = 0;
+    for (size_t p = parts_.size(); p-- > kShared;) {
+      const Part part = parts_[p];
+      for (int64_t ahead = k; ahead < found.ends[p]; ++ahead)
+        __builtin_prefetch(part.row<kStorage>(found.cells[ahead]).data);
+      for (; k < found.ends[p]; ++k) {
+        Decode<kStorage>(part.row<kStorage>(found.cells[k]), part.width,
+                         to + found.keys[k] * width);
       }
-      if (own != nullptr) {
-        Decode<kStorage>(own->row<kStorage>(found.cells[i]), own->width, to);
-        continue;
-      }
-      for (int c = 0; narrow.rows > 0 && c < kNarrowCodebooks; ++c) {
+    }
+    const Part narrow = this->narrow();
+    for (; narrow.rows > 0 && k < count; ++k) {
+      const int32_t i = found.keys[k];
+      for (int c = 0; c < kNarrowCodebooks; ++c) {
         const int64_t row =
-            NarrowRowOf(hash, c, narrow.rows / kNarrowCodebooks);
-        Decode<kStorage, Merge::kAdd>(narrow.row<kStorage>(row), 1, to);
+            NarrowRowOf(found.hashes[i], c, narrow.rows / kNarrowCodebooks);
+        Decode<kStorage, Merge::kAdd>(narrow.row<kStorage>(row), 1,
+                                      to + i * width);
       }
     }
   }
@@ -209,6 +280,7 @@ class Reader : public FrozenReader {
   Storage storage_;
   uint64_t salt_ = 0;
   std::vector<Part> parts_;
+  std::vector<float> decoded_;  // The wide rows, for a large batch.
 };
 
 }  // namespace

@@ -1,5 +1,6 @@
 // Learned codes. tensorflow_bhe/_learned/layout.py describes the weights.
 #include <algorithm>
+#include <vector>
 
 #include "cc/core/base/errors.h"
 #include "cc/core/base/tile.h"
@@ -9,6 +10,12 @@
 
 namespace bhe {
 namespace {
+
+// Slices of equal size may take a few more coordinates than there are columns.
+constexpr int64_t kMaxRank = 2 * kMaxFrozenWidth;
+
+// More floats than this would not stay in the nearer caches.
+constexpr int64_t kMostWidened = 1 << 19;
 
 // What the keys of one chunk read.
 struct Choices {
@@ -25,7 +32,7 @@ class Reader : public FrozenReader {
         keys_(weights.Size(1, 0, INT64_MAX)),
         owners_(weights.Size(2)),
         value_bits_(weights.Size(3, 0, 32)),
-        rank_(value_bits_ ? width : weights.Size(4, 0, width)),
+        rank_(value_bits_ ? width : weights.Size(4, 0, kMaxRank)),
         slices_(weights.Size(5, 0, rank_)),
         slice_rows_(weights.Size(6, slices_ > 0, 256)),
         levels_(std::max<int64_t>(weights.num_sizes() - 8, 0) / 2),
@@ -62,9 +69,9 @@ class Reader : public FrozenReader {
     } else if (value_bits_) {
       values_ = StoredMatrix(weights, "values_", storage, cells, width, cells);
     }
-    if (weights.Count("basis") > 0 || rank_ < width)
+    if (weights.Count("basis") > 0 || rank_ != width)
       basis_ = weights.Get<float>("basis", rank_ * width);
-    if (weights.Count("offset") > 0 || basis_ != nullptr || rank_ < width)
+    if (weights.Count("offset") > 0 || basis_ != nullptr || rank_ != width)
       offset_ = weights.Get<float>("offset", width);
   }
 
@@ -79,17 +86,66 @@ class Reader : public FrozenReader {
     }
   }
 
+  // Widens each row of the codebooks once, so that a key costs only a sum.
+  void Prepare(Isa isa, int64_t keys) override {
+    const int64_t rows = levels_ * rows_, slice_rows = slices_ * slice_rows_;
+    const int64_t width = this->width(), count = rows + slice_rows;
+    if (value_bits_ || count == 0 || keys < 2 * count ||
+        count * width > kMostWidened || (basis_ == nullptr && slices_ > 0)) {
+      return;
+    }
+    std::vector<float> decoded(std::max(rows, slice_rows_) * rank_);
+    const std::vector<float> zeros(width);
+    room_.resize((count + 2) * width + kCacheLine);
+    float* const to =
+        room_.data() +
+        (-reinterpret_cast<uintptr_t>(room_.data()) % kCacheLine) /
+            sizeof(float);
+    const auto widen = [&](const StoredMatrix& matrix, int64_t first,
+                           int64_t rows, int64_t rank, int64_t coordinate,
+                           float* to) {
+      DispatchStored(isa, storage_, [&](auto storage) BHE_INLINE {
+        for (int64_t r = 0; r < rows; ++r) {
+          constexpr Storage kStorage = decltype(storage)::value;
+          Decode<kStorage>(matrix.row<kStorage>(first + r, first + r), rank,
+                           (basis_ ? decoded.data() : to) + r * rank);
+        }
+      });
+      if (basis_ == nullptr) return;
+      Widen(isa, decoded.data(), rows, rank, basis_ + coordinate * width,
+            zeros.data(), to);
+    };
+    widen(codebooks_, 0, rows, rank_, 0, to);
+    for (int64_t s = 0, columns; s < slices_; ++s) {
+      columns = rank_ / slices_;
+      widen(slice_codebooks_, s * slice_rows_, slice_rows_, columns,
+            s * columns, to + (rows + s * slice_rows_) * width);
+    }
+    if (offset_ != nullptr) std::copy_n(offset_, width, to + count * width);
+    // Most keys own no cell, and all those read the same slices.
+    float* const unowned = to + (count + 1) * width;
+    std::copy_n(to + count * width, width, unowned);
+    for (int64_t s = 0; tagged_ && s < slices_; ++s) {
+      const int64_t code = codes_[CellsFor(owners_) * slices_ + s];
+      if (code >= slice_rows_) return;
+      const float* const row = to + (rows + s * slice_rows_ + code) * width;
+      for (int64_t c = 0; c < width; ++c) unowned[c] += row[c];
+    }
+    widened_ = to;
+  }
+
   bool Read(Isa isa, const TableBatch& batch, int64_t begin, int64_t count,
             float* to) const override {
     Choices choices;
     Dispatch(isa, [&](auto) BHE_INLINE {
       Choose(batch.keys.values + begin, count, choices);
     });
+    if (widened_ != nullptr) return SumWidened(isa, choices, count, to);
     // Coordinates that a basis will widen wait in the first-level cache.
-    alignas(kCacheLine) float waiting[kMaxFrozenWidth];
-    const bool widens = basis_ != nullptr || rank_ < width();
+    alignas(kCacheLine) float waiting[kMaxRank];
+    const bool widens = basis_ != nullptr || rank_ != width();
     const int64_t step =
-        widens ? kMaxFrozenWidth / std::max<int64_t>(rank_, 1) : count;
+        widens ? kMaxRank / std::max<int64_t>(rank_, 1) : count;
     bool sound = true;
     for (int64_t first = 0; first < count; first += step) {
       const int64_t end = std::min(first + step, count);
@@ -99,7 +155,8 @@ class Reader : public FrozenReader {
                                                widens ? nullptr : offset_,
                                                widens ? waiting : vectors);
       });
-      if (widens) Widen(isa, waiting, end - first, vectors);
+      if (widens)
+        Widen(isa, waiting, end - first, rank_, basis_, offset_, vectors);
     }
     return sound;
   }
@@ -163,40 +220,36 @@ class Reader : public FrozenReader {
   template <Storage kStorage>
   BHE_INLINE bool Sum(const Choices& choices, int64_t first, int64_t end,
                       const float* offset, float* to) const {
-    // A copy, which the compiler knows that no store can change.
-    const Reader self = *this;
     const int64_t rank = rank_, columns = slices_ ? rank / slices_ : 0;
     const auto floats = [](const float* values) BHE_INLINE {
       return Run{reinterpret_cast<const char*>(values)};
     };
     for (int64_t i = first; i < end; ++i, to += rank) {
-      const int64_t cell = self.owners_ ? choices.cells[i] : 0;
-      if (self.owners_ && i + kKeysAhead < end)
-        self.Prefetch(choices.cells[i + kKeysAhead]);
-      if (self.value_bits_ == 8) {
-        Decode<Storage::kUint8>({self.bytes_ + cell * rank}, rank, to);
-        Decode<Storage::kFloat32, Merge::kMultiply>(floats(self.steps_), rank,
-                                                    to);
-      } else if (self.value_bits_) {
-        Decode<kStorage>(self.values_.row<kStorage>(cell, cell), rank, to);
-      } else if (self.levels_) {
+      const int64_t cell = owners_ ? choices.cells[i] : 0;
+      if (owners_ && i + kKeysAhead < end)
+        Prefetch(choices.cells[i + kKeysAhead]);
+      if (value_bits_ == 8) {
+        Decode<Storage::kUint8>({bytes_ + cell * rank}, rank, to);
+        Decode<Storage::kFloat32, Merge::kMultiply>(floats(steps_), rank, to);
+      } else if (value_bits_) {
+        Decode<kStorage>(values_.row<kStorage>(cell, cell), rank, to);
+      } else if (levels_) {
         const int64_t row = choices.rows[0][i];
-        Decode<kStorage>(self.codebooks_.row<kStorage>(row, row), rank, to);
+        Decode<kStorage>(codebooks_.row<kStorage>(row, row), rank, to);
       } else {
         std::fill_n(to, rank, 0.f);
       }
-      for (int level = 1; level < self.levels_; ++level) {
+      for (int level = 1; level < levels_; ++level) {
         const int64_t row = choices.rows[level][i];
-        Decode<kStorage, Merge::kAdd>(self.codebooks_.row<kStorage>(row, row),
-                                      rank, to);
+        Decode<kStorage, Merge::kAdd>(codebooks_.row<kStorage>(row, row), rank,
+                                      to);
       }
-      for (int64_t slice = 0; slice < self.slices_; ++slice) {
-        const int64_t code = self.codes_[cell * self.slices_ + slice];
-        if (code >= self.slice_rows_) return false;
-        const int64_t row = slice * self.slice_rows_ + code;
-        Decode<kStorage, Merge::kAdd>(
-            self.slice_codebooks_.row<kStorage>(row, row), columns,
-            to + slice * columns);
+      for (int64_t slice = 0; slice < slices_; ++slice) {
+        const int64_t code = codes_[cell * slices_ + slice];
+        if (code >= slice_rows_) return false;
+        const int64_t row = slice * slice_rows_ + code;
+        Decode<kStorage, Merge::kAdd>(slice_codebooks_.row<kStorage>(row, row),
+                                      columns, to + slice * columns);
       }
       if (offset != nullptr)
         Decode<Storage::kFloat32, Merge::kAdd>(floats(offset), rank, to);
@@ -213,9 +266,48 @@ class Reader : public FrozenReader {
     }
   }
 
-  void Widen(Isa isa, const float* from, int64_t count, float* to) const {
-    const int64_t rank = rank_, width = this->width();
-    const float *const basis = basis_, *const offset = offset_;
+  bool SumWidened(Isa isa, const Choices& choices, int64_t count,
+                  float* to) const {
+    const int64_t width = this->width(), levels = levels_, slices = slices_;
+    const int64_t slice_size = slice_rows_ * width;
+    const float *const rows = widened_,
+                       *const slice_rows = rows + levels * rows_ * width,
+                       *const offset = slice_rows + slices * slice_size;
+    const uint8_t* const all_codes = codes_;
+    const int64_t no_cell = CellsFor(owners_);
+    for (int64_t i = 0; slices > 0 && i < count; ++i) {
+      const uint8_t* const codes = all_codes + choices.cells[i] * slices;
+      __builtin_prefetch(codes);
+      // No byte can exceed a codebook of 256 rows.
+      if (slice_rows_ < 256 &&
+          *std::max_element(codes, codes + slices) >= slice_rows_) {
+        return false;
+      }
+    }
+    DispatchTiled<float>(isa, width, [=, &choices](auto tiling) BHE_INLINE {
+      for (int64_t i = 0; i < count; ++i) {
+        const bool owns = slices > 0 && choices.cells[i] != no_cell;
+        tiling.ForEach([&](auto sum, int64_t column) BHE_INLINE {
+          sum.Load(offset + (owns ? 0 : width) + column);
+          for (int level = 0; level < levels; ++level)
+            sum.Add(rows + choices.rows[level][i] * width + column);
+          if (owns) {
+            const uint8_t* const codes = all_codes + choices.cells[i] * slices;
+            const float* codebook = slice_rows + column;
+            for (int64_t s = 0; s < slices; ++s, codebook += slice_size)
+              sum.Add(codebook + codes[s] * width);
+          }
+          sum.Store(to + i * width + column);
+        });
+      }
+    });
+    return true;
+  }
+
+  // to = offset + from @ basis, for `count` rows of `rank` coordinates.
+  void Widen(Isa isa, const float* from, int64_t count, int64_t rank,
+             const float* basis, const float* offset, float* to) const {
+    const int64_t width = this->width();
     DispatchTiled<float>(isa, width, [=](auto tiling) BHE_INLINE {
       for (int64_t i = 0; i < count; ++i) {
         tiling.ForEach([&](auto sum, int64_t column) BHE_INLINE {
@@ -247,6 +339,10 @@ class Reader : public FrozenReader {
   const char* bytes_ = nullptr;
   const float *steps_ = nullptr, *basis_ = nullptr, *offset_ = nullptr;
   StoredMatrix codebooks_, slice_codebooks_, values_;
+  // The rows of the levels, those of the slices, the offset, and that plus the
+  // slices of a key with no cell; or null.
+  const float* widened_ = nullptr;
+  std::vector<float> room_;
 };
 
 }  // namespace

@@ -87,10 +87,11 @@ void FrozenReader::Check(const TableBatch& batch, std::string_view name) const {
   CheckBatch(batch, 0, name);
 }
 
-void FrozenLookup(const Executor& executor, const FrozenReader& reader,
+void FrozenLookup(const Executor& executor, FrozenReader& reader,
                   const TableBatch& batch, const float* padding,
                   float* output) {
   if (batch.bags.count == 0) return;
+  reader.Prepare(executor.isa(), batch.keys.count);
   PreferHugePages(output, batch.bags.count * reader.width());
   const bool pooled = batch.combiner != Combiner::kNone;
   const std::unique_ptr<Share<float>[]> shares(

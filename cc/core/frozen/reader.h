@@ -30,6 +30,9 @@ class FrozenReader {
   // Throws unless Read stays in bounds on this batch.
   virtual void Check(const TableBatch& batch, std::string_view name) const;
 
+  // May do work that pays off over so many keys, at a cost in rounding alone.
+  virtual void Prepare(Isa, int64_t /*keys*/) {}
+
   // Fills `to`, which is [count, width()], for the keys from `begin` on. They
   // are kMaxChunk at most. The row of a masked key may be left as it is.
   // Returns false if a weight led outside another.
@@ -54,7 +57,7 @@ std::unique_ptr<FrozenReader> LearnedReader(const FrozenWeights& weights,
 
 // Fills `output`, which is [batch.bags.count, reader.width()]. Outside bags, a
 // masked key reads `padding`, or zeros if that is null.
-void FrozenLookup(const Executor& executor, const FrozenReader& reader,
+void FrozenLookup(const Executor& executor, FrozenReader& reader,
                   const TableBatch& batch, const float* padding, float* output);
 
 }  // namespace bhe
