@@ -7,16 +7,21 @@ import tensorflow_bhe as bhe
 LEVEL_FACTORS = 0x9E3779B97F4A7C15, 0x6A09E667F3BCC909, 0xBB67AE8584CAA73B, 0xA54FF53A5F1D36F1
 
 
+def cell_of(weights, key):
+    """The key's hash, and the cell that it may own."""
+    mixed = int(bhe.numpy.hash_ids(np.array([key]), seed=int(weights.get("seed", 0)))[0]) % 2**64
+    if "tags" not in weights:
+        return mixed, key
+    pilot = int(weights["pilots"][(mixed >> 32) * len(weights["pilots"]) >> 32])
+    spot = mixed * (pilot * 0xD6E8FEB86659FD92 + 0xA0761D6478BD642F) % 2**64
+    return mixed, (spot >> 32) * len(weights["tags"]) >> 32
+
+
 def _read(layout, weights, key):
-    seed = int(weights.get("seed", 0))
-    mixed = int(bhe.numpy.hash_ids(np.array([key]), seed=seed)[0]) % 2**64
-    cell, stranger = key, False
-    if "tags" in weights:
-        pilot = int(weights["pilots"][(mixed >> 32) * len(weights["pilots"]) >> 32])
-        spot = mixed * (pilot * 0xD6E8FEB86659FD92 + 0xA0761D6478BD642F) % 2**64
-        cell = (spot >> 32) * len(weights["tags"]) >> 32
-        if weights["tags"][cell] != mixed % 256 ** weights["tags"].itemsize:
-            cell, stranger = -1, layout["owners"] == layout["keys"]
+    seed, stranger = int(weights.get("seed", 0)), False
+    mixed, cell = cell_of(weights, key)
+    if "tags" in weights and weights["tags"][cell] != mixed % 256 ** weights["tags"].itemsize:
+        cell, stranger = -1, layout["owners"] == layout["keys"]
 
     total, first = 0, 0
     for level, (count, bits) in enumerate(zip(layout["words"], layout["code_bits"], strict=True)):

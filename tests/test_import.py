@@ -58,4 +58,4 @@ def test_public_names():
         "QREmbedding",
     ]
     assert bhe.callbacks.__all__ == ["EmbeddingStats"]
-    assert bhe.numpy.__all__ == ["binary_code_hash", "hash_ids"]
+    assert bhe.numpy.__all__ == ["binary_code_hash", "hash_ids", "string_keys"]

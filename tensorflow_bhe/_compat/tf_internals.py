@@ -14,6 +14,7 @@ from tensorflow.python.framework import kernels
 from tensorflow.python.ops import variables
 from tensorflow.python.ops.parallel_for import pfor
 from tensorflow.python.saved_model import registration
+from tensorflow.python.trackable import resource
 
 PartitionedVariable: Any = variables.PartitionedVariable
 ShardedVariable: Any = sharded_variable.ShardedVariableMixin
@@ -158,6 +159,21 @@ class Resource(Checkpointed, tf.saved_model.experimental.TrackableResource):
 
     def _destroy_resource(self) -> None:
         self.destroy_handle()
+
+
+@registration.register_serializable(
+    "tensorflow_bhe", "Resource", lambda item: isinstance(item, Resource | _LoadedResource)
+)
+class _LoadedResource(resource.RestoredResource):
+    """What `tf.saved_model.load` makes of a `Resource`.
+
+    Saving makes a copy of it and drops that, which in TensorFlow's own class destroys the state.
+    """
+
+    def __copy__(self) -> "_LoadedResource":
+        made = object.__new__(type(self))
+        vars(made).update(vars(self), _destroy_resource=lambda: None)
+        return made
 
 
 class LooksUpChildren(Trackable):

@@ -69,14 +69,18 @@ def read_table(
     if initial is None:
         return vectors
 
+    # tf2onnx fails on some slices inside a branch, so there are none in this.
+    salt = words().of(header[1])
+
     def with_initial(vectors: tf.Tensor, pick: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
-        w, columns = words(), initial.shape[1]
-        rows = stock.initial_rows(stock.mix(w.of(pick(keys)) + w.of(header[1])), columns)
+        columns = initial.shape[1]
+        rows = stock.initial_rows(stock.mix(words().of(pick(keys)) + salt), columns)
         fresh = tf.gather(tf.reshape(initial, [-1]), rows * columns + tf.range(columns))
         fresh = tf.pad(fresh, [[0, 0], [0, width - columns]]) if columns < width else fresh
         block = np.arange(width, dtype=np.int32) // form.block_dim
-        ends = pick(needed)[:, tf.newaxis] if needed.shape.rank else needed
-        return tf.where((pick(stored)[:, tf.newaxis] <= block) & (ends > block), fresh, vectors)
+        begins = tf.reshape(pick(stored), [-1, 1])
+        ends = tf.reshape(pick(needed), [-1, 1]) if needed.shape.rank else needed
+        return tf.where((begins <= block) & (ends > block), fresh, vectors)
 
     short = stored < needed
     return tf.cond(

@@ -13,8 +13,8 @@ from tensorflow_bhe._learned.space import Space
 from tensorflow_bhe._learned.vectors import Floats, thin
 from tensorflow_bhe._ops.native import core
 
-# Each pass slows every lookup, so it must lower the loss by this much. A level is one, and so is the
-# basis; a slice takes about half as long.
+# Each pass slows every lookup, so it must lower the loss by this much. A level is one, and so is
+# the basis; a slice takes about half as long.
 _PRICE_OF_A_PASS = 1.04
 # Beyond this, more words no longer help a level.
 _MOST_BITS_A_LEVEL = 24

@@ -93,8 +93,9 @@ def code_indices(hashes: tf.Tensor, code: core.BinaryCode) -> tf.Tensor:
 def initial_rows(hashes: tf.Tensor, columns: int) -> tf.Tensor:
     """As ReadInitial: the row of initial values for each column of each hash of a vector."""
     w, count = words(), -(-columns // 8)
-    rows = w.bytes(mix(hashes[:, tf.newaxis] + w.of(list(range(count)))))
-    return tf.reshape(rows, [-1, count * 8])[:, :columns]
+    rows = w.bytes(mix(tf.reshape(hashes, [-1, 1]) + w.of(list(range(count)))))
+    rows = tf.reshape(rows, [-1, count * 8])
+    return tf.slice(rows, [0, 0], [-1, columns]) if columns % 8 else rows
 
 
 def key_numbers(

@@ -101,7 +101,7 @@ class PortableWords(Words):
         return (self.of(half + unit + 1) - x % self.of(unit + 1)) % self.of(unit + 1)
 
     def bytes(self, x: tf.Tensor) -> tf.Tensor:
-        raised = x[..., tf.newaxis] * self.of([2 ** (56 - 8 * k) for k in range(8)])
+        raised = tf.expand_dims(x, -1) * self.of([2 ** (56 - 8 * k) for k in range(8)])
         return tf.cast(self.bits(raised, 56, 8), tf.int32)
 
     def fold(self, x: tf.Tensor) -> tf.Tensor:
@@ -174,4 +174,4 @@ def cannot_raise() -> bool:
 
 def spoiled(vectors: tf.Tensor, valid: tf.Tensor) -> tf.Tensor:
     """NaN in place of each vector that is not `valid`."""
-    return tf.where(valid[..., tf.newaxis], vectors, tf.constant(math.nan, vectors.dtype))
+    return tf.where(tf.expand_dims(valid, -1), vectors, tf.constant(math.nan, vectors.dtype))

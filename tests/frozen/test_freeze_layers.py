@@ -198,7 +198,7 @@ def test_bad_input_fails_as_it_does_live():
     with pytest.raises(TypeError, match="key_dtype int64"):
         bhe.embedding_lookup(frozen, ["a"], blocknums=1)
     limited = bhe.freeze(bhe.layers.QREmbedding(2, input_dim=10, num_remainders=3, mask_value=-1))
-    with pytest.raises(tf.errors.InvalidArgumentError, match=r"(?s)\[10 -2\].*0 to 9"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"(?s)\[10\].*0 to 9"):
         stock(limited, tf.constant([9, 10, -1, -2]))
 
 

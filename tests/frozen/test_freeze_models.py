@@ -123,9 +123,12 @@ MAKERS = [sequential, functional, GraphSubclass, subclassed]
 def test_the_copy_answers_alike_and_stands_apart(make):
     model = trained(make)
     expected, frozen = model.predict(ASKED, verbose=0), bhe.freeze(model)
-    assert (type(frozen), frozen.trainable_weights, frozen.compiled) == (type(model), [], False)
+    assert (type(frozen), frozen.trainable_weights, frozen.compiled) == (type(model), [], True)
     assert not {id(w) for w in frozen.weights} & {id(w) for w in model.weights}
     np.testing.assert_array_equal(model.predict(ASKED, verbose=0), expected)
+    scores = [x.evaluate(ASKED, np.ones(3), verbose=0, return_dict=True) for x in (frozen, model)]
+    assert scores[0] == pytest.approx(scores[1], abs=1e-5)
+    assert scores[0].keys() == {"loss", "mae"}
     model.fit(TRAIN, TRAIN[:, 1] % 2, 8, verbose=0)
     assert not np.allclose(model(ASKED), expected)
     np.testing.assert_allclose(frozen.predict(ASKED, verbose=0), expected, atol=1e-5)
@@ -175,7 +178,8 @@ def test_a_c_program_serves_frozen_and_native_exports(tmp_path):
     model = keras.Sequential([keras.Input((), dtype="int64", name="ids"), dynamic()])
     model.compile("adam", "mse")
     model.fit(TRAIN.ravel(), np.ones((TRAIN.size, 6)), verbose=0)
-    model.export(tmp_path / "native", verbose=False)
+    model.export(tmp_path / "live", verbose=False)
+    bhe.freeze(model, target="native").export(tmp_path / "native", verbose=False)
     bhe.freeze(model).export(tmp_path / "frozen", verbose=False)
     ids = np.array([0, 1, 2**63 - 1, -5])
 
@@ -186,7 +190,7 @@ def test_a_c_program_serves_frozen_and_native_exports(tmp_path):
 
     assert "Op type not registered 'Bhe" in serve("native").stderr
     ops = Path(bhe.__file__).with_name("libbhe_ops.so")
-    for result in serve("frozen"), serve("native", "--ops", ops):
+    for result in serve("frozen"), serve("native", "--ops", ops), serve("live", "--ops", ops):
         assert result.returncode == 0, result.stderr
         np.testing.assert_array_equal(np.float32(result.stdout.split()), model(ids).numpy().ravel())
 

@@ -36,6 +36,7 @@ def good_calls():
     pooled = {"combiner": "mean", "weights": [np.ones(4)], "row_splits": [[0, 1, 4]]}
     lookup = test_raw_ops.GOOD | pooled | {"features": [[0, 1, 0, 1]], "mask_key": [3]}
     expand = pooled | {"packed": np.ones((2, 3)), "spans": [1, 257, 2, -1], "mask_key": [-1]}
+    frozen = bhe.freeze(table, target="native")
     costs = {"points": np.ones((2, 3)), "groups": [0, 1], "costs": np.ones((2, 4, 5))}
     calls = {
         "StringKeys": {"ids": ["a"]},
@@ -55,6 +56,14 @@ def good_calls():
         "BudgetStats": {"table": budget},
         "BudgetPack": {"table": budget},
         "BudgetKeys": {"table": budget},
+        "FrozenLookup": pooled
+        | {"keys": [1, 2, 3, 4], "features": [], "blocknums": [1], "mask_key": [3]}
+        | {
+            "sizes": [1, 3, 6, 3],
+            "parts": frozen.weights,
+            "names": [x.name for x in frozen.weights],
+        }
+        | {"kind": "table", "storage": "float32", "width": 6},
         "CheapestRows": costs,
         "EncodeWords": costs
         | {"weights": [1, 2], "places": [3, 20], "salts": [5, 6], "code_bits": 4, "num_words": 2},
@@ -96,6 +105,9 @@ def wrong_tensors(good, handles):
 def as_tensors(definition, arguments):
     tensors = dict(arguments)
     for spec in definition.input_arg:
+        if spec.type_list_attr:
+            tensors[spec.name] = list(map(tf.convert_to_tensor, arguments[spec.name]))
+            continue
         dtype, value = tf.as_dtype(spec.type or tf.float32), arguments[spec.name]
         with tf.device("CPU"):
             made = [
@@ -107,6 +119,13 @@ def as_tensors(definition, arguments):
 
 def changes(definition, good, handles):
     for spec in definition.input_arg:
+        if spec.type_list_attr:
+            parts = good[spec.name]
+            yield {spec.name: parts[1:]}, True
+            for at, part in enumerate(parts):
+                for tensor, refused in wrong_tensors(part, handles):
+                    yield {spec.name: [*parts[:at], tensor, *parts[at + 1 :]]}, refused
+            continue
         if not spec.number_attr:
             for tensor, refused in wrong_tensors(good[spec.name], handles):
                 yield {spec.name: tensor}, refused
@@ -120,7 +139,8 @@ def changes(definition, good, handles):
         if attr.type == "int" and not attr.name.startswith("has_"):
             yield from (({attr.name: n}, False) for n in (-(2**63), -2, 0, 65, 2**32, 2**63 - 1))
         elif attr.type == "string" and attr.name not in ("container", "shared_name", "label"):
-            yield {attr.name: "other"}, True
+            # Only a hashed layer's kind has a scheme.
+            yield {attr.name: "other"}, "kind" not in good or attr.name not in ("scheme", "fusion")
 
 
 @pytest.mark.parametrize("name", OPS)

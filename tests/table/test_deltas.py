@@ -82,6 +82,61 @@ def test_what_the_journal_cannot_tell_is_sent_whole(change):
     assert not is_whole(follow(copy, live))
 
 
+def reloaded(variable):
+    """As tomorrow's process has it."""
+    made = tables.make(policy=variable.policy)
+    made.set_weights(variable.get_weights())
+    return made
+
+
+EDITS = {
+    "none": lambda live: None,
+    "a removal": lambda live: live.remove([7, 8]),
+    # The digest, which sees only a key's first value, would miss this.
+    "an upsert": lambda live: live.upsert([5], [[tables.rows(live)[5][0], 1, 2, 3, 4, 5]]),
+}
+
+
+@pytest.mark.parametrize("sent_before_saving", [False, True])
+@pytest.mark.parametrize("edit", EDITS)
+@pytest.mark.parametrize("policy", [None, POLICY])
+def test_a_delta_from_the_loaded_step_is_small_and_has_that_steps_edits(
+    policy, edit, sent_before_saving
+):
+    live, copy = pair(10_000, policy=policy)
+    advance(live, [5])
+    follow(copy, live)
+    EDITS[edit](live)
+    if sent_before_saving:
+        follow(copy, live)
+    live = reloaded(live)
+    assert len(follow(copy, live)) < len(tables.snapshot(live)) / 20
+    live.remove([9])
+    assert not is_whole(follow(copy, live))
+
+
+def test_a_daily_job_sends_small_deltas(tmp_path):
+    layer = bhe.layers.DynamicDimensionEmbedding(2, 3, policy=POLICY)
+    model, path = keras.Sequential([keras.Input((), dtype="int64"), layer]), tmp_path / "day.keras"
+    model.compile("adagrad", "mse")
+    model.train_on_batch(np.arange(10_000), np.ones((10_000, 6)))
+    model.save(path)
+    copy = keras.saving.load_model(path).layers[0].variable
+    for day in range(3):
+        model = keras.saving.load_model(path)
+        model.train_on_batch(np.array([day, -day]), np.ones((2, 6)))
+        model.layers[0].variable.remove([100 + day])
+        assert not is_whole(follow(copy, model.layers[0].variable))
+        model.save(path)
+
+
+def test_a_file_that_does_not_tell_of_its_edits_gives_a_whole_delta():
+    variable = tables.make(1, 2, policy=POLICY)
+    start = np.array((SAVED / "start_version_1.bin").read_bytes(), object)
+    variable.set_weights([variable.get_weights()[0], start])
+    assert is_whole(variable.export_delta(variable.stats()["step"]).data.numpy())
+
+
 def test_a_delta_out_of_order_is_refused():
     live, copy = pair()
     advance(live, [1])
@@ -190,6 +245,16 @@ def test_an_export_takes_deltas_through_an_endpoint(tmp_path):
     delta = tf.function(live.export_delta)(tf.constant(1))
     assert served.update(delta.data) == 5
     np.testing.assert_array_equal(served.serve(ids), layer(ids))
+
+
+def test_a_snapshot_of_version_3_keeps_its_edits():
+    """At step 1, keys 1 and 2 were trained, then 2 was removed and 3 was upserted."""
+    before, after = (tables.make(1, 2) for _ in range(2))
+    for variable, name in (before, "unedited"), (after, "edited"):
+        data = np.array((SAVED / f"{name}_version_3.bin").read_bytes(), object)
+        variable.set_weights([variable.get_weights()[0], data])
+    assert not is_whole(follow(before, after))
+    assert list(tables.rows(before)) == [1, 3]
 
 
 def test_released_deltas_and_parts_still_load():

@@ -209,7 +209,7 @@ void CheckIsCopy(const Head& head, const TableDigest& digest,
                  live.options.num_blocks);
 }
 
-void Merge(const Head& head, const TableState& changes, TableState& live) {
+void Merge(const Head& head, TableState& changes, TableState& live) {
   live.SetOptimizers(changes.optimizers.Replacing(live.optimizers));
   Remove(head.removed.data(), head.removed.size(), live);
   if (const int64_t behind = FoldsBehind(live, changes); behind > 0) {
@@ -219,7 +219,7 @@ void Merge(const Head& head, const TableState& changes, TableState& live) {
   live.store.Insert(changes.store);
   live.step = changes.step;
   live.evictions = changes.evictions;
-  live.journal.Forget(live.step);
+  std::swap(live.journal, changes.journal);
 }
 
 }  // namespace
@@ -232,7 +232,7 @@ std::string WriteDelta(Table& table, int64_t since, int64_t& step) {
     Refuse("since = ", since, ", but \"", table.name(), "\" is at step ", step,
            "; use the copy's step, from 0 to that, or None");
   }
-  Head head{since, state.edits, !state.journal.Covers(since),
+  Head head{since, state.edits, !state.journal.Serves(since),
             FoldSettingsOf(state)};
   std::vector<int64_t> keys =
       head.whole ? state.store.SortedKeys() : ChangedKeys(state, head);

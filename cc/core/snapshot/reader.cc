@@ -83,7 +83,6 @@ void SnapshotReader::FinishWith(
   failed_ = true;
   budget_.Finish(*state_);
   state_->scans = 0;
-  state_->journal.Forget(state_->step);
   table_.Write([&](TableState& state) { install(state, *state_); });
   state_.reset();
 }
@@ -93,7 +92,10 @@ void SnapshotReader::Finish(bool weights_only) {
   table_.Read([&](const TableState& live) {
     state_->KeepOptimizersOf(live, weights_only);
   });
-  FinishWith([](TableState& live, TableState& read) { std::swap(live, read); });
+  FinishWith([](TableState& live, TableState& read) {
+    if (live.step > 0) read.journal.Doubt(read.step);
+    std::swap(live, read);
+  });
 }
 
 void SnapshotReader::GetPart(ChunkReader& chunk) {
@@ -147,6 +149,14 @@ void SnapshotReader::GetHeader(ChunkReader& chunk) {
   const Optimizers optimizers = is_version_1
                                     ? OptimizersOfVersion1(only_rule, step)
                                     : GetOptimizers(chunk);
+  Journal::Page edited{step};
+  bool edits_known = false;
+  if (chunk.version() >= 3) {
+    state.edits = GetCount(chunk);
+    edits_known = chunk.Get<uint8_t>() != 0;
+    edited.upserted = chunk.Get<uint8_t>() != 0;
+    chunk.GetVector(edited.removed, chunk.Get<uint64_t>());
+  }
   num_slots_ = optimizers.Layout().count();
   keeps_slots_ = false;
   if ((part_.index - options.part.index) % Period() != 0) return;
@@ -158,6 +168,11 @@ void SnapshotReader::GetHeader(ChunkReader& chunk) {
     state.SetOptimizers(optimizers.Replacing(state.optimizers));
   keeps_slots_ = optimizers.SameSlots(state.optimizers);
   state.step = std::max(state.step, step);
+  if (edits_known && part_.count == 1) {
+    state.journal.StartFrom(std::move(edited));
+  } else {
+    state.journal.Forget(state.step);
+  }
   if (options.part.Owns(part_.index)) state.evictions += evictions;
   RequireSound(IsCount(state.evictions));
   budget_.Prepare(state);

@@ -6,6 +6,26 @@
 #include "cc/core/snapshot/snapshot.h"
 
 namespace bhe {
+namespace {
+
+// A copy at the table's step may lack these, so the next delta must repeat them.
+void PutEdits(const TableState& state, ChunkWriter& chunk) {
+  const bool known = state.journal.Covers(state.step);
+  const auto& pages = state.journal.pages();
+  Journal::Page page{state.step};
+  if (known && state.edits > 0 && !pages.empty() &&
+      pages.back().step == state.step) {
+    page = pages.back();
+  }
+  std::sort(page.removed.begin(), page.removed.end());
+  chunk.Put<int64_t>(state.edits);
+  chunk.Put<uint8_t>(known);
+  chunk.Put<uint8_t>(page.upserted);
+  chunk.Put<uint64_t>(page.removed.size());
+  chunk.Put(page.removed.data(), page.removed.size());
+}
+
+}  // namespace
 
 SnapshotWriter::SnapshotWriter(Table& table, size_t chunk_bytes)
     : pause_(table),
@@ -43,6 +63,7 @@ void SnapshotWriter::PutHeader(ChunkWriter& chunk) const {
   chunk.Put<uint64_t>(gradients_.size());
   chunk.Put<int64_t>(state.options.num_features);
   PutOptimizers(state.optimizers, chunk);
+  PutEdits(state, chunk);
 }
 
 void SnapshotWriter::PutEntries(ChunkWriter& chunk) {

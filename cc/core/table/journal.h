@@ -1,6 +1,6 @@
 // What a delta has to tell and the keys' own counters cannot: which keys went,
-// and the thresholds of each fold. It is not saved, and it forgets its oldest
-// pages so as to stay small beside the table.
+// and the thresholds of each fold. It forgets its oldest pages so as to stay
+// small beside the table. A snapshot has only what it knows of the last step.
 #ifndef BHE_CORE_TABLE_JOURNAL_H_
 #define BHE_CORE_TABLE_JOURNAL_H_
 
@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <list>
 #include <new>
+#include <utility>
 #include <vector>
 
 namespace bhe {
@@ -28,6 +29,8 @@ class Journal {
   const std::list<Page>& pages() const { return pages_; }
   // Whether it has all that happened from the end of `step` on.
   bool Covers(int64_t step) const { return step >= first_step_; }
+  // Whether that is also enough to bring a copy at `step` up to date.
+  bool Serves(int64_t step) const { return Covers(step) && step > doubted_; }
   int64_t bytes() const {
     return pages_.size() * sizeof(Page) + removed_ * sizeof(int64_t);
   }
@@ -54,6 +57,16 @@ class Journal {
     first_step_ = step + 1;
   }
 
+  // Starts from the end of a step, with the edits that `page` has of it.
+  void StartFrom(Page page) {
+    Forget(page.step - 1);
+    if (!page.upserted && page.removed.empty()) return;
+    pages_.push_back(std::move(page));
+    removed_ = pages_.back().removed.size();
+  }
+  // After a table was replaced: a copy at `step` may be one of the earlier.
+  void Doubt(int64_t step) { doubted_ = step; }
+
   // Keeps 2 bytes for each of the table's entries, or 512 KiB.
   void Trim(int64_t entries) {
     while (folds_ > kMaxFolds ||
@@ -74,6 +87,7 @@ class Journal {
 
   std::list<Page> pages_;
   int64_t first_step_ = 1;
+  int64_t doubted_ = -1;
   int64_t removed_ = 0;
   int64_t folds_ = 0;
 };

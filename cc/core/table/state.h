@@ -57,13 +57,11 @@ struct TableState {
   std::vector<NumberedGradient> version_1_gradients;
   int64_t step = 0;
   int64_t evictions = 0;
-
-  // The rest is not saved.
-  Journal journal;
-  // Passes over the whole table, which an ordinary step never makes.
-  int64_t scans = 0;
   // Changes made by hand since the last step. They order its deltas.
   int64_t edits = 0;
+  Journal journal;
+  // Passes over the whole table, which an ordinary step never makes. Not saved.
+  int64_t scans = 0;
 };
 
 // Loading swaps two states, which must not stop halfway.

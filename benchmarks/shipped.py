@@ -1,0 +1,70 @@
+"""The trained embeddings that the serving benchmark freezes, and the runtimes that it calls."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from harness import traced, training_step
+from workload import BATCH, BLOCKS, DIMENSION, SKEW, WIDTH, all_keys, draw_ranks
+
+import tensorflow_bhe as bhe
+
+# Past two folds of a policy.
+STEPS = 200
+
+
+def trained_embeddings(count: int) -> dict[str, keras.Layer]:
+    """Each for the same `count` keys."""
+    keys = all_keys(count)
+    # Normal vectors, whose directions weaken as those of a trained table do.
+    vectors = np.random.default_rng(0).standard_normal((count, WIDTH), np.float32)
+    vectors *= np.arange(1, WIDTH + 1, dtype=np.float32) ** -0.5
+    counts = (count / np.arange(1.0, count + 1)) ** SKEW
+    whole = bhe.layers.DynamicDimensionEmbedding(DIMENSION, BLOCKS, policy=None)
+    whole.variable.upsert(keys, vectors)
+    layers = {
+        "learned codes at 1/100": bhe.layers.LearnedCodeEmbedding.from_vectors(
+            keys, vectors, "1/100", counts
+        ),
+        "binary code": bhe.layers.BinaryCodeHashEmbedding(WIDTH),
+        "dynamic table, all blocks": whole,
+        "dynamic table, by policy": bhe.layers.DynamicDimensionEmbedding(DIMENSION, BLOCKS),
+        "adaptive layer at 1/100": bhe.layers.AdaptiveEmbedding(WIDTH, vectors.nbytes // 100),
+    }
+    stream = keys[draw_ranks((STEPS, BATCH), count)]
+    for layer in list(layers.values())[3:]:
+        step = traced(training_step(layer, layer))
+        for batch in *np.array_split(keys, count // BATCH), *stream:
+            step(tf.constant(batch))
+    return layers
+
+
+def call(layer: keras.Layer, ids: Any) -> Any:
+    explicit = hasattr(layer, "variable") and layer.variable.policy is None
+    return layer(ids, blocknums=BLOCKS) if explicit else layer(ids)
+
+
+def converted(layer: keras.Layer, runtime: str) -> Callable[[Any], Any]:
+    """A call of the layer's export in "LiteRT" or "ONNX Runtime", on a vector of IDs."""
+    ids = keras.Input((), dtype="int64", name="ids")
+    model = keras.Model(ids, call(layer, ids))
+    model(np.zeros(1, np.int64))
+    with tempfile.TemporaryDirectory() as folder:
+        if runtime == "ONNX Runtime":
+            import onnxruntime
+
+            model.export(path := Path(folder, "model.onnx"), "onnx", False, opset_version=18)
+            options = onnxruntime.SessionOptions()
+            # Spinning threads would slow the contestant whose turn is next.
+            options.add_session_config_entry("session.force_spinning_stop", "1")
+            session = onnxruntime.InferenceSession(path, options)
+            return lambda ids: session.run(None, {"ids": np.asarray(ids)})
+        from ai_edge_litert.interpreter import Interpreter
+
+        model.export(path := Path(folder, "model.tflite"), "litert", False)
+        run = Interpreter(model_content=path.read_bytes()).get_signature_runner()
+        return lambda ids: run(ids=np.asarray(ids))
