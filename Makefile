@@ -60,6 +60,7 @@ bench: native $(VENV)/dev.stamp
 	$(BIN)/python benchmarks/adaptive_layer.py $(ARGS)
 	$(BIN)/python benchmarks/serving.py $(ARGS)
 	$(if $(filter --headline,$(ARGS)),,$(BIN)/python benchmarks/deltas.py)
+	$(BIN)/python benchmarks/exports.py
 	$(BIN)/python benchmarks/legacy_step.py
 	$(MAKE) bench-peers ARGS=$(filter --headline,$(ARGS))
 

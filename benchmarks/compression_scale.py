@@ -8,6 +8,7 @@ from typing import Any
 
 import keras
 import numpy as np
+from shipped import draw_vectors
 from workload import SKEW, WIDTH, all_keys, resident_bytes
 
 import tensorflow_bhe as bhe
@@ -19,9 +20,7 @@ def _peak_bytes() -> int:
 
 
 def measure(kind: str, count: int, memory: str) -> str:
-    """Normal vectors, whose directions weaken as those of a trained table do."""
-    vectors = np.random.default_rng(0).standard_normal((count, WIDTH), np.float32)
-    vectors *= np.arange(1, WIDTH + 1, dtype=np.float32) ** -0.5
+    vectors = draw_vectors(count)
     size = vectors.nbytes
     if kind == "stock":
         embedding = keras.layers.Embedding(count, WIDTH, "zeros", weights=vectors)

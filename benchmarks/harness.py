@@ -42,8 +42,8 @@ def traced(step: Step, **arguments: Any) -> Step:
     return graph
 
 
-def race(steps: dict[str, Step], batches: list[tf.Tensor], seconds: float) -> dict[str, float]:
-    """The median time of a call, in ns for each ID. Turns alternate, so that drift hits all."""
+def timings(steps: dict[str, Step], batches: list[Any], seconds: float) -> dict[str, list[float]]:
+    """The seconds of each call. Turns alternate, so that drift hits all."""
     times: dict[str, list[float]] = {name: [] for name in steps}
     for _, (name, step) in itertools.product(range(ROUNDS), steps.items()):
         deadline = time.perf_counter() + seconds / ROUNDS
@@ -53,4 +53,10 @@ def race(steps: dict[str, Step], batches: list[tf.Tensor], seconds: float) -> di
             times[name].append(time.perf_counter() - start)
             if start > deadline:
                 break
+    return times
+
+
+def race(steps: dict[str, Step], batches: list[tf.Tensor], seconds: float) -> dict[str, float]:
+    """The median time of a call, in ns for each ID."""
+    times = timings(steps, batches, seconds)
     return {name: statistics.median(t) * 1e9 / len(batches[0]) for name, t in times.items()}

@@ -1,7 +1,7 @@
 """The trained embeddings that the serving benchmark freezes, and the runtimes that it calls."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 from harness import traced, training_step
+from numpy.typing import NDArray
 from workload import BATCH, BLOCKS, DIMENSION, SKEW, WIDTH, all_keys, draw_ranks
 
 import tensorflow_bhe as bhe
@@ -17,30 +18,37 @@ import tensorflow_bhe as bhe
 STEPS = 200
 
 
-def trained_embeddings(count: int) -> dict[str, keras.Layer]:
-    """Each for the same `count` keys."""
-    keys = all_keys(count)
-    # Normal vectors, whose directions weaken as those of a trained table do.
-    vectors = np.random.default_rng(0).standard_normal((count, WIDTH), np.float32)
-    vectors *= np.arange(1, WIDTH + 1, dtype=np.float32) ** -0.5
-    counts = (count / np.arange(1.0, count + 1)) ** SKEW
-    whole = bhe.layers.DynamicDimensionEmbedding(DIMENSION, BLOCKS, policy=None)
-    whole.variable.upsert(keys, vectors)
-    layers = {
-        "learned codes at 1/100": bhe.layers.LearnedCodeEmbedding.from_vectors(
-            keys, vectors, "1/100", counts
-        ),
-        "binary code": bhe.layers.BinaryCodeHashEmbedding(WIDTH),
-        "dynamic table, all blocks": whole,
-        "dynamic table, by policy": bhe.layers.DynamicDimensionEmbedding(DIMENSION, BLOCKS),
-        "adaptive layer at 1/100": bhe.layers.AdaptiveEmbedding(WIDTH, vectors.nbytes // 100),
-    }
+def trained_embeddings(vectors: NDArray[np.float32]) -> Iterator[tuple[str, keras.Layer]]:
+    """One at a time, each for the keys that have `vectors`."""
+    count = len(vectors)
+    keys, counts = all_keys(count), (count / np.arange(1.0, count + 1)) ** SKEW
     stream = keys[draw_ranks((STEPS, BATCH), count)]
-    for layer in list(layers.values())[3:]:
+
+    def trained(layer: keras.Layer) -> keras.Layer:
         step = traced(training_step(layer, layer))
         for batch in *np.array_split(keys, count // BATCH), *stream:
             step(tf.constant(batch))
-    return layers
+        return layer
+
+    def filled(layer: keras.Layer) -> keras.Layer:
+        for at in range(0, count, 2**20):
+            layer.variable.upsert(keys[at : at + 2**20], vectors[at : at + 2**20])
+        return layer
+
+    learned, dynamic = bhe.layers.LearnedCodeEmbedding, bhe.layers.DynamicDimensionEmbedding
+    yield "learned codes at 1/100", learned.from_vectors(keys, vectors, "1/100", counts)
+    yield "binary code", bhe.layers.BinaryCodeHashEmbedding(WIDTH)
+    yield "dynamic table, all blocks", filled(dynamic(DIMENSION, BLOCKS, policy=None))
+    yield "dynamic table, by policy", trained(dynamic(DIMENSION, BLOCKS))
+    budget = vectors.nbytes // 100
+    yield "adaptive layer at 1/100", trained(bhe.layers.AdaptiveEmbedding(WIDTH, budget))
+
+
+def draw_vectors(count: int) -> NDArray[np.float32]:
+    """Normal vectors, whose directions weaken as those of a trained table do."""
+    vectors = np.random.default_rng(0).standard_normal((count, WIDTH), np.float32)
+    vectors *= np.arange(1, WIDTH + 1, dtype=np.float32) ** -0.5
+    return vectors
 
 
 def call(layer: keras.Layer, ids: Any) -> Any:
@@ -62,9 +70,9 @@ def converted(layer: keras.Layer, runtime: str) -> Callable[[Any], Any]:
             # Spinning threads would slow the contestant whose turn is next.
             options.add_session_config_entry("session.force_spinning_stop", "1")
             session = onnxruntime.InferenceSession(path, options)
-            return lambda ids: session.run(None, {"ids": np.asarray(ids)})
+            return lambda ids: session.run(None, {"ids": np.asarray(ids)})[0]
         from ai_edge_litert.interpreter import Interpreter
 
         model.export(path := Path(folder, "model.tflite"), "litert", False)
         run = Interpreter(model_content=path.read_bytes()).get_signature_runner()
-        return lambda ids: run(ids=np.asarray(ids))
+        return lambda ids: next(iter(run(ids=np.asarray(ids)).values()))

@@ -172,7 +172,7 @@ class _LoadedResource(resource.RestoredResource):
 
     def __copy__(self) -> "_LoadedResource":
         made = object.__new__(type(self))
-        vars(made).update(vars(self), _destroy_resource=lambda: None)
+        made.__dict__.update(self.__dict__, _destroy_resource=lambda: None)
         return made
 
 

@@ -126,11 +126,11 @@ class FrozenAdaptiveEmbedding(FrozenLayer, RowSettings, Migrating, BudgetedEmbed
             if (values.shape, values.dtype.name) != wanted:
                 raise self._misfit()
             pieces[part.weight].append(values)
-            if "scales" in pieces:
-                pieces["scales"].append(arrays[f"_{part.name}_scale"])
             if part.tag_bits:
                 pieces["header"].append(arrays[f"_{part.name}_salt"].astype(np.int16))
                 pieces[tag_weight(part.tag_bits)].append(arrays[f"_{part.name}_tags"])
+        scales = (arrays.get(f"_{part.name}_scale") for part in layout.parts)
+        pieces["header"] += [scale.view(np.int16) for scale in scales if scale is not None]
         for weight in self.weights:
             assign_bits(weight, np.concatenate(pieces[weight.name], axis=None))
 
@@ -147,8 +147,7 @@ class FrozenAdaptiveEmbedding(FrozenLayer, RowSettings, Migrating, BudgetedEmbed
             attrs = {"kind": "adaptive", "storage": layout.storage}
             return self._native(layout.numbers(), keys, combiner, optional, **attrs)
         with self._beside_weights():
-            weights = {weight.name: tf.convert_to_tensor(weight) for weight in self.weights}
-            vectors = read_adaptive(layout, weights, flat(keys))
+            vectors = read_adaptive(layout, self._parts(), flat(keys))
         return finish_lookup(vectors, keys, mask_key, batch, combiner)
 
     def stats(self) -> dict[str, Any]:

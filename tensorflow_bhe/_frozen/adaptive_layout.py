@@ -5,11 +5,13 @@ narrowest. Each weight has its parts in that order. cc/core/budget/frozen_size.h
 
 | weight | holds |
 |---|---|
-| header | the salt of the hash, in four signed digits of 16 bits, and each filter's salt |
+| header | the salt of the hash, in four signed digits; each filter's salt; any offsets and steps |
 | blocks | the parts whose rows are whole blocks, but for the narrow shared rows |
 | singles | the values of the other parts |
 | short_tags, tags | the buckets of the filter that has 8-bit tags, and those of the others |
-| scales | each part's offset and step, if its values are integers |
+
+An offset and a step are float32, and only parts of integers have them. Each weight slows an export,
+which is why those lie in the header's int16.
 """
 
 import math
@@ -75,14 +77,13 @@ class AdaptiveLayout:
         """The shape and the type of each weight, in the order of saved files."""
         dtype = stored_dtype(self.storage)
         shapes: dict[str, tuple[tuple[int, ...], str]] = {
-            "header": ((4 + len(self.own),), "int16"),
+            "header": ((4 + len(self.own) + 4 * len(self.parts) * (dtype == "uint8"),), "int16"),
             "blocks": ((self._ends["blocks"], self.block), dtype),
             "singles": ((self._ends["singles"],), dtype),
         }
         for bits in sorted({part.tag_bits for part in self.own}):
             buckets = sum(part.buckets for part in self.own if part.tag_bits == bits)
             shapes[tag_weight(bits)] = (buckets, core.CELLS_PER_BUCKET), f"uint{bits}"
-        shapes["scales"] = (len(self.parts) * (dtype == "uint8"), 2), "float32"
         return {name: each for name, each in shapes.items() if each[0][0]}
 
     def numbers(self) -> list[int]:

@@ -3,6 +3,7 @@
 Every key asks the filter of every width. The sizes go in as tensors, so that layers share the ops.
 """
 
+import collections
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ import tensorflow as tf
 
 from tensorflow_bhe._compat.tf_internals import computed_once, in_xla
 from tensorflow_bhe._frozen.adaptive_layout import AdaptiveLayout, tag_weight
-from tensorflow_bhe._frozen.rows import gather_floats
+from tensorflow_bhe._frozen.rows import float32_of, gather_floats
 from tensorflow_bhe._ops import stock
 from tensorflow_bhe._ops.native import core
 from tensorflow_bhe._ops.shared_graph import shared
@@ -32,12 +33,14 @@ def read_adaptive(
     layout: AdaptiveLayout, weights: Mapping[str, tf.Tensor], keys: tf.Tensor
 ) -> tf.Tensor:
     """A float32 row for each of a vector of keys."""
-    # The cells of all filters are numbered from 4. A row for each filter, after one for no filter:
-    # its first cell, its buckets, its width, and where the values of cell 0 would lie.
-    filters, cell = [[0] * 4], core.CELLS_PER_BUCKET
+    # The cells of all filters are numbered from 4 on. A key's kind is 0 if it is in no filter, and
+    # else its filter's number. Each kind has a width, and a place where cell 0 would have values.
+    filters, kinds, cell, starts = [], [[0, 0]], core.CELLS_PER_BUCKET, collections.Counter[int]()
     for part in layout.own:
+        filters.append([cell, part.buckets, starts[part.tag_bits]])
         before = (cell // 2 if layout.storage == "uint4" else cell) * layout.stride(part)
-        filters.append([cell, part.buckets, part.width, part.start - before])
+        kinds.append([part.width, part.start - before])
+        starts[part.tag_bits] += part.buckets
         cell += part.rows
     form = _Form(
         layout.width,
@@ -46,8 +49,8 @@ def read_adaptive(
         layout.config["narrow_rows"] > 0,
         any(part.weight == "singles" for part in layout.own),
     )
-    names = "header", "blocks", "singles", "scales", tag_weight(8), tag_weight(16)
-    sizes = [tf.constant(each, tf.int64) for each in (layout.numbers()[:2], filters)]
+    names = "header", "blocks", "singles", tag_weight(8), tag_weight(16)
+    sizes = [tf.constant(each, tf.int64) for each in (layout.numbers()[:2], filters, kinds)]
     return _read(form, keys, *sizes, *map(weights.get, names))
 
 
@@ -57,47 +60,49 @@ def _read(
     keys: tf.Tensor,
     codebook_rows: tf.Tensor,
     filters: tf.Tensor,
+    kinds_table: tf.Tensor,
     header: tf.Tensor,
     blocks: tf.Tensor,
     singles: tf.Tensor | None,
-    scales: tf.Tensor | None,
     short_tags: tf.Tensor | None,
     tags: tf.Tensor | None,
 ) -> tf.Tensor:
-    w, header = words(), tf.cast(header, tf.int64)
-    digits = tf.unstack(w.of(header[:4]), 4)
+    w = words()
+    digits, salts, halves = tf.split(header, [4, tf.gather(tf.shape(filters), 0), -1])
+    scales = float32_of(tf.reshape(halves, [-1, 2, 2])) if "uint" in form.storage else None
+    digits, salts = tf.unstack(w.of(tf.cast(digits, tf.int64)), 4), tf.cast(salts, tf.int64)
     salt = functools.reduce(lambda high, digit: high * w.of(2**16) + digit, reversed(digits))
     hashes = stock.mix(w.of(keys) + salt)
     vectors = _shared(form, hashes, codebook_rows, blocks, singles, scales)
     if short_tags is None and tags is None:
         return vectors
 
-    firsts, buckets, widths, origins = tf.unstack(filters, 4, axis=1)
-    columns = (header[4:] + 2**16) % 2**16, firsts[1:], buckets[1:]
-    columns = tuple(each[:, tf.newaxis] for each in columns)
-    found = []
-    if short_tags is not None:
-        found.append(_find(hashes, short_tags, *(each[:1] for each in columns)))
-    if tags is not None:
-        found.append(_find(hashes, tags, *(each[len(found) :] for each in columns)))
+    widths, origins = tf.unstack(kinds_table, 2, axis=1)
+    # For each filter: its salt, its first cell, its buckets, and its first bucket in its weight.
+    columns = tf.concat([_column((salts + 2**16) % 2**16), filters], 1)
+    if short_tags is not None and tags is not None:
+        groups = list(zip((short_tags, tags), tf.split(columns, [1, -1]), strict=True))
+    else:
+        groups = [(tags if short_tags is None else short_tags, columns)]
+    found = [_find(hashes, stored, *tf.split(each, 4, 1)) for stored, each in groups]
     # The widest wins, so that a false match among the narrow keys spoils none of its keys.
     cells = functools.reduce(tf.maximum, found)
-    kinds = tf.reduce_sum(tf.cast(cells >= columns[1], tf.int32), 0)
+    kinds = tf.reduce_sum(tf.cast(cells >= tf.slice(filters, [0, 0], [-1, 1]), tf.int32), 0)
 
     pairs, odd = _pairs(form, cells)
     width = tf.gather(widths, kinds)
     is_single = width < form.block
     in_blocks = w.signed(w.bits(w.of(width), form.block.bit_length() - 1, 16))
     first = tf.gather(origins, kinds) + pairs * tf.where(is_single, width, in_blocks)
-    first = first[:, tf.newaxis]
+    first = _column(first)
     own = tf.reshape(_run(form, blocks, first, form.width // form.block), [-1, form.width])
     if form.has_own_singles:
         few = _run(form, singles, first, form.block // 2)
         few = tf.pad(few, [[0, 0], [0, form.width - form.block // 2]])
-        own = tf.where(is_single[:, tf.newaxis], few, own)
+        own = tf.where(_column(is_single), few, own)
     if scales is not None:
         own = _decode(own, odd, tf.gather(scales, kinds + int(form.has_narrow)))
-    owned = tf.range(form.width, dtype=tf.int64) < widths[:, tf.newaxis]
+    owned = tf.range(form.width, dtype=tf.int64) < _column(widths)
     return tf.where(tf.gather(computed_once(owned), kinds), own, vectors)
 
 
@@ -113,29 +118,32 @@ def _shared(
     # The wide rows are few, so all are decoded.
     count = form.width // form.block
     pairs, odd = _pairs(form, tf.range(wide_rows * core.WIDE_CODEBOOKS))
-    wide = tf.reshape(_run(form, blocks, pairs[:, tf.newaxis] * count, count), [-1, form.width])
-    wide = wide if scales is None else _decode(wide, odd, scales[:1])
+    wide = tf.reshape(_run(form, blocks, _column(pairs) * count, count), [-1, form.width])
+    wide = wide if scales is None else _decode(wide, odd, tf.gather(scales, [0]))
     wide = computed_once(wide)
     vectors = tf.add_n([tf.gather(wide, rows) for rows in stock.wide_rows(hashes, wide_rows)])
     if not form.has_narrow:
         return vectors
     pairs, odd = _pairs(form, tf.reshape(stock.narrow_rows(hashes, narrow_rows), [-1]))
-    narrow = _run(form, singles, pairs[:, tf.newaxis], 1)
-    narrow = narrow if scales is None else _decode(narrow, odd, scales[1:2])
+    narrow = _run(form, singles, _column(pairs), 1)
+    narrow = narrow if scales is None else _decode(narrow, odd, tf.gather(scales, [1]))
     narrow = tf.reduce_sum(tf.reshape(narrow, [core.NARROW_CODEBOOKS, -1, 1]), 0)
     return vectors + tf.pad(narrow, [[0, 0], [0, form.width - 1]])
 
 
 def _find(
-    hashes: tf.Tensor, stored: tf.Tensor, salts: tf.Tensor, firsts: tf.Tensor, buckets: tf.Tensor
+    hashes: tf.Tensor,
+    stored: tf.Tensor,
+    salts: tf.Tensor,
+    firsts: tf.Tensor,
+    buckets: tf.Tensor,
+    starts: tf.Tensor,
 ) -> tf.Tensor:
     """Each key's last cell among the filters whose buckets are `stored`, or 0."""
-    w, size = words(), core.CELLS_PER_BUCKET
     tags, choices = stock.filter_places(hashes, salts, 8 * stored.dtype.size, buckets)
-    starts = w.signed(w.bits(w.of(firsts - firsts[:1]), 2, 32))
     first, second = (_lanes(stored, choice + starts, tags) for choice in choices)
     lanes = tf.cast(tf.maximum(first, second), tf.int64)
-    cells = tf.where(first > 0, *choices) * size + (firsts - 1) + lanes
+    cells = tf.where(first > 0, *choices) * core.CELLS_PER_BUCKET + (firsts - 1) + lanes
     return _highest(cells * tf.minimum(lanes, 1))
 
 
@@ -162,6 +170,11 @@ def _lanes(stored: tf.Tensor, buckets: tf.Tensor, tags: tf.Tensor) -> tf.Tensor:
     return tf.bitwise.right_shift(flags * 0x01020304, 24)
 
 
+def _column(vector: tf.Tensor) -> tf.Tensor:
+    # A slice with tf.newaxis would take three times the bytes in an export.
+    return tf.expand_dims(vector, 1)
+
+
 def _pairs(form: _Form, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None]:
     """The stored row of each row and, in 4 bits, whether it lies in the high halves."""
     if form.storage != "uint4":
@@ -172,7 +185,8 @@ def _pairs(form: _Form, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None]:
 
 def _run(form: _Form, values: tf.Tensor, first: tf.Tensor, count: int) -> tf.Tensor:
     """`count` rows from each of a column of rows on. Any past the end read the last."""
-    rows = tf.minimum(first + np.arange(count), tf.shape(values, tf.int64)[0] - 1)
+    size = tf.gather(tf.shape(values, tf.int64), 0)
+    rows = tf.minimum(first + np.arange(count), size - 1)
     if form.storage in ("uint8", "uint4"):
         read = tf.gather(values, rows)
         return tf.cast(read, tf.int32) if words().portable else read
@@ -181,6 +195,7 @@ def _run(form: _Form, values: tf.Tensor, first: tf.Tensor, count: int) -> tf.Ten
 
 def _decode(codes: tf.Tensor, odd: tf.Tensor | None, scales: tf.Tensor) -> tf.Tensor:
     if odd is not None:
-        codes = tf.bitwise.right_shift(codes, tf.cast(odd * 4, codes.dtype)[:, tf.newaxis])
+        codes = tf.bitwise.right_shift(codes, _column(tf.cast(odd * 4, codes.dtype)))
         codes = codes % 16 if words().portable else codes & 15
-    return scales[:, :1] + tf.cast(codes, tf.float32) * scales[:, 1:]
+    offsets, steps = tf.split(scales, 2, 1)
+    return offsets + tf.cast(codes, tf.float32) * steps

@@ -110,7 +110,9 @@ def freeze(
     compile_frozen(copy, model_or_layer)
     for layer in copy.copied_layers:
         _guard(layer, target)
-    for signature in likely_inputs(frozen):
+    # A trace takes as long as all the rest, and Keras's own layers hide nothing.
+    unchecked = to_keys or any(map(_runs_other_code, copy.copied_layers))
+    for signature in likely_inputs(frozen) if unchecked else ():
         try:
             tf.function(frozen, autograph=False).get_concrete_function(signature)
             break
@@ -124,6 +126,11 @@ def freeze(
                 ) from error
             # A wrong guess. The guards stay, and will see the real inputs.
     return frozen
+
+
+def _runs_other_code(layer: keras.Layer) -> bool:
+    wrappers = keras.layers.Lambda | keras.layers.TFSMLayer
+    return isinstance(layer, wrappers) or not type(layer).__module__.startswith("keras.")
 
 
 def _without_strings(layer: Any, to_keys: bool) -> keras.Layer | None:

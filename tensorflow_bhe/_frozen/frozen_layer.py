@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from tensorflow_bhe._compat.tf_internals import in_xla
+from tensorflow_bhe._frozen.rows import value_of
 from tensorflow_bhe._inputs.arguments import one_of
 from tensorflow_bhe._ops.frozen_lookup import frozen_lookup
 from tensorflow_bhe._ops.native import core
@@ -48,6 +49,10 @@ class FrozenLayer(IdEmbedding):
         """XLA knows none of this package's ops, so it gets the stock ones."""
         return self._target == "native" and not in_xla()
 
+    def _parts(self) -> dict[str, tf.Tensor]:
+        """The values of its weights by name, but not those of an LSTM."""
+        return {x.name: value_of(x) for x in self.weights if hasattr(self, f"_{x.name}")}
+
     def _native(
         self,
         sizes: Sequence[int],
@@ -56,11 +61,9 @@ class FrozenLayer(IdEmbedding):
         optional: dict[str, tf.Tensor | None],
         **attrs: Any,
     ) -> tf.Tensor:
-        own = [x for x in self.weights if hasattr(self, f"_{x.name}")]  # Not those of an LSTM.
         with tf.device("CPU"):
-            parts = {weight.name: tf.convert_to_tensor(weight) for weight in own}
             attrs = {"width": self.output_dim, "label": self.name} | attrs
-            return frozen_lookup(parts, sizes, keys, combiner, optional, **attrs)
+            return frozen_lookup(self._parts(), sizes, keys, combiner, optional, **attrs)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "target": self._target}

@@ -76,11 +76,12 @@ class FrozenHashedEmbedding(FrozenLayer, HashedEmbedding):
     ) -> tf.Tensor:
         if not self._runs_native():
             dtype = tf.float64 if self.variable_dtype == "float64" else tf.float32
-
-            def read(rows: tf.Tensor) -> tf.Tensor:
-                return tf.cast(self._rows.read(rows), dtype)
-
             with self._beside_weights():
+                stored = self._rows.reader()
+
+                def read(rows: tf.Tensor) -> tf.Tensor:
+                    return tf.cast(stored(rows), dtype)
+
                 return stock.fuse(read, keys, self._scheme, fusion, combiner, **inputs)
         storage = self._rows.storage
         if not self._plain:

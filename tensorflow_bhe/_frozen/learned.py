@@ -1,3 +1,5 @@
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -5,9 +7,28 @@ import tensorflow as tf
 
 from tensorflow_bhe._frozen.frozen_layer import FrozenLayer
 from tensorflow_bhe._frozen.quantize import quantize
-from tensorflow_bhe._frozen.rows import Rows, assign_bits, constant_weight
+from tensorflow_bhe._frozen.rows import Rows, assign_bits, constant_weight, read_rows
 from tensorflow_bhe._inputs.batch import Batch
+from tensorflow_bhe._learned import lookup
+from tensorflow_bhe._learned.layout import Layout
+from tensorflow_bhe._ops.shared_graph import shared
 from tensorflow_bhe.layers import LearnedCodeEmbedding
+from tensorflow_bhe.layers._stock_lookup import flat
+
+
+@shared
+def _read(
+    layout: Layout, storage: str, names: tuple[str, ...], keys: tf.Tensor, *weights: tf.Tensor
+) -> tf.Tensor:
+    parts = dict(zip(names, weights, strict=True))
+
+    def reader(name: str) -> Callable[[tf.Tensor], tf.Tensor]:
+        if name in parts:
+            return functools.partial(tf.gather, parts[name])
+        values, scales = parts[f"{name}_values"], parts.get(f"{name}_scales")
+        return lambda rows: read_rows(values, scales, rows, rows, storage)
+
+    return lookup.read(layout, parts.__getitem__, reader, keys)
 
 
 class _Matrices:
@@ -53,10 +74,6 @@ class FrozenLearnedCodeEmbedding(FrozenLayer, LearnedCodeEmbedding):
         else:
             constant_weight(self, name, shape, dtype)
 
-    def _gather(self, name: str, rows: tf.Tensor) -> tf.Tensor:
-        matrix = self._matrices.by_name.get(name)
-        return matrix.read(rows) if matrix else tf.gather(self._whole(name), rows)
-
     def _fused(self, keys: tf.Tensor, combiner: str | None, **optional: Any) -> tf.Tensor:
         sizes = self._sizes.numbers()
         return self._native(sizes, keys, combiner, optional, kind="learned", storage=self._storage)
@@ -64,9 +81,14 @@ class FrozenLearnedCodeEmbedding(FrozenLayer, LearnedCodeEmbedding):
     def _vectors(self, keys: tf.Tensor, mask_key: tf.Tensor | None) -> tf.Tensor:
         if self._runs_native():
             padded = mask_key if hasattr(self, "_padding") else None
-            return self._fused(tf.reshape(keys, [-1]), None, mask_key=padded)
+            return self._fused(flat(keys), None, mask_key=padded)
         with self._beside_weights():
-            return super()._vectors(keys, mask_key)
+            parts = self._parts()
+            padding = parts.pop("padding", None)
+            vectors = _read(self._sizes, self._storage, tuple(parts), flat(keys), *parts.values())
+        if mask_key is None or padding is None:
+            return vectors
+        return tf.where(tf.equal(flat(keys), mask_key)[:, tf.newaxis], padding, vectors)
 
     def _read(
         self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch, combiner: str | None

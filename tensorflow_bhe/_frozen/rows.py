@@ -1,5 +1,7 @@
 """A frozen layer's matrix of floats or of int8, and how stock ops read it."""
 
+from collections.abc import Callable
+
 import keras
 import numpy as np
 import tensorflow as tf
@@ -36,6 +38,13 @@ def assign_bits(weight: keras.Variable, values: np.ndarray) -> None:
     weight.assign(np.ascontiguousarray(values).view(dtype).reshape(weight.shape))
 
 
+def value_of(weight: keras.Variable) -> tf.Tensor:
+    """Gathering from a variable itself would make every later read of it a copy."""
+    # An export repeats the name of each read many times, so that is kept short.
+    with tf.compat.v1.get_default_graph().name_scope(None):
+        return tf.convert_to_tensor(weight.value)
+
+
 def gather_floats(values: tf.Tensor, rows: tf.Tensor, storage: str) -> tf.Tensor:
     """Rows of a weight, in float32 unless they are float64."""
     if storage not in _FRACTION_BITS:
@@ -46,6 +55,16 @@ def gather_floats(values: tf.Tensor, rows: tf.Tensor, storage: str) -> tf.Tensor
     # XLA would widen all of a matrix of 16-bit floats before it gathered any.
     read = tf.gather(tf.bitcast(values, tf.int16), rows)
     return tf.cast(tf.bitcast(read, storage), tf.float32)
+
+
+def float32_of(halves: tf.Tensor) -> tf.Tensor:
+    """From the low and the high int16 of each, on the last axis."""
+    if not words().portable:
+        return tf.bitcast(halves, tf.float32)
+    # The high half is a bfloat16, and the low one says how far it is to the next.
+    low, high = tf.unstack(tf.cast(halves, tf.int32), 2, -1)
+    below, above = (_from_bits(each, _FRACTION_BITS["bfloat16"]) for each in (high, high + 1))
+    return below + (above - below) * (tf.cast((low + 2**16) % 2**16, tf.float32) / 2**16)
 
 
 def _from_bits(bits: tf.Tensor, fraction: int) -> tf.Tensor:
@@ -97,10 +116,9 @@ class Rows:
         return stored.max_error
 
     def tensors(self) -> tuple[tf.Tensor, tf.Tensor | None]:
-        # Gathering from a variable itself would make every later read of it a copy.
-        scales = None if self.scales is None else tf.convert_to_tensor(self.scales)
-        return tf.convert_to_tensor(self.values), scales
+        return value_of(self.values), None if self.scales is None else value_of(self.scales)
 
-    def read(self, rows: tf.Tensor) -> tf.Tensor:
-        """For a matrix in which each row is a group."""
-        return read_rows(*self.tensors(), rows, rows, self.storage)
+    def reader(self) -> Callable[[tf.Tensor], tf.Tensor]:
+        """From row numbers to rows, for a matrix in which each row is a group."""
+        values, scales = self.tensors()
+        return lambda rows: read_rows(values, scales, rows, rows, self.storage)

@@ -167,9 +167,8 @@ class FrozenVariable(FrozenLayer, Migrating, TableVariable):
             return self._native(sizes, keys, combiner, optional, kind="table", storage=form.storage)
         with self._beside_weights():
             wanted = blocks_to_read(batch.blocknums, keys, form.num_blocks, self.name)
-            index = [tf.convert_to_tensor(x) for x in (self._header, self._pilots, self._entries)]
-            initial = tf.convert_to_tensor(self._initial) if form.initial_blocks else None
-            weights: list[Any] = [*index, *self._rows.tensors(), initial]
+            names = "header", "pilots", "entries", "block_values", "block_scales", "initial"
+            weights: list[Any] = list(map(self._parts().get, names))
             count = tf.constant(self._num_keys, tf.int64)
             vectors = read_table(form, flat(keys), wanted, mask_key, count, *weights)
             vectors = spoiled_by_blocknums(vectors, wanted)

@@ -62,9 +62,9 @@ def read_table(
         # For each number of blocks: each block's distance from the first, or one past all rows.
         zeros = tf.shape(values)[0] - 1
         steps = tf.where(np.tri(blocks + 1, blocks, -1, bool), tf.range(blocks), zeros)
-        rows = tf.minimum(tf.gather(steps, read), zeros - first[:, tf.newaxis])
-        rows += first[:, tf.newaxis]
-        vectors = read_rows(values, scales, rows, numbers[:, tf.newaxis], form.storage)
+        rows = tf.minimum(tf.gather(steps, read), zeros - tf.expand_dims(first, 1))
+        rows += tf.expand_dims(first, 1)
+        vectors = read_rows(values, scales, rows, tf.expand_dims(numbers, 1), form.storage)
         vectors = tf.reshape(vectors, [-1, width])
     if initial is None:
         return vectors
@@ -91,8 +91,8 @@ def read_table(
 def _span(numbers: tf.Tensor, having: tf.Tensor, blocks: int) -> tuple[tf.Tensor, tf.Tensor]:
     """Each key's first row, and its number of blocks."""
     if blocks > _UNROLLED:
-        first = tf.reduce_sum(tf.minimum(numbers, having[:, tf.newaxis]), 0)
-        return first, tf.reduce_sum(tf.cast(numbers < having[:, tf.newaxis], tf.int32), 0)
+        first = tf.reduce_sum(tf.minimum(numbers, tf.expand_dims(having, 1)), 0)
+        return first, tf.reduce_sum(tf.cast(numbers < tf.expand_dims(having, 1), tf.int32), 0)
     limits = tf.unstack(having, blocks)
     first, stored = tf.minimum(numbers, limits[0]), tf.cast(numbers < limits[0], tf.int32)
     for limit in limits[1:]:
@@ -118,6 +118,8 @@ def _mend(vectors: tf.Tensor, short: tf.Tensor, change: Callable[..., tf.Tensor]
         # The last chunk repeats a position, with the same row.
         at = tf.gather(positions, tf.minimum(done + chunk, count - 1))
         rows = change(tf.gather(vectors, at), lambda each: tf.gather(each, at))
-        return done + tf.size(chunk), tf.tensor_scatter_nd_update(vectors, at[:, tf.newaxis], rows)
+        return done + tf.size(chunk), tf.tensor_scatter_nd_update(
+            vectors, tf.expand_dims(at, 1), rows
+        )
 
     return tf.while_loop(lambda done, _: done < count, step, (0, vectors))[1]

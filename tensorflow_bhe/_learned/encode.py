@@ -1,5 +1,6 @@
 """The weights of a layout, for every key of a table."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -64,7 +65,7 @@ def learn_codes(
             vectors = lookup.read(
                 layout,
                 lambda name: tf.constant(weights[name]),
-                lambda name, at: tf.gather(weights[name], at),
+                lambda name: functools.partial(tf.gather, weights[name]),
                 keys,
             )
             error = space.loss(np.asarray(vectors))

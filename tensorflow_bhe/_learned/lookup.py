@@ -13,9 +13,9 @@ from tensorflow_bhe._ops.native import core
 from tensorflow_bhe._ops.shared_graph import shared
 from tensorflow_bhe._ops.words import words
 
-# From a weight's name to its value, and to some of its rows.
+# From a weight's name to its value, and to a function that gathers its rows.
 Whole = Callable[[str], Any]
-Gather = Callable[[str, tf.Tensor], tf.Tensor]
+Reader = Callable[[str], Callable[[tf.Tensor], tf.Tensor]]
 
 
 @dataclass(frozen=True)
@@ -42,13 +42,19 @@ def _own_cells(hashes: tf.Tensor, pilots: tf.Tensor, tags: tf.Tensor) -> tf.Tens
 
 
 @shared
-def _level_rows(hashes: tf.Tensor, stored: tf.Tensor, sizes: tf.Tensor, bits: int) -> tf.Tensor:
-    """As RowOfWindow in cc/core/learned/words.h, but in the stacked codebooks."""
-    w = words()
-    factor, first_word, num_words, first_row, spare = tf.unstack(sizes, 5)
-    word, place, salt = stock.windows(w.of(hashes), factor, num_words)
-    code = w.window_code(w.of(tf.gather(stored, word + first_word)), place, salt, bits)
-    return tf.maximum(code + tf.cast(first_row - spare, tf.int32), tf.cast(first_row, tf.int32))
+def _level_rows(
+    hashes: tf.Tensor, stored: tf.Tensor, sizes: tf.Tensor, code_bits: tuple[int, ...]
+) -> list[tf.Tensor]:
+    """As RowOfWindow in cc/core/learned/words.h, for each level, in the stacked codebooks."""
+    w, rows = words(), []
+    for level, own in enumerate(tf.unstack(sizes, len(code_bits))):
+        first_word, num_words, first_row, spare = tf.unstack(own, 4)
+        word, place, salt = stock.windows(w.of(hashes), core.LEVEL_FACTORS[level], num_words)
+        read = w.of(tf.gather(stored, word + first_word if level else word))
+        code = w.window_code(read, place, salt, code_bits[level])
+        first, lowered = tf.cast(first_row, tf.int32), tf.cast(first_row - spare, tf.int32)
+        rows.append(tf.maximum(code + lowered, first))
+    return rows
 
 
 def choose(layout: Layout, whole: Whole, keys: tf.Tensor) -> Choices:
@@ -59,26 +65,28 @@ def choose(layout: Layout, whole: Whole, keys: tf.Tensor) -> Choices:
     if layout.tagged:
         mixed = stock.hash_keys(keys, seed) if layout.numbered else hashes
         cells = _own_cells(mixed, whole("pilots"), whole("tags"))
-    stored = whole("words") if layout.words else None
-    for level, bits in enumerate(layout.code_bits):
-        first = level * layout.rows
-        sizes = [core.LEVEL_FACTORS[level], sum(layout.words[:level]), layout.words[level], first]
-        signed = np.array([*sizes, 2**bits - layout.rows], np.uint64).view(np.int64)
-        row = _level_rows(hashes, stored, tf.constant(signed), bits)
-        rows.append(tf.where(tf.less(cells, layout.cells), row, first) if layout.gated else row)
+    if layout.words:
+        sizes = [
+            [sum(layout.words[:k]), layout.words[k], k * layout.rows, 2**bits - layout.rows]
+            for k, bits in enumerate(layout.code_bits)
+        ]
+        rows = _level_rows(hashes, whole("words"), tf.constant(sizes, tf.int64), layout.code_bits)
+    if layout.gated:
+        known = tf.less(cells, layout.cells)
+        rows = [tf.where(known, row, level * layout.rows) for level, row in enumerate(rows)]
     return Choices(rows, cells)
 
 
-def read(layout: Layout, whole: Whole, gather: Gather, keys: tf.Tensor) -> tf.Tensor:
+def read(layout: Layout, whole: Whole, reader: Reader, keys: tf.Tensor) -> tf.Tensor:
     """A float32 row for each of a vector of keys."""
     choices = choose(layout, whole, keys)
-    terms = [gather("codebooks", rows) for rows in choices.rows]
+    terms = list(map(reader("codebooks"), choices.rows)) if choices.rows else []
     if layout.slices:
         firsts = np.arange(layout.slices, dtype=np.int32) * layout.slice_rows
-        rows = tf.cast(gather("codes", choices.cells), tf.int32) + firsts
-        terms.append(tf.reshape(gather("slice_codebooks", rows), [-1, layout.rank]))
+        rows = tf.cast(reader("codes")(choices.cells), tf.int32) + firsts
+        terms.append(tf.reshape(reader("slice_codebooks")(rows), [-1, layout.rank]))
     if layout.value_bits:
-        values = tf.cast(gather("values", choices.cells), tf.float32)
+        values = tf.cast(reader("values")(choices.cells), tf.float32)
         terms.append(values * whole("steps") if layout.value_bits == 8 else values)
     vectors = tf.add_n(terms) if terms else tf.zeros([tf.size(keys), layout.width])
     if layout.has_basis:

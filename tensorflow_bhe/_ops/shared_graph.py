@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 import tensorflow as tf
 
 from tensorflow_bhe._compat.tf_internals import eager_mode, in_xla
-from tensorflow_bhe._ops.words import Words, words
+from tensorflow_bhe._ops.words import Words, constants_made_once, words
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -27,7 +27,8 @@ def shared(function: Function) -> Function:
     def traced(_: Words, arguments: tuple[Any, ...]) -> Any:
         def body(*tensors: tf.Tensor) -> Any:
             given = iter(tensors)
-            return function(*(next(given) if _is_spec(x) else x for x in arguments))
+            with constants_made_once():
+                return function(*(next(given) if _is_spec(x) else x for x in arguments))
 
         body.__name__ = function.__name__.strip("_")
         with tf.init_scope(), eager_mode(), tf.device(None):

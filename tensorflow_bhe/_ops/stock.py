@@ -124,7 +124,7 @@ def wide_rows(hashes: tf.Tensor, rows: tf.Tensor) -> list[tf.Tensor]:
 
 def narrow_rows(hashes: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
     """As NarrowRowOf, with the codebooks on a new first axis."""
-    w, codebooks = words(), tf.range(core.NARROW_CODEBOOKS, dtype=tf.int64)[:, tf.newaxis]
+    w, codebooks = words(), tf.constant([[k] for k in range(core.NARROW_CODEBOOKS)], tf.int64)
     return w.signed(_scale(_high(mix(hashes + w.of(codebooks + 1))), rows)) + codebooks * rows
 
 
@@ -224,7 +224,8 @@ def fuse(
 
     if in_range is not None:  # An export that has the assertion may yet be compiled by XLA.
         vectors = spoiled(vectors, in_range)
-    counted = unmasked(keys, mask_key)
     if mask_key is not None:
-        vectors = keep(vectors, counted)
-    return vectors if combiner is None else pool(vectors, combiner, counted, weights, row_splits)
+        vectors = keep(vectors, unmasked(keys, mask_key))
+    if combiner is None:
+        return vectors
+    return pool(vectors, combiner, unmasked(keys, mask_key), weights, row_splits)

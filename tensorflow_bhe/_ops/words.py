@@ -27,7 +27,7 @@ class Words:
         """From Python's integers, modulo 2**64, or from the bits of an int64 tensor."""
         if tf.is_tensor(value):
             return tf.bitcast(value, tf.uint64)
-        return tf.constant(_wrapped(value))
+        return _constant(value, np.uint64)
 
     def signed(self, x: tf.Tensor) -> tf.Tensor:
         return tf.bitcast(x, tf.int64)
@@ -79,7 +79,7 @@ class PortableWords(Words):
     has_xor: bool = False
 
     def of(self, value: int | list[int] | tf.Tensor) -> tf.Tensor:
-        return value if tf.is_tensor(value) else tf.constant(_wrapped(value).view(np.int64))
+        return value if tf.is_tensor(value) else _constant(value, np.int64)
 
     def signed(self, x: tf.Tensor) -> tf.Tensor:
         return x
@@ -133,8 +133,14 @@ class PortableWords(Words):
         return tf.cast(self.bits(mixed, 32 - bits, bits), tf.int32)
 
 
-def _wrapped(value: Any) -> Any:
-    return np.array(np.array(value, object) % 2**64, np.uint64)
+def _constant(value: Any, dtype: Any) -> tf.Tensor:
+    graph, made = _constants.get()
+    if graph is not tf.compat.v1.get_default_graph():
+        made = {}
+    if (key := (str(value), dtype)) not in made:
+        wrapped = np.array(np.array(value, object) % 2**64, np.uint64)
+        made[key] = tf.constant(wrapped.view(dtype))
+    return made[key]
 
 
 def _modulo(x: tf.Tensor, modulus: tf.Tensor) -> tf.Tensor:
@@ -151,6 +157,17 @@ def _xor_by_table(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
 
 
 _dialect = contextvars.ContextVar("dialect", default=Words())  # noqa: B039  It is immutable.
+_constants: contextvars.ContextVar[Any] = contextvars.ContextVar("constants", default=(None, None))
+
+
+@contextlib.contextmanager
+def constants_made_once() -> Iterator[None]:
+    """For a graph without control dependencies, which is then a good deal smaller."""
+    token = _constants.set((tf.compat.v1.get_default_graph(), {}))
+    try:
+        yield
+    finally:
+        _constants.reset(token)
 
 
 def words() -> Words:

@@ -1,4 +1,5 @@
-from collections.abc import KeysView
+import functools
+from collections.abc import Callable, KeysView
 from typing import Any
 
 import keras
@@ -129,17 +130,18 @@ class LearnedCodeEmbedding(RowSettings, KeyReader):
     def _whole(self, name: str) -> tf.Tensor:
         return tf.convert_to_tensor(getattr(self, f"_{name}"))
 
-    def _gather(self, name: str, rows: tf.Tensor) -> tf.Tensor:
+    def _reader(self, name: str) -> Callable[[tf.Tensor], tf.Tensor]:
         weight = getattr(self, f"_{name}")
         if name == "values" and not in_xla():  # It trains as the table that it copies did.
-            return tf.gather(read_without_copy(weight.value), rows)
+            return functools.partial(tf.gather, read_without_copy(weight.value))
         # The gradient of a reshape sums duplicate rows, which Keras's optimizers would not.
         matrix = self._whole(name)
-        return tf.gather(tf.reshape(matrix, weight.shape) if weight.trainable else matrix, rows)
+        matrix = tf.reshape(matrix, weight.shape) if weight.trainable else matrix
+        return functools.partial(tf.gather, matrix)
 
     def _vectors(self, keys: tf.Tensor, mask_key: tf.Tensor | None) -> tf.Tensor:
         keys = flat(keys)
-        vectors = lookup.read(self._sizes, self._whole, self._gather, keys)
+        vectors = lookup.read(self._sizes, self._whole, self._reader, keys)
         if mask_key is None or not hasattr(self, "_padding"):
             return vectors
         return tf.where(tf.equal(keys, mask_key)[:, tf.newaxis], self._whole("padding"), vectors)

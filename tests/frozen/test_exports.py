@@ -24,7 +24,9 @@ def six_lookups(layers):
 
 
 @pytest.mark.parametrize("target", ["tensorflow", "native"])
-@pytest.mark.parametrize("name", ["binary code", "table by policy", "adaptive", "learned, basis"])
+@pytest.mark.parametrize(
+    "name", ["binary code", "table by policy", "adaptive with narrow rows", "learned, some cells"]
+)
 def test_six_lookups_make_a_small_graph(name, target, tmp_path):
     frozen = bhe.freeze(six_lookups([shipping.MAKERS[name]()]), target=target)
     frozen.export(tmp_path, verbose=False)

@@ -5,7 +5,7 @@ import pytest
 import shipping
 import tensorflow as tf
 
-from tensorflow_bhe._frozen.rows import gather_floats
+from tensorflow_bhe._frozen.rows import float32_of, gather_floats
 from tensorflow_bhe._ops import words
 
 SIGNED = np.r_[shipping.KNOWN, -(2 ** np.arange(63)), 2 ** np.arange(63) - 1]
@@ -54,3 +54,10 @@ def test_every_16_bit_float_is_read_from_its_bits(storage):
     finite = np.isfinite(expected)
     np.testing.assert_array_equal(np.isfinite(read), finite)
     np.testing.assert_allclose(read[finite], expected[finite], 0, 2e-38)
+
+
+def test_a_float32_is_read_from_its_halves(w):
+    values = np.float32([0, 1, -1, 0.1, -255.99999, 1e37, -3e-30, 1 - 2**-24])
+    with words.dialect(w):
+        read = float32_of(tf.constant(values.view(np.int16).reshape(-1, 2)))
+    np.testing.assert_array_equal(read, values)

@@ -123,8 +123,10 @@ class Reader : public FrozenReader {
     if (bits == 4 && narrow().rows % 2 != 0)
       Refuse("narrow rows of 4 bits come in pairs", kDamaged);
 
+    const int64_t filters = parts_.size() - kShared;
+    const int64_t scales = bits > 8 ? 0 : parts_.size() - (narrow().rows == 0);
     const auto* const header =
-        weights.Get<int16_t>("header", 4 + parts_.size() - kShared);
+        weights.Get<int16_t>("header", 4 + filters + 4 * scales);
     for (int k = 0; k < 4; ++k)
       salt_ += static_cast<uint64_t>(header[k]) << 16 * k;
     for (size_t p = kShared; p < parts_.size(); ++p)
@@ -157,11 +159,12 @@ class Reader : public FrozenReader {
               return part.tag_bits == tag_bits ? part.rows : 0;
             });
     }
-    if (bits > 8) return;
-    const auto* scale = weights.Get<float>(
-        "scales", 2 * (parts_.size() - (narrow().rows == 0)));
+    const int16_t* scale = header + 4 + filters;
     for (Part& part : parts_) {
-      if (part.rows > 0) part.offset = *scale++, part.step = *scale++;
+      if (scales == 0 || part.rows == 0) continue;
+      std::memcpy(&part.offset, scale, sizeof(float));
+      std::memcpy(&part.step, scale + 2, sizeof(float));
+      scale += 4;
     }
   }
 

@@ -8,7 +8,8 @@
 namespace bhe {
 namespace {
 
-// A copy at the table's step may lack these, so the next delta must repeat them.
+// A copy at the table's step may lack these, so the next delta must repeat
+// them.
 void PutEdits(const TableState& state, ChunkWriter& chunk) {
   const bool known = state.journal.Covers(state.step);
   const auto& pages = state.journal.pages();
