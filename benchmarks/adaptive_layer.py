@@ -43,8 +43,6 @@ def report_speed(stream: str, size: int, count: int, seconds: float) -> None:
     print_row("step", times)
     if stream == "Zipf" and size == BATCH:
         print_row("lookup", race({k: traced(x) for k, x in layers.items()}, batches, seconds))
-        frozen = {name: traced(bhe.freeze(layer)) for name, layer in layers.items()}
-        print_row("frozen lookup", race(frozen, batches, seconds))
 
 
 def report_memory(memory: str, distinct_ids: int) -> None:

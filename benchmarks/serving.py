@@ -75,7 +75,7 @@ def measure(
         ways |= {name: converted(frozen["portable"], name) for name in ("LiteRT", "ONNX Runtime")}
     for way in ways.values():
         np.testing.assert_allclose(way(batches[0][0]), ways["graph"](batches[0][0]), atol=1e-4)
-    pool = (lambda vectors: tf.reduce_mean(vectors, 1)) if case.pooled else (lambda same: same)
+    pool: Any = (lambda vectors: tf.reduce_mean(vectors, 1)) if case.pooled else (lambda same: same)
     gather = graph(lambda rows: pool(tf.gather(dense, rows)), case)
     gather(batches[0][1])
     steps: dict[str, Any] = {k: lambda pair, way=x: way(pair[0]) for k, x in ways.items()}

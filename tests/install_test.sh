@@ -15,7 +15,8 @@ unset PYTHONDONTWRITEBYTECODE  # pip compiles nothing here, so Python must keep 
 python3 -m venv env
 . env/bin/activate
 [ "$tensorflow" = none ] || others+=("$tensorflow")
-pip install --quiet --no-compile build hypothesis pytest pytest-xdist "${others[@]}"
+pip install --quiet --no-compile build hypothesis pytest pytest-xdist "${others[@]}" \
+  ai-edge-litert onnxruntime pyfarmhash tf2onnx
 pip freeze | grep -E '^tensorflow(.cpu)?==' > before || true
 
 case $way in

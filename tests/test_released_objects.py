@@ -58,5 +58,13 @@ def test_a_frozen_model_loads_both_ways(objects, storage):
     frozen = objects[name]
     check(frozen(released.IDS), name)
     frozen.set_weights([np.zeros_like(weight) for weight in frozen.get_weights()])
-    tf.train.Checkpoint(model=frozen).read(str(SAVED / name)).expect_partial()
+    tf.train.Checkpoint(model=frozen).read(str(SAVED / name)).assert_consumed()
     check(frozen(released.IDS), name)
+
+
+def test_a_frozen_checkpoint_fits_a_new_freeze_of_the_compiled_model():
+    model = pickle.loads((SAVED / "objects.pickle").read_bytes())["model"]
+    frozen = bhe.freeze(model, "int8", target="native")
+    frozen.set_weights([np.zeros_like(weight) for weight in frozen.get_weights()])
+    tf.train.Checkpoint(model=frozen).read(str(SAVED / "frozen_int8")).assert_consumed()
+    check(frozen(released.IDS), "frozen_int8")

@@ -256,6 +256,13 @@ def copy_variable(variable: keras.Variable, to_train: bool) -> keras.Variable:
     return made
 
 
+def swap_weights(layer: keras.Layer, others: list[Any]) -> list[Any]:
+    """Puts `others` in place of the weights that a layer lists as untrainable. Returns those."""
+    weights = _private(layer, "_non_trainable_variables")
+    earlier, weights[:] = list(weights), others
+    return earlier
+
+
 def empty_like(container: Any) -> Any:
     """Of the plain type, if Keras has wrapped it."""
     kind: Any = type(container)

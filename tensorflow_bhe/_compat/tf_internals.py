@@ -2,6 +2,7 @@
 
 import itertools
 import queue
+import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -176,22 +177,32 @@ class _LoadedResource(resource.RestoredResource):
         return made
 
 
+def leave_out_of_checkpoints(owner: Trackable, attribute: str) -> None:
+    owner._delete_tracking(attribute)
+
+
 class LooksUpChildren(Trackable):
-    """An object whose checkpoints may name children that it no longer has."""
+    """A layer whose checkpoints may have other children in place of its weights."""
 
     def other_child(self, name: str) -> Any:
         raise NotImplementedError
 
     def _lookup_dependency(self, name: str, *arguments: Any) -> Any:
-        found = super()._lookup_dependency(name, *arguments)
-        return self.other_child(name) if found is None else found
+        # Setting an attribute also asks, but only a restore passes more than the name.
+        if not arguments or (found := self.other_child(name)) is None:
+            return super()._lookup_dependency(name, *arguments)
+        # So that the status of the restore, which refers weakly, counts both kinds as matched.
+        if position := sys._getframe(1).f_locals.get("checkpoint_position"):
+            position.checkpoint.object_by_proto_id.update({-id(x): x for x in self.weights})
+            vars(position.checkpoint).setdefault("bhe_children", []).append(found)
+        return found
 
 
 class EarlierVariable(Checkpointed):
     """Stands where a checkpoint has a variable, and hands its value to `keep`."""
 
     def __init__(self, dtype: str, keep: Callable[[Any], None]) -> None:
-        self._dtype, self._keep = dtype, keep
+        self._dtype, self._keep, self._label = dtype, keep, Trackable()
 
     def tensors_to_save(self) -> dict[str, tf.Tensor]:
         return {"VARIABLE_VALUE": tf.zeros([], self._dtype)}
@@ -200,4 +211,4 @@ class EarlierVariable(Checkpointed):
         self._keep(tensors["VARIABLE_VALUE"].numpy()[...])
 
     def child_to_restore(self, name: str) -> Any:
-        return Trackable()  # A label.
+        return self._label

@@ -13,7 +13,7 @@ import tensorflow as tf
 from tensorflow_bhe._frozen.adaptive_layout import AdaptiveLayout, tag_weight
 from tensorflow_bhe._frozen.adaptive_lookup import read_adaptive
 from tensorflow_bhe._frozen.frozen_layer import FrozenLayer
-from tensorflow_bhe._frozen.migration import Arrays, Migrating
+from tensorflow_bhe._frozen.migration import Arrays, Migrating, Shapes
 from tensorflow_bhe._frozen.quantize import quantize, stored_dtype
 from tensorflow_bhe._frozen.rows import assign_bits, constant_weight
 from tensorflow_bhe._inputs.batch import Batch
@@ -40,10 +40,10 @@ class FrozenAdaptiveEmbedding(FrozenLayer, RowSettings, Migrating, BudgetedEmbed
         **kwargs: Any,
     ) -> None:
         super().__init__(output_dim, **kwargs)
-        self._layout = AdaptiveLayout(self.output_dim, layout, keys_by_width)
+        self._plan = AdaptiveLayout(self.output_dim, layout, keys_by_width)
         self._max_error = max_error
         with keras.name_scope(self.name):
-            for name, (shape, dtype) in self._layout.shapes().items():
+            for name, (shape, dtype) in self._plan.shapes().items():
                 constant_weight(self, name, shape, dtype)
         self._labelled(self.weights[0])
         self.built = True
@@ -86,9 +86,9 @@ class FrozenAdaptiveEmbedding(FrozenLayer, RowSettings, Migrating, BudgetedEmbed
             dtype=layer.dtype_policy,
             name=layer.name,
         )
-        for part in frozen._layout.parts:
+        for part in frozen._plan.parts:
             rows, order = contents[part.name]
-            stored = quantize(rows, frozen._layout.storage, layer.name, order=order)
+            stored = quantize(rows, frozen._plan.storage, layer.name, order=order)
             arrays[f"_{part.name}_values"] = stored.values
             arrays |= {} if stored.scales is None else {f"_{part.name}_scale": stored.scales}
             frozen._max_error = max(frozen._max_error, stored.max_error)
@@ -101,19 +101,22 @@ class FrozenAdaptiveEmbedding(FrozenLayer, RowSettings, Migrating, BudgetedEmbed
             )
         return frozen
 
-    def _version_1_dtypes(self) -> dict[str, str]:
-        dtypes, dtype = {"_seed": "int64"}, stored_dtype(self._layout.storage)
-        for part in self._layout.parts:
+    def _version_1_shapes(self) -> Shapes:
+        layout, dtype = self._plan, stored_dtype(self._plan.storage)
+        shapes: Shapes = {"_seed": ((), "int64")}
+        for part in layout.parts:
             if part.tag_bits:
-                dtypes[f"_{part.name}_tags"] = f"uint{part.tag_bits}"
-                dtypes[f"_{part.name}_salt"] = "uint16"
-            dtypes[f"_{part.name}_values"] = dtype
-            dtypes |= {f"_{part.name}_scale": "float32"} if dtype == "uint8" else {}
-        return dtypes
+                buckets = part.buckets, core.CELLS_PER_BUCKET
+                shapes[f"_{part.name}_tags"] = buckets, f"uint{part.tag_bits}"
+                shapes[f"_{part.name}_salt"] = (), "uint16"
+            shapes[f"_{part.name}_values"] = (layout.stored_rows(part), part.width), dtype
+            if dtype == "uint8":
+                shapes[f"_{part.name}_scale"] = (2,), "float32"
+        return shapes
 
     def _take_version_1(self, arrays: Arrays) -> None:
         """It had the same values, in weights of their own for each part."""
-        layout = self._layout
+        layout = self._plan
         pieces: dict[str, list[Any]] = {name: [] for name in layout.shapes()}
         digits, salt = [], core.salt(int(arrays["_seed"]))
         for _ in range(4):
@@ -121,11 +124,7 @@ class FrozenAdaptiveEmbedding(FrozenLayer, RowSettings, Migrating, BudgetedEmbed
             salt = (salt - digits[-1]) >> 16
         pieces["header"].append(np.array(digits, np.int16))
         for part in layout.parts:
-            values = arrays[f"_{part.name}_values"]
-            wanted = (layout.stored_rows(part), part.width), stored_dtype(layout.storage)
-            if (values.shape, values.dtype.name) != wanted:
-                raise self._misfit()
-            pieces[part.weight].append(values)
+            pieces[part.weight].append(arrays[f"_{part.name}_values"])
             if part.tag_bits:
                 pieces["header"].append(arrays[f"_{part.name}_salt"].astype(np.int16))
                 pieces[tag_weight(part.tag_bits)].append(arrays[f"_{part.name}_tags"])
@@ -140,7 +139,7 @@ class FrozenAdaptiveEmbedding(FrozenLayer, RowSettings, Migrating, BudgetedEmbed
     def _read(
         self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch, combiner: str | None
     ) -> tf.Tensor:
-        layout = self._layout
+        layout = self._plan
         if self._runs_native():
             optional = {"weights": batch.weights, "row_splits": batch.row_splits}
             optional["mask_key"] = mask_key
@@ -153,17 +152,17 @@ class FrozenAdaptiveEmbedding(FrozenLayer, RowSettings, Migrating, BudgetedEmbed
     def stats(self) -> dict[str, Any]:
         """The keys, the bytes of the weights, and the most that rounding changed a stored value."""
         return {
-            "keys": sum(self._layout.keys_by_width),
-            "keys_by_width": list(self._layout.keys_by_width),
+            "keys": sum(self._plan.keys_by_width),
+            "keys_by_width": list(self._plan.keys_by_width),
             "bytes": weight_bytes(self),
-            "value_bits": self._layout.config["value_bits"],
+            "value_bits": self._plan.config["value_bits"],
             "max_error": self._max_error,
         }
 
     def get_config(self) -> dict[str, Any]:
         return {
             **super().get_config(),
-            "layout": self._layout.config,
-            "keys_by_width": self._layout.keys_by_width,
+            "layout": self._plan.config,
+            "keys_by_width": self._plan.keys_by_width,
             "max_error": self._max_error,
         }

@@ -156,7 +156,7 @@ def _lanes(stored: tf.Tensor, buckets: tf.Tensor, tags: tf.Tensor) -> tf.Tensor:
     """Which cell of each bucket has the tag, from 1 to 4, or 0."""
     read = tf.gather(stored, buckets)
     if words().portable:
-        tags = tf.cast(tf.cast(tags, stored.dtype), tf.int32)[..., tf.newaxis]
+        tags = tf.expand_dims(tf.cast(tf.cast(tags, stored.dtype), tf.int32), -1)
         equal = tf.cast(tf.equal(tf.cast(read, tf.int32), tags), tf.int32)
         return tf.reduce_max(equal * np.arange(1, 5, dtype=np.int32), -1)
     # Ops that broadcast or reduce along a short last axis are slow, so products do both.

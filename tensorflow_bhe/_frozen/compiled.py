@@ -1,38 +1,45 @@
 """Compiles a frozen model as its original was, without making it harder to load."""
 
 import contextlib
+import warnings
 from typing import Any
 
 import keras
 
-from tensorflow_bhe._compat.keras_internals import compile_arguments, new_optimizer_like
+from tensorflow_bhe._compat.keras_internals import new_optimizer_like
+from tensorflow_bhe._compat.tf_internals import leave_out_of_checkpoints
 from tensorflow_bhe._frozen.copier import Copier
 
-# What Keras raises for an object that has no config.
-_NO_CONFIG = NotImplementedError, TypeError, ValueError
+
+class _NoOptimizer(keras.optimizers.SGD):
+    """Keras saves no compile arguments in .h5 with a false optimizer, and fails on None."""
+
+    def __bool__(self) -> bool:
+        return False
 
 
 def compile_frozen(copy: Copier, model: keras.Layer) -> None:
+    """A server has no use for a custom loss or metric, so a saved file must not ask for one.
+
+    A model that has any gets no optimizer, which `evaluate` does not need, and is saved uncompiled.
+    """
     if not getattr(model, "compiled", False):
         return
-    changes: dict[str, Any] = {"optimizer": None}
-    with contextlib.suppress(*_NO_CONFIG):  # `evaluate` needs none.
-        changes["optimizer"] = new_optimizer_like(model, lambda _: [])
+    changes: dict[str, Any] = {"optimizer": _NoOptimizer()}
+    # Keras raises these for an object that has no config.
+    with contextlib.suppress(NotImplementedError, TypeError, ValueError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Of lambdas, which will not be saved.
+        if model.optimizer and _is_stock(model.get_compile_config()):
+            changes["optimizer"] = new_optimizer_like(model, lambda _: [])
     if not all(layer.supports_jit for layer in copy.replaced.values()):
         changes["jit_compile"] = False
     copy.compile_copy(model, **changes)
 
     frozen = copy(model)
-    inherited = compile_arguments(frozen)["optimizer"]
+    leave_out_of_checkpoints(frozen, "optimizer")
 
     def get_compile_config() -> Any:
-        """A server has no use for a custom loss, so a saved file must not ask for one."""
-        if frozen.optimizer is not inherited:
-            return type(frozen).get_compile_config(frozen)
-        with contextlib.suppress(*_NO_CONFIG):
-            config = type(frozen).get_compile_config(frozen)
-            return config if inherited is not None and _is_stock(config) else None
-        return None
+        return type(frozen).get_compile_config(frozen) if frozen.optimizer else None
 
     vars(frozen)["get_compile_config"] = get_compile_config
 

@@ -28,9 +28,14 @@ from tensorflow_bhe.layers._target import TARGETS
 
 # Those that hold no state, and read no table that is still training.
 _NATIVE_OPS = {"BheFrozenLookup", "BheLookup", "BheStringKeys", "BheHashIds", "BheBinaryCodeHash"}
-_TAKE_STRINGS = keras.layers.StringLookup | keras.layers.TextVectorization
-# These would take a string's key as readily as the string, and give another answer.
-_TAKE_EITHER = keras.layers.Hashing | keras.layers.HashedCrossing
+# LiteRT's builtin ops cannot run these, and some would take a string's key for a plain number.
+_NOT_PORTABLE = (
+    keras.layers.StringLookup
+    | keras.layers.IntegerLookup
+    | keras.layers.TextVectorization
+    | keras.layers.Hashing
+    | keras.layers.HashedCrossing
+)
 
 
 class NotFreezableError(ValueError):
@@ -102,7 +107,7 @@ def freeze(
             return FrozenVariable.of(layer, dtype, unknown, target)
         if behaves_as(layer, DynamicDimensionEmbedding):
             return FrozenDynamicEmbedding.like(layer, copy(layer.variable))
-        return _without_strings(layer, to_keys) if target == "portable" else None
+        return _portable(layer) if target == "portable" else None
 
     copy = Copier(replace)
     frozen = copy(model_or_layer)
@@ -133,12 +138,12 @@ def _runs_other_code(layer: keras.Layer) -> bool:
     return isinstance(layer, wrappers) or not type(layer).__module__.startswith("keras.")
 
 
-def _without_strings(layer: Any, to_keys: bool) -> keras.Layer | None:
-    """What stands for `layer` in a model that gets keys in place of strings."""
-    if isinstance(layer, _TAKE_STRINGS) or (to_keys and isinstance(layer, _TAKE_EITHER)):
+def _portable(layer: Any) -> keras.Layer | None:
+    """What stands for `layer` in a portable model, which gets keys in place of strings."""
+    if isinstance(layer, _NOT_PORTABLE):
         raise NotFreezableError(
-            f'target="portable" takes no strings, but "{layer.name}" is a {type(layer).__name__}; '
-            "move it out of the model, or let bhe.compress absorb it if it feeds only embeddings"
+            f'target="portable" cannot run "{layer.name}", a {type(layer).__name__} layer; move it '
+            "out of the model. bhe.compress absorbs a vocabulary that feeds only embeddings"
         )
     if isinstance(layer, keras.layers.InputLayer) and layer.dtype == "string":
         return type(layer).from_config(layer.get_config() | {"dtype": "int64"})

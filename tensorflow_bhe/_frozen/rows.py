@@ -87,7 +87,7 @@ def read_rows(
     read = gather_floats(values, rows, storage)
     if scales is None:
         return read
-    return read * gather_floats(scales, groups, "bfloat16")[..., tf.newaxis]
+    return read * tf.expand_dims(gather_floats(scales, groups, "bfloat16"), -1)
 
 
 class Rows:

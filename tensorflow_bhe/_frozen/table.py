@@ -17,7 +17,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from tensorflow_bhe._frozen.frozen_layer import FrozenLayer
-from tensorflow_bhe._frozen.migration import Arrays, Migrating
+from tensorflow_bhe._frozen.migration import Arrays, Migrating, Shapes
 from tensorflow_bhe._frozen.quantize import Stored, quantize
 from tensorflow_bhe._frozen.rows import Rows, constant_weight
 from tensorflow_bhe._frozen.table_lookup import Form, read_table
@@ -124,24 +124,26 @@ class FrozenVariable(FrozenLayer, Migrating, TableVariable):
         if self._form.initial_blocks:
             self._initial.assign(initial[:, : self._initial.shape[1]])
 
-    def _version_1_dtypes(self) -> dict[str, str]:
-        storage = self._form.storage
-        dtypes = {"_keys": "int64", "_blocks": "uint8", "_starts": "int32", "_values": storage}
-        dtypes |= {"_scales": "bfloat16"} if storage == "int8" else {}
-        return dtypes | (
-            {"_pool": "float32", "_seed": "int64"} if self._form.initial_blocks else {}
-        )
+    def _version_1_shapes(self) -> Shapes:
+        form, pages = self._form, self._num_keys // 8 + 1
+        shapes: Shapes = {
+            "_keys": ((8 * pages,), "int64"),
+            "_blocks": ((pages, 8), "uint8"),
+            "_starts": ((pages,), "int32"),
+            "_values": ((self._num_rows + 1, form.block_dim), form.storage),
+        }
+        if form.storage == "int8":
+            shapes["_scales"] = (8 * pages,), "bfloat16"
+        if form.initial_blocks:
+            shapes |= {"_pool": (tuple(self._initial.shape), "float32"), "_seed": ((), "int64")}
+        return shapes
 
     def _take_version_1(self, arrays: Arrays) -> None:
         """It had sorted keys, padded with ones of no blocks, and a row of zeros at the end."""
         blocks, values = arrays["_blocks"].ravel(), arrays["_values"][:-1]
         count, scales = self._num_keys, arrays.get("_scales")
-        if (
-            (int(np.count_nonzero(blocks)), int(blocks.sum())) != (count, self._num_rows)
-            or blocks.max() > self._num_blocks
-            or values.shape != (self._num_rows, self._block_dim)
-            or values.dtype.name != self._form.storage
-        ):
+        sizes = int(np.count_nonzero(blocks[:count])), int(blocks.sum())
+        if sizes != (count, self._num_rows) or blocks.max() > self._num_blocks:
             raise self._misfit()
         stored = Stored(values, None if scales is None else scales[:count])
         seed, initial = int(arrays.get("_seed", 0)), arrays.get("_pool")

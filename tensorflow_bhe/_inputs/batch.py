@@ -9,7 +9,7 @@ import tensorflow as tf
 from tensorflow_bhe._compat.tf_internals import in_xla
 from tensorflow_bhe._inputs.keys import AnyTensor
 from tensorflow_bhe._ops.pooling import row_of_each
-from tensorflow_bhe._ops.words import cannot_raise
+from tensorflow_bhe._ops.words import words
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,11 @@ def make_batch(
         return _sparse_batch(ids, extras, pooled, num_features)
     features = None
     if num_features is not None:
-        if cannot_raise():
+        if in_xla():
             ids = tf.ensure_shape(ids, [None, num_features, *ids.shape[2:]], name="num_features")
+        elif ids.shape[1] is None and words().portable:  # This fails for any other number.
+            sizes = tf.unstack(tf.shape(ids), ids.shape.rank)
+            ids = tf.reshape(ids, [sizes[0], num_features, *sizes[2:]], name="num_features")
         elif ids.shape[1] is None:
             ids = _after(_check_features(tf.shape(ids)[1], num_features), ids)
         features = _spread(tf.range(num_features), ids, first_axis=1)

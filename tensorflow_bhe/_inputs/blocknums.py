@@ -52,7 +52,7 @@ def checked_blocknums(
         return tf.fill([tf.size(keys)], blocknums)
     if cannot_raise():  # Unlike broadcasting, this takes no other shape.
         pair = tf.stack([blocknums, tf.cast(keys, tf.int32)], name="blocknums_like_ids")
-        return tf.reshape(pair[0], [-1])
+        return tf.reshape(tf.unstack(pair, 2)[0], [-1])
     if blocknums.shape.rank is None:
         leading = tf.shape(keys)[: tf.rank(keys) * _is_scalar(blocknums)]
         blocknums = tf.broadcast_to(blocknums, tf.concat([leading, tf.shape(blocknums)], 0))

@@ -12,7 +12,8 @@ def unmasked(keys: tf.Tensor, mask_key: tf.Tensor | None) -> tf.Tensor:
 
 
 def keep(vectors: tf.Tensor, kept: tf.Tensor) -> tf.Tensor:
-    return tf.where(kept[..., tf.newaxis], vectors, tf.zeros([], vectors.dtype))
+    # LiteRT's builtin ops take no tf.newaxis after axes of unknown sizes.
+    return tf.where(tf.expand_dims(kept, -1), vectors, tf.zeros([], vectors.dtype))
 
 
 def row_of_each(row_splits: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
@@ -42,13 +43,14 @@ def pool(
     zero, one = tf.zeros([], vectors.dtype), tf.ones([], vectors.dtype)
     # Broadcasting would accept weights that the fused op refuses.
     if weights is not None and cannot_raise():
-        weights = tf.stack([weights, tf.cast(counted, weights.dtype)], name="weights_like_ids")[0]
+        pair = tf.stack([weights, tf.cast(counted, weights.dtype)], name="weights_like_ids")
+        weights = tf.unstack(pair, 2)[0]
     elif weights is not None:
         message = "The weights must have the shape of the IDs."
         same = tf.debugging.assert_equal(tf.shape(weights), tf.shape(counted), message)
         with tf.control_dependencies([same]):
             weights = tf.identity(weights)
-    factors = tf.where(counted, one if weights is None else weights, zero)[..., tf.newaxis]
+    factors = tf.expand_dims(tf.where(counted, one if weights is None else weights, zero), -1)
     total = bag_sums(vectors if weights is None else vectors * factors)
     if combiner == "sum":
         return total

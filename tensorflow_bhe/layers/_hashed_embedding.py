@@ -18,6 +18,7 @@ from tensorflow_bhe.layers._id_embedding import IdEmbedding, Shape
 from tensorflow_bhe.layers._matrix import DefaultInitializer, check_matrix_fits
 from tensorflow_bhe.layers._row_settings import RowSettings
 from tensorflow_bhe.layers._sparse_updates import SparseUpdates, check_sparse_updates
+from tensorflow_bhe.layers._stock_lookup import like_keys
 from tensorflow_bhe.layers._xla_choice import XlaChoice
 
 
@@ -157,8 +158,7 @@ class HashedEmbedding(RowSettings, XlaChoice, IdEmbedding):
             states = self._lstm(tf.pad(sequences, [[0, 1], [0, 0], [0, 0]]))[:0]
         else:
             states = self._lstm(sequences)
-        vectors = tf.reshape(states, tf.concat([tf.shape(keys), [self.output_dim]], 0))
-        vectors = tf.cast(tf.ensure_shape(vectors, [*keys.shape, self.output_dim]), dtype)
+        vectors = tf.cast(like_keys(states, keys), dtype)
         counted = unmasked(keys, mask_key)
         if mask_key is not None:
             vectors = keep(vectors, counted)

@@ -22,7 +22,8 @@ def like_keys(vectors: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
         vectors = tf.reshape(vectors, tf.concat([tf.shape(keys), vectors.shape[1:]], 0))
     elif shape.rank != 2:
         vectors = tf.reshape(vectors, [-1, *shape[1:]] if keys.shape.rank else shape)
-    return vectors if vectors.shape == shape else tf.ensure_shape(vectors, shape)
+    vectors.set_shape(shape)  # LiteRT has no builtin op for tf.ensure_shape.
+    return vectors
 
 
 def finish_lookup(

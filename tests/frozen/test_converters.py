@@ -24,7 +24,7 @@ def exported(model, runtime, folder):
 
     "ONNX" has Keras's default opset, which lacks the XOR of "ONNX 18".
     """
-    model({x.name: np.zeros((1, *x.shape[1:]), x.dtype) for x in model.inputs})
+    model({x.name: np.zeros([size or 2 for size in x.shape], x.dtype) for x in model.inputs})
     if runtime == "LiteRT":
         path = folder / "model.tflite"
         model.export(path, format="litert", verbose=False)
@@ -111,6 +111,40 @@ def test_every_layer_storage_and_opset(family, runtime, dtype, tmp_path):
     check(family, runtime, dtype, tmp_path)
 
 
+@pytest.mark.parametrize("runtime", ["LiteRT", pytest.param("ONNX 18", marks=pytest.mark.slow)])
+def test_bags_and_features_of_unknown_lengths(runtime, tmp_path):
+    ids = keras.Input((None, None), dtype="int64", name="ids")
+    weights = keras.Input((None, None), name="weights")
+    options = {"combiner": "mean", "mask_value": shipping.MASK}
+    outputs = [
+        shipping.hashed("HashEmbedding", 2, num_bins=9, num_features=2, **options)(ids, weights),
+        shipping.hashed("HashEmbedding", 2, num_bins=9, fusion="lstm", **options)(ids),
+        shipping.budgeted(4, 500, num_features=2, **options)(ids),
+        shipping.dynamic(**options)(ids, blocknums=ids % 2 * (ids % 2) + 1),
+        shipping.learned("some cells", **options)(ids),
+    ]
+    model = keras.Model({"ids": ids, "weights": weights}, keras.ops.concatenate(outputs, -1))
+    run = exported(bhe.freeze(model, "int8", target="portable"), runtime, tmp_path)
+    for shape in (1, 2, 1), (5, 2, 7):
+        inputs = {"ids": shipping.ids(*shape), "weights": np.random.rand(*shape).astype("f")}
+        np.testing.assert_allclose(run(inputs), bhe.freeze(model, "int8")(inputs), 1e-5, 2e-5)
+
+
+def test_a_subclassed_model_that_hashes_is_refused():
+    class Hashed(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.hashing = keras.layers.Hashing(9, name="bins")
+
+        def call(self, words):
+            return self.hashing(words)
+
+    model = Hashed()
+    model(tf.constant(["a"]))
+    with pytest.raises(ValueError, match='cannot run "bins", a Hashing layer'):
+        bhe.freeze(model, target="portable")
+
+
 def keys_without_tensorflow(texts):
     return np.array([farmhash.fingerprint64(text) for text in texts], np.uint64).view(np.int64)
 
@@ -136,7 +170,7 @@ def test_a_model_of_strings_takes_their_keys(runtime, dtype, tmp_path):
     given = {"words": tf.reshape(texts, [2, 3])}
     model.compile("adam", "mse")
     model.train_on_batch(given, np.ones((2, 12)))
-    with pytest.raises(ValueError, match=f'no strings, but "{lookup.name}" is a StringLookup'):
+    with pytest.raises(ValueError, match=f'cannot run "{lookup.name}", a StringLookup'):
         bhe.freeze(model, target="portable")
     model = bhe.compress(model, "4KB", layers=[stock._keras_history.operation], verbose=0)
     portable = bhe.freeze(model, dtype, target="portable")
@@ -155,7 +189,9 @@ def test_a_model_of_strings_takes_their_keys(runtime, dtype, tmp_path):
 def test_other_uses_of_strings_are_refused(other):
     words = keras.Input((1,), dtype="string")
     model = keras.Model(words, [bhe.layers.HashEmbedding(2, num_bins=5)(words), other(words)])
-    with pytest.raises(ValueError, match=r'target="portable" .*strings.* out of the model'):
+    with pytest.raises(
+        ValueError, match=r'target="portable" .*(strings|Hashing).* out of the model'
+    ):
         bhe.freeze(model, target="portable")
 
 

@@ -66,19 +66,23 @@ def own_loss(labels, outputs):
 @pytest.mark.parametrize(
     ("loss", "compiled"), [("mae", True), (own_loss, False), (lambda a, b: abs(a - b), False)]
 )
-@pytest.mark.filterwarnings("ignore:The object being serialized includes a `lambda`")
 def test_a_saved_frozen_model_never_asks_for_a_custom_loss(loss, compiled, tmp_path):
-    model, metric = six_lookups([shipping.MAKERS["hash"]()]), keras.metrics.MeanSquaredError()
+    layers = [shipping.MAKERS["hash"](combiner="sum"), keras.layers.Dense(1)]
+    model = keras.Sequential([keras.Input((6,), dtype="int64"), *layers])
+    metric = keras.metrics.MeanSquaredError()
     model.compile(keras.optimizers.Adam(0.5), loss, metrics=[metric])
     expected = model.evaluate(IDS, np.ones(12), verbose=0)
     frozen = bhe.freeze(model)
     assert frozen.evaluate(IDS, np.zeros(12), verbose=0) != pytest.approx(expected)
     assert float(metric.result()) == pytest.approx(expected[1])
     assert frozen.optimizer is not model.optimizer
-    assert frozen.optimizer.learning_rate == 0.5
+    assert frozen.optimizer.learning_rate == 0.5 if compiled else not frozen.optimizer
     frozen.save(tmp_path / "frozen.keras")
     loaded = keras.saving.load_model(tmp_path / "frozen.keras")
     assert loaded.compiled == compiled
+    if not compiled:
+        frozen.save(tmp_path / "frozen.h5")
+        assert not keras.saving.load_model(tmp_path / "frozen.h5").compiled
     for each in (frozen, loaded) if compiled else (frozen,):
         assert each.evaluate(IDS, np.ones(12), verbose=0) == pytest.approx(expected)
 
@@ -106,6 +110,13 @@ def test_weights_of_version_1_load_for_any_target_and_save_again(name, tmp_path)
     again = keras.saving.load_model(tmp_path / "again.keras")
     assert '"native"' in again.to_json()
     np.testing.assert_allclose(again(ids), model(ids), atol=1e-6)
+
+
+@pytest.mark.saved_by_later_keras
+def test_a_legacy_h5_file_of_version_1_answers_as_it_did():
+    model = keras.saving.load_model(SAVED / "frozen_version_1.h5")
+    record = np.load(SAVED / "frozen_version_1_h5.npz")
+    np.testing.assert_allclose(model(record["ids"]), record["output"], atol=1e-6)
 
 
 def test_weights_of_another_table_or_a_later_version_are_refused():

@@ -70,7 +70,7 @@ def test_the_format_is_as_documented():
         chunks.append((magic, version, data[16 : 16 + size]))
         data = data[24 + size :]
     magics, versions, payloads = zip(*chunks, strict=True)
-    assert (magics[0], set(magics[1:]), versions[:2]) == (b"BHEA", {b"BHET"}, (1, 2))
+    assert (magics[0], set(magics[1:]), versions[:2]) == (b"BHEA", {b"BHET"}, (1, 3))
     sizes = struct.unpack("<4q4d", payloads[0])[:4]
     assert sizes == (1000, len(twin.wide) // 2, len(twin.narrow) // 3, 1000)
     wide, narrow = twin.wide.tobytes(), twin.narrow.tobytes()
