@@ -96,9 +96,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--keys", type=int, default=NUM_KEYS)
     parser.add_argument("--seconds", type=float, default=1.0, help="time for each contestant")
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES), metavar="TITLE")
     parser.add_argument("--headline", action="store_true", help="only Zipf IDs, in TensorFlow")
     args = parser.parse_args()
-    cases = dict(list(CASES.items())[: 1 if args.headline else None])
+    cases = {name: CASES[name] for name in (["Zipf IDs"] if args.headline else args.cases)}
     targets = ["tensorflow", "native", *([] if args.headline else ["portable"])]
     batches = {name: draw(case, args.keys) for name, case in cases.items()}
     vectors = draw_vectors(args.keys)

@@ -34,8 +34,10 @@ def in_xla() -> bool:
 
 
 def computed_once(tensor: tf.Tensor) -> tf.Tensor:
-    """Keeps XLA from computing `tensor` anew inside the loop that reads it. It has no gradient."""
-    return gen_xla_ops.xla_optimization_barrier([tensor])[0] if in_xla() else tensor
+    """Keeps XLA from computing `tensor` inside the loop that reads it, which can be slow."""
+    if not in_xla():
+        return tensor
+    return tf.grad_pass_through(lambda x: gen_xla_ops.xla_optimization_barrier([x])[0])(tensor)
 
 
 def device_scope() -> str:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import tensorflow as tf
 
+from tensorflow_bhe._compat.tf_internals import computed_once
 from tensorflow_bhe._ops.words import cannot_raise
 
 
@@ -51,7 +52,9 @@ def pool(
         with tf.control_dependencies([same]):
             weights = tf.identity(weights)
     factors = tf.expand_dims(tf.where(counted, one if weights is None else weights, zero), -1)
-    total = bag_sums(vectors if weights is None else vectors * factors)
+    terms = vectors if weights is None else vectors * factors
+    # On a CPU, XLA's loop for a sum with the gathers inside it is ten times slower.
+    total = bag_sums(terms if tf.config.get_visible_devices("GPU") else computed_once(terms))
     if combiner == "sum":
         return total
     divisor = bag_sums(factors if combiner == "mean" else tf.square(factors))

@@ -44,7 +44,13 @@ def test_layers_of_other_sizes_and_seeds_share_their_ops():
 
 def test_an_export_with_xla_on_serves_any_batch_size(tmp_path):
     names = "binary code", "table by policy", "adaptive", "learned, all cells"
-    frozen = bhe.freeze(six_lookups([shipping.MAKERS[name]() for name in names]))
+    inner, ids = (
+        six_lookups([shipping.MAKERS[x]() for x in names]),
+        keras.Input((6,), dtype="int64"),
+    )
+    frozen = bhe.freeze(
+        keras.Model(ids, inner(ids) + shipping.MAKERS["hash"](combiner="mean")(ids))
+    )
     archive = keras.export.ExportArchive()
     archive.track(frozen)
     compiled = tf.function(lambda ids: frozen(ids), jit_compile=True)
