@@ -1,6 +1,7 @@
 """Times frozen embeddings on each target, as multiples of `tf.gather` on the dense table."""
 
 import argparse
+import gc
 import statistics
 import time
 from collections import defaultdict
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from harness import NUM_BATCHES, timings
-from shipped import call, converted, draw_vectors, trained_embeddings
+from shipped import as_native, call, converted, draw_vectors, trained_embeddings
 from workload import BATCH, FEATURES, NUM_KEYS, SKEW, all_keys, draw_ranks
 
 import tensorflow_bhe as bhe
@@ -60,7 +61,7 @@ def graph(look_up: Callable[[Any], Any], case: Case, xla: bool = False) -> Any:
 
 
 def measure(
-    case: Case, frozen: dict[str, Any], dense: tf.Variable, batches: list[Any], seconds: float
+    case: Case, frozen: dict[str, Any], dense: tf.Tensor, batches: list[Any], seconds: float
 ) -> dict[str, list[float]]:
     """Also checks that all ways give the same vectors."""
     for layer in frozen.values():
@@ -84,6 +85,7 @@ def measure(
 
 def compile_seconds(layer: Any) -> float:
     """The first call under XLA with a new batch size."""
+    layer.combiner = None
     compiled, seconds = graph(lambda ids: call(layer, ids), Case(), xla=True), []
     for size in range(100, 104):
         start = time.perf_counter()
@@ -100,14 +102,15 @@ def main() -> None:
     parser.add_argument("--headline", action="store_true", help="only Zipf IDs, in TensorFlow")
     args = parser.parse_args()
     cases = {name: CASES[name] for name in (["Zipf IDs"] if args.headline else args.cases)}
-    targets = ["tensorflow", "native", *([] if args.headline else ["portable"])]
     batches = {name: draw(case, args.keys) for name, case in cases.items()}
-    vectors = draw_vectors(args.keys)
-    dense, lines = tf.Variable(vectors), defaultdict(list)
-    for name, layer in trained_embeddings(vectors):
+    dense, lines = tf.constant(draw_vectors(args.keys)), defaultdict(list)
+    for name, layer in trained_embeddings(np.asarray(dense)):
         start = time.perf_counter()
-        frozen = {target: bhe.freeze(layer, target=target) for target in targets}
-        freezing = (time.perf_counter() - start) / len(targets)
+        frozen = {"tensorflow": bhe.freeze(layer)}
+        freezing = time.perf_counter() - start
+        frozen["native"] = as_native(frozen["tensorflow"])
+        if "Zipf IDs" in cases and not args.headline:
+            frozen["portable"] = bhe.freeze(layer, target="portable")
         for title, case in cases.items():
             times = measure(case, frozen, dense, batches[title], args.seconds)
             medians = {way: statistics.median(each) for way, each in times.items()}
@@ -124,6 +127,7 @@ def main() -> None:
         cells = [f"{size / 1e6:.1f}", f"{freezing:.1f}", f"{compiling:.2f}"]
         lines["Costs", "MB", "seconds to freeze", "to compile a batch size"].append([name, *cells])
         del layer, frozen
+        gc.collect()
     for (title, *columns), rows in lines.items():
         print(f"\n{title}\n\n| embedding | {' | '.join(columns)} |\n|---{'|--:' * len(columns)}|")
         print("\n".join(f"| {' | '.join(row)} |" for row in rows))

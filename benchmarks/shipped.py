@@ -1,5 +1,6 @@
 """The trained embeddings that the serving benchmark freezes, and the runtimes that it calls."""
 
+import json
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -54,6 +55,16 @@ def draw_vectors(count: int) -> NDArray[np.float32]:
 def call(layer: keras.Layer, ids: Any) -> Any:
     explicit = hasattr(layer, "variable") and layer.variable.policy is None
     return layer(ids, blocknums=BLOCKS) if explicit else layer(ids)
+
+
+def as_native(frozen: keras.Layer) -> keras.Layer:
+    """What `freeze` would make for that target, but sharing the memory of the weights."""
+    config = json.dumps(keras.saving.serialize_keras_object(frozen))
+    config = config.replace('"target": "tensorflow"', '"target": "native"')
+    native = keras.saving.deserialize_keras_object(json.loads(config))
+    for weight, original in zip(native.weights, frozen.weights, strict=True):
+        weight.assign(tf.convert_to_tensor(original))
+    return native
 
 
 def converted(layer: keras.Layer, runtime: str) -> Callable[[Any], Any]:

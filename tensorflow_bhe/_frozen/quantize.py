@@ -100,7 +100,7 @@ def _least_squares_scale(values: NDArray[np.floating], levels: tuple[int, int]) 
     if len(values) > _SAMPLE:
         sample = np.random.default_rng(0).choice(values, _SAMPLE)
     ranges = [(values.min(), values.max())]
-    ranges += [tuple(np.quantile(sample, [clip, 1 - clip])) for clip in _CLIPS]
+    ranges += map(tuple, np.quantile(sample, [[clip, 1 - clip] for clip in _CLIPS]))
     scales = [
         (np.float32(low), np.float32(max((high - low) / levels[1], _SMALLEST_STEP)))
         for low, high in ranges

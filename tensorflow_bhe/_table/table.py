@@ -184,7 +184,8 @@ class Table(Restorable, Resource):
         return tuple(ops.bhe_table_export(self.resource_handle))
 
     def pack(self, earned: bool) -> Sequence[NDArray[Any]]:
-        return [each.numpy() for each in ops.bhe_table_pack(self.resource_handle, earned)]
+        # Unlike .numpy(), this makes no copy.
+        return [np.asarray(each) for each in ops.bhe_table_pack(self.resource_handle, earned)]
 
     def stored_values(self) -> NDArray[np.float32]:
         return self.pack(earned=False)[2].ravel()
