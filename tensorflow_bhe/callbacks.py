@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tensorflow_bhe._compat.keras_internals import all_layers
+from tensorflow_bhe._compat.keras_models import all_layers
 from tensorflow_bhe.layers import AdaptiveEmbedding, DynamicDimensionEmbedding
 from tensorflow_bhe.layers._dynamic_dimension_variable import DynamicDimensionVariable
 

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tensorflow_bhe._compat.keras_internals import (
+from tensorflow_bhe._compat.keras_models import (
     compared_with_zero,
     compile_like,
     is_functional,

@@ -4,7 +4,8 @@ import warnings
 
 import keras
 
-from tensorflow_bhe._compat.keras_internals import compile_like, new_optimizer_like, schedule_of
+from tensorflow_bhe._compat.keras_internals import schedule_of
+from tensorflow_bhe._compat.keras_models import compile_like, new_optimizer_like
 from tensorflow_bhe._compress.data import Data
 from tensorflow_bhe._compress.survey import mean_loss
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import keras
 
-from tensorflow_bhe._compat.keras_internals import own_layers
+from tensorflow_bhe._compat.keras_models import own_layers
 from tensorflow_bhe._frozen.copier import Copier
 
 # Where each layer is in the one before it, from the outermost inwards.

@@ -5,7 +5,7 @@ from typing import Any
 
 import keras
 
-from tensorflow_bhe._compat.keras_internals import all_layers
+from tensorflow_bhe._compat.keras_models import all_layers
 from tensorflow_bhe._compress.sources import (
     AdaptiveSource,
     DynamicSource,

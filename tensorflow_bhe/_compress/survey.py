@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tensorflow_bhe._compat.keras_internals import all_layers, loss_of
+from tensorflow_bhe._compat.keras_models import all_layers, loss_of
 from tensorflow_bhe._compress.copies import DirectUseError, is_vocabulary, probe_of
 from tensorflow_bhe._compress.data import Data, must_fit, unpack
 from tensorflow_bhe._compress.probe import Recorder

@@ -6,7 +6,7 @@ from typing import Any
 
 import keras
 
-from tensorflow_bhe._compat.keras_internals import new_optimizer_like
+from tensorflow_bhe._compat.keras_models import new_optimizer_like
 from tensorflow_bhe._compat.tf_internals import leave_out_of_checkpoints
 from tensorflow_bhe._frozen.copier import Copier
 

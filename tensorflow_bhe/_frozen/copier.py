@@ -14,7 +14,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tensorflow_bhe._compat import keras_internals
+from tensorflow_bhe._compat import keras_models
 from tensorflow_bhe.layers._row_settings import RowSettings
 from tensorflow_bhe.layers._table_owner import TableOwner
 from tensorflow_bhe.layers._table_reader import TableVariable
@@ -49,11 +49,11 @@ class Copier:
         """If `model` is compiled, so is its copy, with an optimizer and metrics of its own."""
         if not getattr(model, "compiled", False):
             return
-        arguments = keras_internals.compile_arguments(model)
+        arguments = keras_models.compile_arguments(model)
         own = {name: self(each) for name, each in arguments.items() if "metrics" in name}
         if "optimizer" not in changes:
-            own["optimizer"] = keras_internals.new_optimizer_like(model, self.counterparts)
-        keras_internals.compile_like(self(model), model, **own | changes)
+            own["optimizer"] = keras_models.new_optimizer_like(model, self.counterparts)
+        keras_models.compile_like(self(model), model, **own | changes)
 
     def _note(self, value: Any, made: Any) -> Any:
         """Called before the parts of `made` are copied, since they may lead back to it."""
@@ -73,14 +73,14 @@ class Copier:
             return self._layer(value)
         if isinstance(value, keras.Metric):
             made = self._note(value, object.__new__(type(value)))
-            keras_internals.fill_metric(made, value, self)
+            keras_models.fill_metric(made, value, self)
             return made
         if isinstance(value, keras.Operation):
             made = copy.copy(value)
             keras.Operation.__init__(made, name=value.name)  # Takes it out of the old graph.
             return made
         if isinstance(value, keras.Variable):
-            return keras_internals.copy_variable(value, self._to_train)
+            return keras_models.copy_variable(value, self._to_train)
         if isinstance(value, tf.Variable):
             return tf.Variable(
                 tf.convert_to_tensor(value), trainable=self._to_train and value.trainable
@@ -97,7 +97,7 @@ class Copier:
         if isinstance(value, tuple):
             items = [self(item) for item in value]
             return value._make(items) if hasattr(value, "_make") else type(value)(items)
-        made = self._note(value, keras_internals.empty_like(value))
+        made = self._note(value, keras_models.empty_like(value))
         if isinstance(value, dict):
             made.update({self(key): self(item) for key, item in value.items()})
         else:
@@ -140,6 +140,6 @@ class Copier:
     def _layer(self, layer: keras.Layer) -> keras.Layer:
         kind: Any = type(layer)
         made = self._note(layer, kind.__new__(kind))
-        keras_internals.fill_copy(made, layer, self)
+        keras_models.fill_copy(made, layer, self)
         self.copied_layers.append(made)
         return made

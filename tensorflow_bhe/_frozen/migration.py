@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from tensorflow_bhe._compat.keras_internals import swap_weights
+from tensorflow_bhe._compat.keras_models import swap_weights
 from tensorflow_bhe._compat.tf_internals import EarlierVariable, LooksUpChildren
 
 VERSION = 2

@@ -9,7 +9,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from tensorflow_bhe._compat.keras_internals import all_layers
+from tensorflow_bhe._compat.keras_models import all_layers
 from tensorflow_bhe._frozen.freeze import freeze
 from tensorflow_bhe.layers import LearnedCodeEmbedding
 from tensorflow_bhe.layers._budgeted_embedding import BudgetedEmbedding
