@@ -39,9 +39,7 @@ void Upsert(const Executor& executor, const TableBatch& batch,
              " is impossible; use finite numbers from 0 up");
     }
   }
-  ++state.edits;
-  state.journal.NoteUpsert(state.step);
-  state.journal.Trim(state.store.size());
+  state.journal.Open(state.step);
   const TableOptions& options = state.options;
   const BlockPolicy& policy = *state.policy_as<BlockPolicy>();
   const bool ranked = policy.ranks_keys();
@@ -77,7 +75,10 @@ void Upsert(const Executor& executor, const TableBatch& batch,
         policy.SetFrequency(frequencies[places[k]], row.counters());
     }
   });
+  ++state.edits;
+  state.journal.NoteUpsert(state.step);
   state.Erase(removed.data(), removed.size());
+  state.journal.Trim(state.store.size());
 }
 
 void Remove(const int64_t* keys, int64_t count, TableState& state) {

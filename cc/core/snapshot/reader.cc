@@ -150,9 +150,10 @@ void SnapshotReader::GetHeader(ChunkReader& chunk) {
                                     ? OptimizersOfVersion1(only_rule, step)
                                     : GetOptimizers(chunk);
   Journal::Page edited{step};
+  int64_t edits = 0;
   bool edits_known = false;
   if (chunk.version() >= 3) {
-    state.edits = GetCount(chunk);
+    edits = GetCount(chunk);
     edits_known = chunk.Get<uint8_t>() != 0;
     edited.upserted = chunk.Get<uint8_t>() != 0;
     chunk.GetVector(edited.removed, chunk.Get<uint64_t>());
@@ -164,11 +165,18 @@ void SnapshotReader::GetHeader(ChunkReader& chunk) {
   // Parts that were saved during training can be some steps apart. The latest
   // gives the step and the optimizers, and the thresholds are the mean.
   const double merged = parts_merged_++;
+  // Parts leave nothing untold only if they are at one step, with no edits.
+  if (part_.count > 1) {
+    edits_known &=
+        std::exchange(edits, 0) == 0 &&
+        (merged == 0 || (step == state.step && state.journal.Covers(step)));
+  }
   if (step >= state.step)
     state.SetOptimizers(optimizers.Replacing(state.optimizers));
   keeps_slots_ = optimizers.SameSlots(state.optimizers);
   state.step = std::max(state.step, step);
-  if (edits_known && part_.count == 1) {
+  state.edits = edits;
+  if (edits_known) {
     state.journal.StartFrom(std::move(edited));
   } else {
     state.journal.Forget(state.step);

@@ -35,6 +35,8 @@ class Journal {
     return pages_.size() * sizeof(Page) + removed_ * sizeof(int64_t);
   }
 
+  // After this, NoteUpsert needs no memory.
+  void Open(int64_t step) { At(step); }
   void NoteUpsert(int64_t step) { At(step).upserted = true; }
   // Never throws, so that removing keys needs no memory.
   void NoteRemoval(int64_t step, int64_t key) {
