@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -28,8 +29,13 @@ class Form:
     whole: bool
 
 
-@shared
-def read_table(
+def read_table(*arguments: Any) -> tf.Tensor:
+    """Takes the arguments of `_read`."""
+    # tf2onnx fails on two conditionals whose branches are the same functions.
+    return (_read if words().portable else _shared_read)(*arguments)
+
+
+def _read(
     form: Form,
     keys: tf.Tensor,
     wanted: tf.Tensor | None,
@@ -86,6 +92,9 @@ def read_table(
     return tf.cond(
         tf.reduce_any(short), lambda: _mend(vectors, short, with_initial), lambda: vectors
     )
+
+
+_shared_read = shared(_read)
 
 
 def _span(numbers: tf.Tensor, having: tf.Tensor, blocks: int) -> tuple[tf.Tensor, tf.Tensor]:

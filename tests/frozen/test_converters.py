@@ -93,8 +93,9 @@ def test_litert_answers_as_the_live_layers_do(family, tmp_path):
 
 
 def test_onnx_runtime_answers_as_the_live_layers_do(tmp_path):
-    # tf2onnx is slow, so this has one layer of each kind.
-    check(("binary", "policy", "narrow", "some cells"), "ONNX 18", "float32", tmp_path)
+    # tf2onnx is slow, so this has one layer of each kind, and two tables that make the same ops.
+    family = "binary", "policy", "bfloat16", "narrow", "some cells"
+    check(family, "ONNX 18", "float32", tmp_path)
 
 
 @pytest.mark.slow
