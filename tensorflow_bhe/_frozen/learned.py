@@ -78,17 +78,16 @@ class FrozenLearnedCodeEmbedding(FrozenLayer, LearnedCodeEmbedding):
         sizes = self._sizes.numbers()
         return self._native(sizes, keys, combiner, optional, kind="learned", storage=self._storage)
 
+    def _decoded(self, keys: tf.Tensor) -> tf.Tensor:
+        parts = self._parts()
+        return _read(self._sizes, self._storage, tuple(parts), keys, *parts.values())
+
     def _vectors(self, keys: tf.Tensor, mask_key: tf.Tensor | None) -> tf.Tensor:
         if self._runs_native():
             padded = mask_key if hasattr(self, "_padding") else None
             return self._fused(flat(keys), None, mask_key=padded)
         with self._beside_weights():
-            parts = self._parts()
-            padding = parts.pop("padding", None)
-            vectors = _read(self._sizes, self._storage, tuple(parts), flat(keys), *parts.values())
-        if mask_key is None or padding is None:
-            return vectors
-        return tf.where(tf.equal(flat(keys), mask_key)[:, tf.newaxis], padding, vectors)
+            return super()._vectors(keys, mask_key)
 
     def _read(
         self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch, combiner: str | None

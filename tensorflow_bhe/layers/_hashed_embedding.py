@@ -12,13 +12,12 @@ from tensorflow_bhe._inputs.batch import Batch
 from tensorflow_bhe._inputs.keys import AnyTensor
 from tensorflow_bhe._ops.hashed_lookup import lookup, read_matrix
 from tensorflow_bhe._ops.placement import beside
-from tensorflow_bhe._ops.pooling import keep, pool, unmasked
 from tensorflow_bhe._ops.scheme import Scheme
 from tensorflow_bhe.layers._id_embedding import IdEmbedding, Shape
 from tensorflow_bhe.layers._matrix import DefaultInitializer, check_matrix_fits
 from tensorflow_bhe.layers._row_settings import RowSettings
 from tensorflow_bhe.layers._sparse_updates import SparseUpdates, check_sparse_updates
-from tensorflow_bhe.layers._stock_lookup import like_keys
+from tensorflow_bhe.layers._stock_lookup import finish_lookup
 from tensorflow_bhe.layers._xla_choice import XlaChoice
 
 
@@ -158,13 +157,7 @@ class HashedEmbedding(RowSettings, XlaChoice, IdEmbedding):
             states = self._lstm(tf.pad(sequences, [[0, 1], [0, 0], [0, 0]]))[:0]
         else:
             states = self._lstm(sequences)
-        vectors = tf.cast(like_keys(states, keys), dtype)
-        counted = unmasked(keys, mask_key)
-        if mask_key is not None:
-            vectors = keep(vectors, counted)
-        if self.combiner is None:
-            return vectors
-        return pool(vectors, self.combiner, counted, weights, batch.row_splits)
+        return finish_lookup(tf.cast(states, dtype), keys, mask_key, batch, self.combiner)
 
     def get_config(self) -> dict[str, Any]:
         serialize = keras.saving.serialize_keras_object

@@ -139,9 +139,13 @@ class LearnedCodeEmbedding(RowSettings, KeyReader):
         matrix = tf.reshape(matrix, weight.shape) if weight.trainable else matrix
         return functools.partial(tf.gather, matrix)
 
+    def _decoded(self, keys: tf.Tensor) -> tf.Tensor:
+        """What the codes give for a vector of keys."""
+        return lookup.read(self._sizes, self._whole, self._reader, keys)
+
     def _vectors(self, keys: tf.Tensor, mask_key: tf.Tensor | None) -> tf.Tensor:
         keys = flat(keys)
-        vectors = lookup.read(self._sizes, self._whole, self._reader, keys)
+        vectors = self._decoded(keys)
         if mask_key is None or not hasattr(self, "_padding"):
             return vectors
         return tf.where(tf.equal(keys, mask_key)[:, tf.newaxis], self._whole("padding"), vectors)
