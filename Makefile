@@ -58,6 +58,7 @@ format: $(VENV)/dev.stamp
 bench: native $(VENV)/dev.stamp
 	$(BIN)/python benchmarks/hashed_lookup.py $(ARGS)
 	$(BIN)/python benchmarks/adaptive_layer.py $(ARGS)
+	$(BIN)/python benchmarks/features.py
 	$(BIN)/python benchmarks/serving.py $(ARGS)
 	$(if $(filter --headline,$(ARGS)),,$(BIN)/python benchmarks/deltas.py)
 	$(BIN)/python benchmarks/exports.py

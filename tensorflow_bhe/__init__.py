@@ -13,6 +13,7 @@ from tensorflow_bhe._deeprec.embedding_lookup import (
 from tensorflow_bhe._deeprec.get_variable import get_dynamic_dimension_embedding_variable
 from tensorflow_bhe._deeprec.legacy_optimizer import legacy_optimizer
 from tensorflow_bhe._frozen.freeze import freeze
+from tensorflow_bhe._inputs.features import Feature
 from tensorflow_bhe._inputs.hashing import binary_code_hash, hash_ids
 from tensorflow_bhe._table.policy import FrequencyPolicy
 from tensorflow_bhe._training.gradients import TableGradient, read_gradient, write_gradient
@@ -24,6 +25,7 @@ sparse_column_with_dynamice_dimension_embedding = sparse_column_with_dynamic_dim
 __version__ = "0.1.0"
 __all__ = [
     "DynamicDimensionVariable",
+    "Feature",
     "FrequencyPolicy",
     "TableGradient",
     "binary_code_hash",

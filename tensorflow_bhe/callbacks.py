@@ -1,6 +1,7 @@
 """Keras callbacks."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -19,7 +20,8 @@ class EmbeddingStats(keras.callbacks.Callback):
 
     They appear in the history as `"<layer name>/<stat>"`. A vector gives an entry for each of its
     values, such as `"items/keys_by_width/4"`: there the number is columns for an adaptive layer,
-    and blocks for a dynamic table. Callbacks that come later in the list see the entries too.
+    and blocks for a dynamic table. A named feature has entries such as `"ids/features/user/keys"`.
+    Callbacks that come later in the list see the entries too.
 
     Args:
         log_dir: If given, a folder to write them to for TensorBoard, with a histogram of each
@@ -53,13 +55,7 @@ class EmbeddingStats(keras.callbacks.Callback):
         entries = {}
         tables = _tables(all_layers(self.model))
         for name, table in tables.items():
-            for stat, tensor in table.stats().items():
-                if tensor.shape.rank == 0:
-                    entries[f"{name}/{stat}"] = int(tensor)
-                    continue
-                values = np.asarray(tensor).tolist()
-                labels = getattr(table, "widths", range(len(values)))
-                entries |= {f"{name}/{stat}/{k}": v for k, v in zip(labels, values, strict=True)}
+            entries |= _entries(name, table.stats(), getattr(table, "widths", None))
         if logs is not None:
             logs.update(entries)
         if self._writer:
@@ -76,6 +72,17 @@ class EmbeddingStats(keras.callbacks.Callback):
     def on_train_end(self, logs: dict[str, Any] | None = None) -> None:
         if self._writer:
             self._writer.close()
+
+
+def _entries(prefix: str, stats: Any, widths: Sequence[int] | None) -> dict[str, int]:
+    """One for each number in a tensor, or in a dict of tensors and dicts."""
+    if not isinstance(stats, dict):
+        if stats.shape.rank == 0:
+            return {prefix: int(stats)}
+        stats = dict(zip(widths or range(len(stats)), np.asarray(stats), strict=True))
+        return {f"{prefix}/{label}": int(value) for label, value in stats.items()}
+    parts = (_entries(f"{prefix}/{name}", each, widths) for name, each in stats.items())
+    return {name: value for part in parts for name, value in part.items()}
 
 
 def _histogram(name: str, layer: Any) -> tf.Tensor:

@@ -17,8 +17,25 @@ def skewed(*shape, seed=0):
     return np.random.default_rng(seed).zipf(1.3, shape)
 
 
-def flat(*shape, seed=0):
+def once(*shape, seed=0):
+    """IDs that never recur."""
     return np.random.default_rng(seed).integers(0, 2**63, shape)
+
+
+def flat(*shape, seed=0):
+    """Too many IDs for a small budget, which all recur equally often."""
+    return np.random.default_rng(seed).choice(once(3000, seed=99), shape)
+
+
+def moving(width=4, memory=1000):
+    """A layer whose budget is on its way to narrow rows, so that they are unequally loaded."""
+    layer = make(width, memory)
+    step = stepper(layer)
+    for batch in flat(500, 64):
+        step(batch)
+        if int(layer.stats()["shared_bytes"]) > 0.35 * memory:
+            return layer
+    raise AssertionError("it never got narrow rows")
 
 
 def stepper(layer, optimizer=None):
@@ -50,7 +67,7 @@ class Twin:
     """A copy of what a layer stores."""
 
     def __init__(self, layer):
-        counts, hashes, values, self.wide, self.narrow, self.seed, _ = (
+        counts, hashes, values, self.wide, self.narrow, self.seed, _, self.places = (
             part.numpy() for part in ops.bhe_budget_pack(layer._table.resource_handle)
         )
         rows = np.split(values, np.cumsum(np.repeat(layer.widths, counts)))[:-1]
@@ -62,12 +79,19 @@ class Twin:
     def own_row(self, id_):
         return self.own.get(self.hash(id_), np.zeros(0, np.float32))
 
+    def narrow_row(self, draw):
+        """As docs/saving.md has it."""
+        places, rows = int(self.places), len(self.narrow) // 3
+        shift = max(k for k in range(33) if -(-places // 2**k) >= rows)
+        place, split = draw * places >> 32, rows - -(-places // 2 ** (shift + 1))
+        return min(place >> shift, (place >> shift + 1) + split)
+
     def shared_rows(self, id_):
         hash_, wide, narrow = self.hash(id_), len(self.wide) // 2, len(self.narrow) // 3
         draws = [reference.fmix64(hash_ + block + 1) >> 32 for block in range(3 if narrow else 0)]
         return (
             [block * wide + (hash_ >> 8 * block) % wide for block in range(2)],
-            [block * narrow + (draw * narrow >> 32) for block, draw in enumerate(draws)],
+            [block * narrow + self.narrow_row(draw) for block, draw in enumerate(draws)],
         )
 
     def read(self, id_):

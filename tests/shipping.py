@@ -35,14 +35,15 @@ def dynamic(policy=None, blocks=None, **options):
 
 
 def budgeted(width, memory, flat=False, **options):
-    """With `flat`, most IDs come once, so the layer has narrow shared rows."""
+    """With `flat`, most IDs are rare, so the layer has narrow shared rows."""
     skewed = KNOWN[adaptive.skewed(30, 600) % len(KNOWN)]
     batches = np.c_[skewed[:, :100], adaptive.flat(30, 900)] if flat else skewed
     if features := options.get("num_features"):
         batches = batches.reshape(30, -1, features)
     trained = adaptive.make(width, memory, num_features=features)
     layer = adaptive.make(width, memory, **options)
-    layer.set_weights(adaptive.trained(trained, batches).get_weights())
+    trained = adaptive.moving() if flat == "briefly" else adaptive.trained(trained, batches)
+    layer.set_weights(trained.get_weights())
     return layer
 
 
@@ -101,5 +102,6 @@ MAKERS = {
     "adaptive with full rows": functools.partial(budgeted, 16, 1500),
     "adaptive of an odd width": functools.partial(budgeted, 5, 700),
     "adaptive with narrow rows": functools.partial(budgeted, 12, 900, flat=True),
+    "adaptive with narrow rows on the move": functools.partial(budgeted, 4, 1000, flat="briefly"),
     **{f"learned, {name}": functools.partial(learned, name) for name in LAYOUTS},
 }

@@ -30,6 +30,7 @@ def test_public_names():
 
     assert names(bhe) == [
         "DynamicDimensionVariable",
+        "Feature",
         "FrequencyPolicy",
         "TableGradient",
         "binary_code_hash",

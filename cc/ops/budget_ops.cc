@@ -34,7 +34,8 @@ REGISTER_OP("BheBudgetPack")
     .Output("narrow: float")
     .Output("seed: int64")
     .Output("value_bits: int64")
-    .SetShapeFn(Ranks<1, 1, 1, 2, 2, 0, 0>)
+    .Output("narrow_places: int64")
+    .SetShapeFn(Ranks<1, 1, 1, 2, 2, 0, 0, 0>)
     .Doc(R"doc(
 What a frozen adaptive layer needs.
 
@@ -43,6 +44,7 @@ hashes: Those of the keys in that order, and within a width the hottest first.
 values: Their own rows, one after another.
 wide: The shared rows of full width.
 narrow: The shared rows of one column, if any.
+narrow_places: See cc/core/budget/narrow_map.h.
 )doc");
 
 REGISTER_OP("BheBudgetKeys")
@@ -52,6 +54,36 @@ REGISTER_OP("BheBudgetKeys")
     .SetShapeFn(Ranks<1, 1>)
     .Doc(R"doc(
 The keys that have a row of their own, ascending, and their decayed counts.
+)doc");
+
+REGISTER_OP("BheBudgetUpsert")
+    .Input("table: resource")
+    .Input("keys: int64")
+    .Input("vectors: float")
+    .Input("counts: has_counts * float")
+    .Attr("has_counts: int >= 0")
+    .SetShapeFn(NoOutputs)
+    .Doc(R"doc(
+Keeps as much of these vectors as the budget allows, the hottest keys' first.
+
+vectors: In the shape of the keys, and then the table's width.
+counts: How often each key occurs, in the shape of the keys.
+)doc");
+
+REGISTER_OP("BheBudgetResize")
+    .Input("table: resource")
+    .Input("memory: int64")
+    .SetShapeFn(NoOutputs)
+    .Doc(R"doc(
+Gives the table another budget. A larger one changes no lookup.
+)doc");
+
+REGISTER_OP("BheBudgetTaughtKeys")
+    .Input("table: resource")
+    .Output("keys: int64")
+    .SetShapeFn(Ranks<1>)
+    .Doc(R"doc(
+The keys that the last step evicted into narrow rows, which changed those rows.
 )doc");
 
 REGISTER_OP("BheBudgetGetRows")

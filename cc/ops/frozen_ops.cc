@@ -52,9 +52,10 @@ The optional inputs are as for BheLookup and BheTableLookup. The attributes from
 
 sizes: None for a hashed layer. For a table: its keys, the blocks of a vector,
   the stored rows, and the blocks that have initial values. For an adaptive
-  layer: the rows of a wide codebook, those of a narrow one, and then each own
-  width with its buckets. For learned codes: numbered, keys, owners, value_bits,
-  rank, slices, slice_rows, rows, and then each level's words and code bits.
+  layer: the rows of a wide codebook, those of a narrow one, each own width with
+  its buckets, and the narrow places if they are more than the rows. For learned
+  codes: numbered, keys, owners, value_bits, rank, slices, slice_rows, rows, and
+  then each level's words and code bits.
 parts: The layer's weights. Each is checked against `sizes`. Outside bags, a
   masked key reads the one called "padding", if there is one.
 names: The name of each of `parts`, as in the layer.

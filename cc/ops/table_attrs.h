@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "cc/core/blocks/explicit_policy.h"
 #include "cc/core/blocks/frequency_policy.h"
@@ -57,6 +58,12 @@ absl::Status ReadTableAttrs(Context* c, TableAttrs* attrs) {
     table.num_shards = Attr<int64_t>(c, "num_shards");
     table.part = {Attr<int64_t>(c, "part"), Attr<int64_t>(c, "num_parts")};
     table.num_features = Attr<int64_t>(c, "num_features");
+    const auto names = Attr<std::vector<std::string>>(c, "feature_names");
+    const auto spaces = Attr<std::vector<std::string>>(c, "feature_spaces");
+    if (names.size() != spaces.size())
+      Refuse("feature_spaces must have one entry for each of feature_names");
+    for (size_t i = 0; i < names.size(); ++i)
+      table.features[names[i]] = spaces[i];
     table.CheckShape();
     attrs->rule = ParsePolicyRule(Attr<std::string>(c, "policy_rule"));
     attrs->update_every = Attr<int64_t>(c, "update_every");

@@ -38,6 +38,8 @@ REGISTER_OP("BheTable")
     .Attr("num_parts: int = 1")
     .Attr("memory: int = -1")
     .Attr("num_features: int >= 0 = 0")
+    .Attr("feature_names: list(string) = []")
+    .Attr("feature_spaces: list(string) = []")
     .Attr("label: string = ''")
     .Attr("container: string = ''")
     .Attr("shared_name: string = ''")
@@ -57,6 +59,8 @@ update_every: The steps between folds. Only a policy_rule reads it.
 part: The table owns the keys that are this modulo num_parts.
 num_features: How many features' keys the caller keeps apart, or 0 for any. A
   snapshot that was trained with another number is refused.
+feature_names: The caller's named features, with their `feature_spaces`. A
+  snapshot whose features would read other rows is refused.
 label: The table's name in messages.
 shared_name: Without one, each run makes a table, which lives as long as its
   handle. With one, the first run makes it and the device keeps it.
@@ -372,6 +376,18 @@ REGISTER_OP("BheTableGradientBytes")
     .SetShapeFn(ScalarShape)
     .Doc(R"doc(
 The memory of the gradients that are pending or accumulated.
+)doc");
+
+REGISTER_OP("BheTableKeysByRange")
+    .Input("table: resource")
+    .Input("borders: int64")
+    .Output("keys_by_width: int64")
+    .SetShapeFn(Ranks<2>)
+    .Doc(R"doc(
+Counts the keys between ascending borders, in one pass over the table.
+
+keys_by_width: As BheTableStats gives it, for the keys below the first border,
+  and then for those from each border up to the next.
 )doc");
 
 REGISTER_OP("BheTableStats")

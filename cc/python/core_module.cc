@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "cc/core/base/features.h"
 #include "cc/core/base/hash.h"
 #include "cc/core/blocks/frequency_policy.h"
 #include "cc/core/budget/budget_policy.h"
@@ -164,6 +165,17 @@ PYBIND11_MODULE(_core, module) {
   module.attr("MAX_SHARDS") = kMaxShards;
   module.attr("RECEIPT_SIZE") = kReceiptSize;
 
+  module.def("feature_conflict", FeatureConflict, "saved"_a, "own"_a);
+
+  module.def(
+      "narrow_map",
+      [](int64_t rows, int64_t places) {
+        if (rows < 1 || !NarrowMap::Possible(rows, places))
+          Refuse(rows, " narrow rows cannot have ", places, " places");
+        const NarrowMap map(rows, places);
+        return std::pair(map.shift(), map.split());
+      },
+      "rows"_a, "places"_a);
   module.def("min_memory", MinMemory, "width"_a);
   module.def("own_widths", OwnWidths, "width"_a);
   module.def("tag_bits", TagBits, "value_bits"_a, "width"_a);

@@ -1,5 +1,6 @@
 """What training and saving use that Keras does not promise. canaries.py checks the former."""
 
+import functools
 import sys
 import traceback
 from collections.abc import Callable
@@ -132,6 +133,25 @@ def label_in_checkpoints(weight: keras.Variable, label: str, check: Callable[[st
             check(name.removeprefix(_LABEL))
 
     weight._trackable_children, weight._lookup_dependency = children, find_child
+
+
+def keeps_refusal(load: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
+    """For `load_own_variables`. Keras tries a layer that refuses again under each of its other
+    paths, where the file has nothing, and reports only the last error. So this repeats the first.
+    """
+
+    @functools.wraps(load)
+    def guarded(layer: keras.Layer, store: Any) -> None:
+        refusal = vars(layer).pop("_refusal", None)
+        try:
+            if refusal and not store.keys():
+                raise ValueError(refusal)
+            load(layer, store)
+        except ValueError as error:
+            vars(layer)["_refusal"] = str(error)
+            raise
+
+    return guarded
 
 
 class _Path(str):

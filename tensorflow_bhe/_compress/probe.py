@@ -1,7 +1,7 @@
 """A copy of a model that gives the same outputs, and tells how it uses its embeddings."""
 
 import collections
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -72,6 +72,8 @@ class Recorder:
 
 def _marked(ids: AnyTensor, note: Callable[[tf.Tensor], None]) -> AnyTensor:
     """The same IDs, through an op of their own that `note` learns of."""
+    if isinstance(ids, Mapping):
+        return {name: _marked(each, note) for name, each in ids.items()}
     if isinstance(ids, tf.RaggedTensor | tf.SparseTensor):
         return ids.with_values(_marked(ids.values, note))
     if not tf.is_tensor(ids) or tf.executing_eagerly():
@@ -82,6 +84,9 @@ def _marked(ids: AnyTensor, note: Callable[[tf.Tensor], None]) -> AnyTensor:
 
 
 class ProbeReader(KeyReader):
+    # So that each feature is a site, with a metric of its own.
+    _joins_features = False
+
     def __init__(self, source: Source, recorder: Recorder) -> None:
         super().__init__(source.vectors.width, **source.reader_options())
         self._source, self._recorder = source, recorder

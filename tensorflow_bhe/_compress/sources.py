@@ -169,7 +169,7 @@ class HashedSource(_MatrixSource):
 
     def around(self, reader: KeyReader) -> keras.Layer:
         layer = self.layer
-        options = self._options("fusion", "combiner", "mask_value", "num_features")
+        options = self._options("fusion") | layer._input_options()
         made = CodedHashedEmbedding(layer.output_dim, vars(layer._scheme), reader, **options)
         if layer.fusion == "lstm":
             made._lstm.set_weights(layer._lstm.get_weights())
@@ -209,7 +209,7 @@ class DynamicSource(_TableSource):
         return tf.cast(self.layer._table.describe(keys)[0], tf.int64)
 
     def around(self, reader: KeyReader) -> keras.Layer:
-        options = self._options("key_dtype", "combiner", "mask_value", "policy")
+        options = self._options("key_dtype", "policy") | self.layer._input_options()
         return CodedVariable(reader, self.layer._num_blocks, **options)
 
 
@@ -242,4 +242,4 @@ class AdaptiveSource(_TableSource):
         return self._counts
 
     def reader_options(self) -> dict[str, Any]:
-        return self._options("combiner", "mask_value", "num_features")
+        return {**self._options(), **self.layer._input_options()}

@@ -179,6 +179,11 @@ def embedding_lookup_sparse(
 
 
 def _bags(params: TableVariable, ids: AnyTensor, weights: Any, blocknums: Any) -> Batch:
+    if params.features is not None:
+        raise ValueError(
+            f'"{params.name}" has named features; call it with a dict, and give the bhe.Feature '
+            "a combiner"
+        )
     params._place_in_caller()
     join_calling_model(params)
     dialect_of(params, ids)  # Refuses a portable table, and any converter.

@@ -53,7 +53,7 @@ class FrozenAdaptiveEmbedding(FrozenLayer, RowSettings, Migrating, BudgetedEmbed
         cls, layer: AdaptiveEmbedding, dtype: str | None, target: str
     ) -> "FrozenAdaptiveEmbedding":
         # Unlike .numpy(), this makes no copy.
-        counts, hashes, values, wide, narrow, seed, finest = (
+        counts, hashes, values, wide, narrow, seed, finest, places = (
             np.asarray(each) for each in ops.bhe_budget_pack(layer._table.resource_handle)
         )
         bits = int(finest) if dtype is None else _BITS[dtype]
@@ -77,12 +77,15 @@ class FrozenAdaptiveEmbedding(FrozenLayer, RowSettings, Migrating, BudgetedEmbed
                 "wide_rows": len(wide),
                 "narrow_rows": len(narrow),
                 "own": own,
-            },
+            }
+            | (
+                {"narrow_places": int(places)}
+                if places * core.NARROW_CODEBOOKS > len(narrow)
+                else {}
+            ),
             keys_by_width=counts.tolist(),
             target=target,
-            combiner=layer.combiner,
-            mask_value=layer.mask_value,
-            num_features=layer.num_features,
+            **layer._input_options(),
             dtype=layer.dtype_policy,
             name=layer.name,
         )

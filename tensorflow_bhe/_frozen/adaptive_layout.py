@@ -90,7 +90,15 @@ class AdaptiveLayout:
         """The `sizes` of the native op."""
         wide = self.config["wide_rows"] // core.WIDE_CODEBOOKS
         narrow = self.config["narrow_rows"] // core.NARROW_CODEBOOKS
-        return [wide, narrow, *(x for part in self.own for x in (part.width, part.buckets))]
+        own = (x for part in self.own for x in (part.width, part.buckets))
+        return [wide, narrow, *own, *self.narrow_map()[:1]]
+
+    def narrow_map(self) -> list[int]:
+        """Its places, shift and split; nothing if each place has a row."""
+        if (places := self.config.get("narrow_places")) is None:
+            return []
+        rows = self.config["narrow_rows"] // core.NARROW_CODEBOOKS
+        return [places, *core.narrow_map(rows, places)]
 
 
 def tag_weight(bits: int) -> str:

@@ -26,6 +26,7 @@ class _Form:
     block: int
     storage: str
     has_narrow: bool
+    has_narrow_map: bool
     has_own_singles: bool
 
 
@@ -47,10 +48,15 @@ def read_adaptive(
         layout.block,
         layout.storage,
         layout.config["narrow_rows"] > 0,
+        bool(layout.narrow_map()),
         any(part.weight == "singles" for part in layout.own),
     )
     names = "header", "blocks", "singles", tag_weight(8), tag_weight(16)
-    sizes = [tf.constant(each, tf.int64) for each in (layout.numbers()[:2], filters, kinds)]
+    codebook_rows = layout.numbers()[:2]
+    if form.has_narrow_map:
+        places, shift, split = layout.narrow_map()
+        codebook_rows += [places, 2 ** (32 - shift), split]
+    sizes = [tf.constant(each, tf.int64) for each in (codebook_rows, filters, kinds)]
     return _read(form, keys, *sizes, *map(weights.get, names))
 
 
@@ -114,7 +120,7 @@ def _shared(
     singles: tf.Tensor,
     scales: tf.Tensor | None,
 ) -> tf.Tensor:
-    wide_rows, narrow_rows = tf.unstack(codebook_rows, 2)
+    wide_rows, *narrow_map = tf.unstack(codebook_rows, 5 if form.has_narrow_map else 2)
     # The wide rows are few, so all are decoded.
     count = form.width // form.block
     pairs, odd = _pairs(form, tf.range(wide_rows * core.WIDE_CODEBOOKS))
@@ -124,7 +130,7 @@ def _shared(
     vectors = tf.add_n([tf.gather(wide, rows) for rows in stock.wide_rows(hashes, wide_rows)])
     if not form.has_narrow:
         return vectors
-    pairs, odd = _pairs(form, tf.reshape(stock.narrow_rows(hashes, narrow_rows), [-1]))
+    pairs, odd = _pairs(form, tf.reshape(stock.narrow_rows(hashes, *narrow_map), [-1]))
     narrow = _run(form, singles, _column(pairs), 1)
     narrow = narrow if scales is None else _decode(narrow, odd, tf.gather(scales, [1]))
     narrow = tf.reduce_sum(tf.reshape(narrow, [core.NARROW_CODEBOOKS, -1, 1]), 0)

@@ -54,9 +54,7 @@ class FrozenHashedEmbedding(FrozenLayer, HashedEmbedding):
             dtype or layer.variable_dtype,
             target=target,
             fusion=layer.fusion,
-            combiner=layer.combiner,
-            mask_value=layer.mask_value,
-            num_features=layer.num_features,
+            **layer._input_options(),
             dtype=layer.dtype_policy,
             name=layer.name,
         )

@@ -93,8 +93,7 @@ class FrozenVariable(FrozenLayer, Migrating, TableVariable):
             max_error=stored.max_error,
             target=target,
             key_dtype=variable.key_dtype,
-            combiner=variable.combiner,
-            mask_value=variable.mask_value,
+            **variable._input_options(),
             dtype=variable.dtype_policy,
             name=variable.name,
         )

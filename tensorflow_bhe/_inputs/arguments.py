@@ -74,6 +74,24 @@ def one_of(name: str, value: T, choices: Sequence[T]) -> T:
     return value
 
 
+def as_combiner(combiner: str | None) -> str | None:
+    return one_of("combiner", combiner, (None, "sum", "mean", "sqrtn", "max"))
+
+
+def as_mask_value(value: Any) -> int | str | None:
+    """In a type that a config can hold."""
+    if isinstance(value, bytes):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            raise ValueError(f"mask_value = {value!r} cannot be saved; use text") from None
+    if isinstance(value, str):
+        return str(value)
+    if value is not None:
+        as_64_bits("mask_value", value)
+    return None if value is None else int(value)
+
+
 def code_options(length: Any, t: Any, strategy: Any) -> tuple[int, int, str]:
     """The `length`, `t` and `strategy` of a binary code, in the types that the core takes."""
     strategy = one_of("strategy", strategy, ("succession", "skip"))

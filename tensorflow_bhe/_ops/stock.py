@@ -122,10 +122,20 @@ def wide_rows(hashes: tf.Tensor, rows: tf.Tensor) -> list[tf.Tensor]:
     return [pick + codebook * rows if codebook else pick for codebook, pick in enumerate(masked)]
 
 
-def narrow_rows(hashes: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
-    """As NarrowRowOf, with the codebooks on a new first axis."""
+def narrow_rows(
+    hashes: tf.Tensor,
+    rows: tf.Tensor,
+    places: tf.Tensor | None = None,
+    factor: tf.Tensor | None = None,
+    split: tf.Tensor | None = None,
+) -> tf.Tensor:
+    """As NarrowMap, with the codebooks on a new first axis. `factor` is 2**(32 - shift)."""
     w, codebooks = words(), tf.constant([[k] for k in range(core.NARROW_CODEBOOKS)], tf.int64)
-    return w.signed(_scale(_high(mix(hashes + w.of(codebooks + 1))), rows)) + codebooks * rows
+    row = _scale(_high(mix(hashes + w.of(codebooks + 1))), rows if places is None else places)
+    if places is not None:
+        row = _scale(row, factor)
+        row = w.minimum(row, w.bits(row, 1, 31) + w.of(split))
+    return w.signed(row) + codebooks * rows
 
 
 def filter_places(

@@ -33,7 +33,7 @@ class Words:
         return tf.bitcast(x, tf.int64)
 
     def bits(self, x: tf.Tensor, lowest: int, count: int) -> tf.Tensor:
-        """At most 32 adjacent bits of `x`, moved down."""
+        """Adjacent bits of `x`, moved down: at most 32, or 60 if they are the lowest."""
         shifted = tf.bitwise.right_shift(x, self.of(lowest)) if lowest else x
         return shifted if lowest + count == 64 else shifted & self.of(2**count - 1)
 

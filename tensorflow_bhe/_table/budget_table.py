@@ -1,5 +1,6 @@
 """A table with a byte budget."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,10 +21,13 @@ class BudgetOptions:
     embedding_block_dimension: int
     memory: int
     num_features: int
+    spaces: Mapping[str, str]
     embedding_block_num = 1
 
     @classmethod
-    def checked(cls, width: int, memory: Any, num_features: int | None) -> "BudgetOptions":
+    def checked(
+        cls, width: int, memory: Any, num_features: int | None, spaces: Mapping[str, str]
+    ) -> "BudgetOptions":
         size, least = as_bytes(memory), core.min_memory(width)
         if size < least:
             raise ValueError(
@@ -35,10 +39,10 @@ class BudgetOptions:
                 f"memory = {memory!r} is too large; use at most {core.MAX_MEMORY >> 30}GiB, or a "
                 "layer for each group of features"
             )
-        return cls(width, size, num_features or 1)
+        return cls(width, size, num_features or 1, spaces)
 
     def op_arguments(self) -> dict[str, Any]:
-        return {"memory": self.memory, "num_features": self.num_features}
+        return {"memory": self.memory, "num_features": self.num_features, "spaces": self.spaces}
 
 
 class BudgetTable(Table):
@@ -49,10 +53,20 @@ class BudgetTable(Table):
         if not isinstance(gradient, SparseGradient):
             gradient = self.take(gradient)
         super().commit(gradient, replace(update, constraint=None))
-        rows = ops.bhe_budget_get_rows(self.resource_handle, gradient.keys)
+        keys = tf.concat([gradient.keys, ops.bhe_budget_taught_keys(self.resource_handle)], 0)
+        rows = ops.bhe_budget_get_rows(self.resource_handle, keys)
         # While an optimizer only accumulates, there is no step to constrain.
         after = tf.where(gradient.is_step, update.constraint(rows), rows)
-        ops.bhe_budget_set_rows(self.resource_handle, gradient.keys, rows, after)
+        ops.bhe_budget_set_rows(self.resource_handle, keys, rows, after)
+
+    def resize(self, options: BudgetOptions) -> None:
+        ops.bhe_budget_resize(self.resource_handle, options.memory)
+        self._options = options  # An export makes its table from these.
+
+    def warm_start(
+        self, keys: tf.Tensor, vectors: tf.Tensor, *counts: tf.Tensor
+    ) -> tf.Operation | None:
+        return ops.bhe_budget_upsert(self.resource_handle, keys, vectors, counts)
 
     def stored_values(self) -> NDArray[np.float32]:
         _, _, own, wide, narrow, *_ = ops.bhe_budget_pack(self.resource_handle)

@@ -1,6 +1,6 @@
 """What is fixed when a dynamic table is made."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import tensorflow as tf
@@ -23,6 +23,8 @@ class TableOptions:
     steps_to_live_l2reg: int | None
     l2reg_theta: float | None
     max_keys: int | None
+    # Of the named features, by name.
+    spaces: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name in ("embedding_block_dimension", "embedding_block_num", "partition_num"):
@@ -69,6 +71,7 @@ class TableOptions:
         if self.policy is not None:
             arguments |= self.policy.get_config()
             arguments["policy_rule"] = arguments.pop("rule")
+        arguments["spaces"] = self.spaces
         return arguments | {"value_dtype": self.value_dtype, "num_shards": self.partition_num}
 
     def of_shard(self, index: int) -> "TableOptions":

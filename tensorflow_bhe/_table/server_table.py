@@ -206,6 +206,9 @@ class ServerTable(Restorable):
         for shard in self.shards:
             shard.evict()
 
+    def keys_by_range(self, borders: tf.Tensor) -> tf.Tensor:
+        return tf.add_n([shard.keys_by_range(borders) for shard in self.shards])
+
     def stats(self) -> dict[str, tf.Tensor]:
         each = [shard.stats() for shard in self.shards]
         stacked = {name: tf.stack([stats[name] for stats in each]) for name in each[0]}

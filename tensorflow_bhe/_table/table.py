@@ -35,6 +35,8 @@ def unique_name() -> str:
 def table_op(options: Options, seed: int, initial: Any, **attributes: Any) -> tf.Tensor:
     arguments = options.op_arguments() | attributes
     rates = tf.constant([arguments.pop(name, 0) for name in _RATES], tf.float64)
+    spaces = arguments.pop("spaces", {})
+    arguments |= {"feature_names": list(spaces), "feature_spaces": list(spaces.values())}
     shape = options.embedding_block_dimension, options.embedding_block_num
     return ops.bhe_table(seed, initial, rates, *shape, **arguments)
 
@@ -200,6 +202,9 @@ class Table(Restorable, Resource):
 
     def evict(self) -> tf.Operation | None:
         return ops.bhe_table_evict(self.resource_handle)
+
+    def keys_by_range(self, borders: tf.Tensor) -> tf.Tensor:
+        return ops.bhe_table_keys_by_range(self.resource_handle, borders)
 
     def stats(self) -> dict[str, tf.Tensor]:
         gradients = {"gradient_bytes": ops.bhe_table_gradient_bytes(self.resource_handle)}

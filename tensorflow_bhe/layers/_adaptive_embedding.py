@@ -4,10 +4,18 @@ import keras
 import tensorflow as tf
 
 from tensorflow_bhe._inputs.arguments import as_64_bits
+from tensorflow_bhe._inputs.keys import to_keys
 from tensorflow_bhe._table.budget_table import BudgetOptions, BudgetTable
+from tensorflow_bhe._table.checkpoint import refusal_as_value_error
 from tensorflow_bhe._training import strategies
 from tensorflow_bhe._training.initial_values import InitialValues
 from tensorflow_bhe.layers._budgeted_embedding import BudgetedEmbedding
+from tensorflow_bhe.layers._table_keys import (
+    dense_ids,
+    keys_in_feature,
+    stats_by_feature,
+    warn_of_overlaps,
+)
 from tensorflow_bhe.layers._table_owner import TableOwner
 
 
@@ -25,10 +33,12 @@ class AdaptiveEmbedding(TableOwner, BudgetedEmbedding):
             to 4 GiB. Training takes up to 64 times as much, and one batch's rows.
         seed: Chooses the hash function and the initial values.
         optimizer: Trains this layer in place of the model's optimizer.
-        combiner: None, `"sum"`, `"mean"` or `"sqrtn"`.
+        combiner: None, `"sum"`, `"mean"`, `"sqrtn"` or `"max"`.
         mask_value: The ID that stands for padding. It reads as zeros and is never counted.
         num_features: The size of axis 1, if each position on it is a feature with IDs of its own.
             The features share the budget.
+        features: Names, or a dict from names to `bhe.Feature`. The layer then takes a dict of
+            IDs and gives a dict of vectors. They share the budget.
         embeddings_initializer: By default uniform in +-0.05. An ID starts as the mean of two draws.
         embeddings_regularizer: Acts on the vectors of the IDs in a step.
         embeddings_constraint: Acts on the stored rows that a step can have changed.
@@ -51,6 +61,7 @@ class AdaptiveEmbedding(TableOwner, BudgetedEmbedding):
         combiner: str | None = None,
         mask_value: int | str | None = None,
         num_features: int | None = None,
+        features: Any = None,
         embeddings_initializer: Any = None,
         embeddings_regularizer: Any = None,
         embeddings_constraint: Any = None,
@@ -61,9 +72,11 @@ class AdaptiveEmbedding(TableOwner, BudgetedEmbedding):
             combiner=combiner,
             mask_value=mask_value,
             num_features=num_features,
+            features=features,
             **kwargs,
         )
-        options = BudgetOptions.checked(self.output_dim, memory, self.num_features)
+        options = self._checked_options(memory)
+        warn_of_overlaps(self.features)
         if isinstance(strategies.current_strategy(), tf.distribute.ParameterServerStrategy):
             raise ValueError(
                 "AdaptiveEmbedding cannot be spread over parameter servers; use "
@@ -85,9 +98,61 @@ class AdaptiveEmbedding(TableOwner, BudgetedEmbedding):
         """The budget, in bytes."""
         return self._memory
 
-    def stats(self) -> dict[str, tf.Tensor]:
+    def _checked_options(self, memory: Any) -> BudgetOptions:
+        spaces = self.features.spaces if self.features else {}
+        return BudgetOptions.checked(self.output_dim, memory, self.num_features, spaces)
+
+    def stats(self) -> dict[str, Any]:
         """Counts of keys, steps and evictions, and the bytes when frozen and in training."""
-        return dict(self._table.budget_stats())
+        return dict(self._table.budget_stats()) | stats_by_feature(self.features, self._table, 1)
+
+    def resize(self, memory: int | str) -> None:
+        """Gives the layer another budget, at once. Compiled models need no new `compile`.
+
+        A larger budget changes no output, and training then fills it. A smaller one keeps the
+        hottest IDs' first columns, and the shared rows learn what they can of the others.
+
+        Example:
+            >>> layer = bhe.layers.AdaptiveEmbedding(16, "64KB")
+            >>> layer.resize("1MB")
+            >>> layer.memory
+            1000000
+        """
+        options = self._checked_options(memory)
+        if not tf.executing_eagerly():
+            raise RuntimeError(
+                "resize() also changes the layer's config, so it cannot be part of a graph; call "
+                "it between steps, as in a callback"
+            )
+        self._table.resize(options)
+        self._memory = options.memory
+
+    def upsert(
+        self, keys: Any, vectors: Any, counts: Any = None, feature: str | int | None = None
+    ) -> tf.Operation | None:
+        """Starts IDs from given vectors, and keeps as much of them as the budget allows.
+
+        Each ID gets as many of its vector's first columns as its count buys, beside the IDs that
+        are there already. The shared rows learn what they can of the rest. Slots start afresh.
+
+        Args:
+            keys: Dense integer or string IDs. One that comes twice takes its last vector.
+            vectors: In the shape of `keys`, and then `output_dim`.
+            counts: How often each ID has occurred in training. By default all count as equally
+                frequent, and an ID with a row keeps its count.
+            feature: The name of the IDs' feature or, with `num_features`, its position.
+
+        Example:
+            >>> layer = bhe.layers.AdaptiveEmbedding(2, "64KB", features=["user"])
+            >>> layer.upsert(["ann"], [[1.0, 2.0]], counts=[40], feature="user")
+            >>> layer({"user": tf.constant(["ann"])})["user"].numpy().tolist()
+            [[1.0, 2.0]]
+        """
+        with tf.device("CPU"):
+            keys = keys_in_feature(self, to_keys(dense_ids(keys)), feature)
+            floats = (tf.cast(each, tf.float32) for each in (vectors, counts) if each is not None)
+            with refusal_as_value_error():
+                return self._table.warm_start(keys, *floats)
 
     def get_config(self) -> dict[str, Any]:
         training = self._training_config(self._initial, "embeddings_")

@@ -25,9 +25,11 @@ class BinaryCodeHashEmbedding(HashedEmbedding):
         hashing: If False, the IDs are ready hashes in `[0, 2**length)`.
         seed: Chooses the hash function.
         shared_table: If True, all blocks read one codebook.
-        combiner: None, `"sum"`, `"mean"` or `"sqrtn"`.
+        combiner: None, `"sum"`, `"mean"`, `"sqrtn"` or `"max"`.
         mask_value: The ID that stands for padding. It reads as zeros and is not pooled.
         num_features: The size of axis 1, if each position on it is a feature with IDs of its own.
+        features: Names, or a dict from names to `bhe.Feature`. The layer then takes a dict of
+            IDs and gives a dict of vectors.
         embeddings_initializer: By default uniform in +-0.05; under `"product"` the blocks after
             the first start near 1.
         embeddings_regularizer: As in `keras.layers.Embedding`.
@@ -59,6 +61,7 @@ class BinaryCodeHashEmbedding(HashedEmbedding):
         combiner: str | None = None,
         mask_value: int | str | None = None,
         num_features: int | None = None,
+        features: Any = None,
         embeddings_initializer: Any = None,
         embeddings_regularizer: Any = None,
         embeddings_constraint: Any = None,
@@ -88,6 +91,7 @@ class BinaryCodeHashEmbedding(HashedEmbedding):
             combiner=combiner,
             mask_value=mask_value,
             num_features=num_features,
+            features=features,
             embeddings_initializer=embeddings_initializer,
             embeddings_regularizer=embeddings_regularizer,
             embeddings_constraint=embeddings_constraint,

@@ -25,6 +25,7 @@ class BudgetedEmbedding(XlaChoice, IdEmbedding):
         if self.num_features is not None:
             as_in_range("num_features", self.num_features, 1, _MAX_FEATURES)
         self.supports_jit = False
+        self._keys_on_host = self._target is None
 
     @property
     def widths(self) -> tuple[int, ...]:
@@ -39,11 +40,13 @@ class BudgetedEmbedding(XlaChoice, IdEmbedding):
     def _has_range(self) -> bool:
         return False
 
-    def _embed(self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch) -> tf.Tensor:
+    def _embed(
+        self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch, combiner: str | None
+    ) -> tf.Tensor:
         if batch.features is not None and self.num_features is not None:
-            with nullcontext() if self._target else tf.device("CPU"):
+            with tf.device("CPU") if self._keys_on_host else nullcontext():
                 keys = feature_keys(keys, batch.features, self.num_features, mask_key)
-        return self._read(keys, mask_key, batch, self.combiner)
+        return self._read(keys, mask_key, batch, combiner)
 
     def _to_keys(self, ids: tf.Tensor) -> tf.Tensor:
         if self._target is not None:

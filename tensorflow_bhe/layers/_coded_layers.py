@@ -79,7 +79,7 @@ class CodedVariable(TableVariable):
     ) -> None:
         super().__init__(codes.output_dim, **kwargs)
         self.codes, self._num_blocks, self._policy = codes, num_blocks, policy
-        self._target = codes._target
+        self._target, self._joins_features = codes._target, codes._joins_features
         self.supports_jit = self._target != "native"
         self.built = True
 

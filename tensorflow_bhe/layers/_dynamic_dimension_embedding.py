@@ -20,8 +20,10 @@ class DynamicDimensionEmbedding(TableReader):
         embedding_block_dimension: The values in a block.
         embedding_block_num: The most blocks that an ID can own.
         policy: Chooses each ID's width. With None, call `layer(ids, blocknums=...)`.
-        combiner: None, `"sum"`, `"mean"` or `"sqrtn"`.
+        combiner: None, `"sum"`, `"mean"`, `"sqrtn"` or `"max"`.
         mask_value: The ID that stands for padding. It reads as zeros and is never stored.
+        features: Names, or a dict from names to `bhe.Feature`. The layer then takes a dict of
+            IDs and gives a dict of vectors.
         partition_num: The number of shards.
         **kwargs: Those of any Keras layer. The other arguments are as in
             `bhe.get_dynamic_dimension_embedding_variable`.
@@ -48,6 +50,7 @@ class DynamicDimensionEmbedding(TableReader):
         seed: int | None = None,
         combiner: str | None = None,
         mask_value: int | str | None = None,
+        features: Any = None,
         embeddings_initializer: Any = None,
         embeddings_regularizer: Any = None,
         embeddings_constraint: Any = None,
@@ -56,11 +59,14 @@ class DynamicDimensionEmbedding(TableReader):
         width = as_count("embedding_block_dimension", embedding_block_dimension) * as_count(
             "embedding_block_num", embedding_block_num
         )
-        super().__init__(width, combiner=combiner, mask_value=mask_value, **kwargs)
+        super().__init__(
+            width, combiner=combiner, mask_value=mask_value, features=features, **kwargs
+        )
         self.variable = DynamicDimensionVariable(
             embedding_block_dimension,
             embedding_block_num,
             key_dtype=None,
+            features=self.features,
             value_dtype=value_dtype,
             initializer=embeddings_initializer,
             regularizer=embeddings_regularizer,

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tensorflow_bhe._inputs.arguments import as_64_bits, as_in_range
 from tensorflow_bhe._inputs.blocknums import as_blocknums
-from tensorflow_bhe._inputs.keys import as_tensor, to_keys
+from tensorflow_bhe._inputs.keys import to_keys
 from tensorflow_bhe._ops.native import core, ops
 from tensorflow_bhe._table.checkpoint import refusal_as_value_error
 from tensorflow_bhe._table.options import TableOptions
@@ -15,6 +15,13 @@ from tensorflow_bhe._table.policy import FrequencyPolicy
 from tensorflow_bhe._table.server_table import ServerTable
 from tensorflow_bhe._training.initial_values import InitialValues
 from tensorflow_bhe._training.strategies import make_table
+from tensorflow_bhe.layers._table_keys import (
+    check_feature,
+    dense_ids,
+    keys_in_feature,
+    stats_by_feature,
+    warn_of_overlaps,
+)
 from tensorflow_bhe.layers._table_owner import TableOwner
 from tensorflow_bhe.layers._table_reader import TableVariable
 
@@ -80,6 +87,8 @@ class DynamicDimensionVariable(TableOwner, TableVariable):
             max_keys,
         )
         super().__init__(options.width, key_dtype=key_dtype, **kwargs)
+        warn_of_overlaps(self.features)
+        options.spaces = self.features.spaces if self.features else {}
         self._options, self._num_blocks = options, options.embedding_block_num
         # keras.utils.set_random_seed seeds this generator.
         seed = random.getrandbits(31) if seed is None else as_64_bits("seed", seed)
@@ -100,59 +109,71 @@ class DynamicDimensionVariable(TableOwner, TableVariable):
     def optimizer(self) -> keras.Optimizer | None:
         return self._optimizer
 
-    def _keys(self, ids: Any) -> tf.Tensor:
+    def _keys(self, ids: Any, feature: str | None) -> tf.Tensor:
         """Takes int64 under any key_dtype, since that is how `export` gives the keys of strings."""
-        ids = as_tensor(ids)
-        if isinstance(ids, tf.RaggedTensor | tf.SparseTensor):
-            raise TypeError(
-                f"this method takes dense IDs, not a {type(ids).__name__}; pass its values"
-            )
+        ids = dense_ids(ids)
         if ids.dtype != tf.int64:
             self._check_id_dtype(ids.dtype)
-        return self._in_key_range(to_keys(ids))
+        return keys_in_feature(self, self._in_key_range(to_keys(ids)), feature)
 
-    def size(self) -> tf.Tensor:
-        """The number of keys that store a block."""
-        return tf.reduce_sum(self.stats()["keys_by_width"][1:])
+    def size(self, feature: str | None = None) -> tf.Tensor:
+        """The number of keys that store a block: all, or those in the space of one feature."""
+        if feature is None:
+            return tf.reduce_sum(self._table.stats()["keys_by_width"][1:])
+        check_feature(self, feature)
+        return self.stats()["features"][feature]["keys"]
 
-    def blocknums(self, ids: Any) -> tf.Tensor:
+    def blocknums(self, ids: Any, feature: str | None = None) -> tf.Tensor:
         """The width that the policy gives each ID or, without one, its stored blocks."""
-        return self._table.describe(self._keys(ids))[0]
+        return self._table.describe(self._keys(ids, feature))[0]
 
-    def frequencies(self, ids: Any) -> tf.Tensor:
+    def frequencies(self, ids: Any, feature: str | None = None) -> tf.Tensor:
         """The policy's frequency of each ID or, without one, how often it has been trained."""
-        return self._table.describe(self._keys(ids))[1]
+        return self._table.describe(self._keys(ids, feature))[1]
 
-    def export(self) -> TableExport:
-        """The keys that store a block, ascending, with their zero-padded values in float32."""
-        keys, blocknums, values = self._table.export()
-        return TableExport(
-            tf.cast(keys, tf.int32) if self.key_dtype == tf.int32 else keys, blocknums, values
-        )
+    def export(self, feature: str | None = None) -> TableExport:
+        """The keys that store a block, ascending, with their zero-padded values in float32.
+
+        With `feature`, they are those of its space, as `upsert` takes them for that feature.
+        """
+        features = None if feature is None else check_feature(self, feature)
+        keys, *rest = self._table.export()
+        if features is not None and feature is not None:
+            own = features.key_ranges()[feature]
+            chosen = (keys >= own.start) & (keys < own.stop)
+            keys, *rest = (tf.boolean_mask(each, chosen) for each in (keys, *rest))
+            keys -= features.origins[feature]
+        narrow = self.key_dtype == tf.int32 and (feature is not None or self.features is None)
+        return TableExport(tf.cast(keys, tf.int32) if narrow else keys, *rest)
 
     def upsert(
-        self, keys: Any, values: Any, blocknums: Any = None, frequencies: Any = None
+        self,
+        keys: Any,
+        values: Any,
+        blocknums: Any = None,
+        frequencies: Any = None,
+        feature: str | None = None,
     ) -> tf.Operation | None:
         """Stores the first `blocknums` blocks, by default all, of each key's full-width values."""
         blocknums = self._options.embedding_block_num if blocknums is None else blocknums
         return self._table.upsert(
-            self._keys(keys),
+            self._keys(keys, feature),
             tf.cast(values, tf.float32),
             as_blocknums(blocknums),
             *([] if frequencies is None else [tf.cast(frequencies, tf.float32)]),
         )
 
-    def remove(self, keys: Any) -> tf.Operation | None:
+    def remove(self, keys: Any, feature: str | None = None) -> tf.Operation | None:
         """Forgets the keys, with their slots and counters."""
-        return self._table.remove(self._keys(keys))
+        return self._table.remove(self._keys(keys, feature))
 
     def evict(self) -> tf.Operation | None:
         """Evicts now the keys that have expired, and those beyond `max_keys`."""
         return self._table.evict()
 
-    def stats(self) -> dict[str, tf.Tensor]:
-        """Counts of keys, steps, evictions and bytes."""
-        return dict(self._table.stats())
+    def stats(self) -> dict[str, Any]:
+        """Counts of keys, steps, evictions and bytes, and of each named feature's keys."""
+        return dict(self._table.stats()) | stats_by_feature(self.features, self._table, 0)
 
     def export_delta(self, since: Any) -> TableDelta:
         """What has changed after step `since`, removals included, for a copy at that step.
@@ -185,7 +206,7 @@ class DynamicDimensionVariable(TableOwner, TableVariable):
 
     def _table_config(self, prefix: str = "") -> dict[str, Any]:
         return {
-            **vars(self._options),
+            **{name: value for name, value in vars(self._options).items() if name != "spaces"},
             "policy": keras.saving.serialize_keras_object(self.policy),
             **self._training_config(self._initial, prefix),
         }

@@ -20,8 +20,9 @@ class HashEmbedding(HashedEmbedding):
         num_hashes: The number of hash functions and codebooks, from 1 to 64.
         fusion: `"sum"`, `"mean"`, `"product"`, `"concat"` or `"lstm"`.
         seed: Chooses the hash functions.
-        **kwargs: `combiner`, `mask_value`, `num_features`, `sparse_updates` and the three
-            `embeddings_*` arguments, as for `BinaryCodeHashEmbedding`, and those of any layer.
+        **kwargs: `combiner`, `mask_value`, `features`, `num_features`, `sparse_updates` and the
+            three `embeddings_*` arguments, as for `BinaryCodeHashEmbedding`, and those of any
+            layer.
 
     Example:
         >>> layer = bhe.layers.HashEmbedding(8, num_bins=1000, combiner="mean")

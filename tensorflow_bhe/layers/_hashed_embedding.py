@@ -59,6 +59,11 @@ class HashedEmbedding(RowSettings, XlaChoice, IdEmbedding):
             )
         if not scheme.hashing and isinstance(self.mask_value, str):
             raise TypeError(f"mask_value = {self.mask_value!r}, but the IDs are integers; use one")
+        if not scheme.hashing and self.features is not None:
+            raise ValueError(
+                f"features act through the hash, and this {type(self).__name__} has none; use a "
+                "layer that hashes, or one layer for each feature"
+            )
         self._check_size(layout.approximate_rows)
         self.sparse_updates = as_bool("sparse_updates", sparse_updates)
         if self.sparse_updates:
@@ -143,13 +148,15 @@ class HashedEmbedding(RowSettings, XlaChoice, IdEmbedding):
             matrix = read_matrix(self.embeddings.value)
             return read(matrix, keys, self._scheme, fusion, combiner, **inputs)
 
-    def _embed(self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch) -> tf.Tensor:
+    def _embed(
+        self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch, combiner: str | None
+    ) -> tf.Tensor:
         dtype = tf.float64 if self.variable_dtype == "float64" else tf.float32
         weights = None if batch.weights is None else tf.cast(batch.weights, dtype)
         inputs = {"features": batch.features, "mask_key": mask_key}
         if self.fusion != "lstm":
             inputs |= {"weights": weights, "row_splits": batch.row_splits}
-            return self._fuse(keys, self.fusion, self.combiner, **inputs)
+            return self._fuse(keys, self.fusion, combiner, **inputs)
 
         blocks = self._fuse(keys, "concat", None, **inputs)
         sequences = tf.reshape(blocks, [-1, self._blocks, self.output_dim])
@@ -157,7 +164,7 @@ class HashedEmbedding(RowSettings, XlaChoice, IdEmbedding):
             states = self._lstm(tf.pad(sequences, [[0, 1], [0, 0], [0, 0]]))[:0]
         else:
             states = self._lstm(sequences)
-        return finish_lookup(tf.cast(states, dtype), keys, mask_key, batch, self.combiner)
+        return finish_lookup(tf.cast(states, dtype), keys, mask_key, batch, combiner)
 
     def get_config(self) -> dict[str, Any]:
         serialize = keras.saving.serialize_keras_object

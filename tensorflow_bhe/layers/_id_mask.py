@@ -1,4 +1,4 @@
-"""The Keras mask that `mask_value` makes."""
+"""The Keras masks of padded IDs and of empty bags."""
 
 from typing import Any
 
@@ -6,7 +6,10 @@ import keras
 import tensorflow as tf
 
 from tensorflow_bhe._inputs.arguments import as_64_bits
-from tensorflow_bhe._inputs.keys import AnyTensor, known_string_keys, to_keys
+from tensorflow_bhe._inputs.batch import make_batch
+from tensorflow_bhe._inputs.features import Feature
+from tensorflow_bhe._inputs.keys import AnyTensor, as_tensor, known_string_keys, to_keys
+from tensorflow_bhe._ops.pooling import bag_sums
 
 
 def mask_key(mask_value: int | str | None) -> tf.Tensor | None:
@@ -48,3 +51,41 @@ class IdMask(keras.Operation):
 
     def get_config(self) -> dict[str, Any]:
         return {"name": self.name, "mask_value": self.mask_value}
+
+
+@keras.saving.register_keras_serializable("tensorflow_bhe")
+class BagMask(keras.Operation):
+    """True where the last axis of the IDs has one that is not `mask_value`."""
+
+    def __init__(self, mask_value: int | str | None, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.mask_value = mask_value
+
+    def call(self, ids: AnyTensor) -> tf.Tensor | tf.RaggedTensor:
+        batch = make_batch(ids, None, True, None)
+        if self.mask_value is None:
+            counted = tf.ones_like(batch.ids, tf.bool)
+        else:
+            counted = IdMask(self.mask_value).call(batch.ids)
+        ones = tf.expand_dims(tf.cast(counted, tf.int32), -1)
+        return tf.squeeze(batch.restore(bag_sums(ones, batch.row_splits)), [-1]) > 0
+
+    def compute_output_spec(self, ids: keras.KerasTensor) -> keras.KerasTensor:
+        ragged = ids.ragged and None in ids.shape[1:-1]
+        return keras.KerasTensor(ids.shape[:-1], "bool", ragged=ragged)
+
+    def get_config(self) -> dict[str, Any]:
+        return {"name": self.name, "mask_value": self.mask_value}
+
+
+def feature_mask(feature: Feature, ids: Any) -> Any:
+    """Only a sequence gets one. A mask of the batch axis would drop examples from the loss."""
+    ids = ids if isinstance(ids, keras.KerasTensor) else as_tensor(ids)
+    if (tf.TensorShape(ids.shape).rank or 0) < (3 if feature.combiner else 2):
+        return None
+    if feature.combiner is None:
+        return None if feature.mask_value is None else IdMask(feature.mask_value)(ids)
+    has_gaps = isinstance(ids, tf.RaggedTensor | tf.SparseTensor) or (
+        isinstance(ids, keras.KerasTensor) and (ids.ragged or ids.sparse)
+    )
+    return BagMask(feature.mask_value)(ids) if has_gaps or feature.mask_value is not None else None

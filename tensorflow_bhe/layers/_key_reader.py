@@ -69,10 +69,12 @@ class KeyReader(XlaChoice, IdEmbedding):
         with tf.control_dependencies(checks):
             return tf.where(keys < 0, keys + size, keys)
 
-    def _embed(self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch) -> tf.Tensor:
+    def _embed(
+        self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch, combiner: str | None
+    ) -> tf.Tensor:
         if batch.features is not None and self.num_features is not None:
             keys = feature_keys(keys, batch.features, self.num_features, mask_key)
-        return self._read(keys, mask_key, batch, self.combiner)
+        return self._read(keys, mask_key, batch, combiner)
 
     def _read(
         self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch, combiner: str | None

@@ -102,7 +102,13 @@ class LearnedCodeEmbedding(RowSettings, KeyReader):
             seed: For the hash and the random choices. It gives the same layer on any threads.
             **kwargs: `combiner`, `mask_value`, and those of any Keras layer.
         """
-        for name in kwargs.keys() & {"num_features", "input_dim", "zero_masked", "takes_strings"}:
+        for name in kwargs.keys() & {
+            "features",
+            "num_features",
+            "input_dim",
+            "zero_masked",
+            "takes_strings",
+        }:
             raise TypeError(f"from_vectors takes no {name}; drop it")
         # Refuses a wrong argument before the work, and not after it.
         KeyReader(1, **kwargs)

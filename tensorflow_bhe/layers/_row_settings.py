@@ -6,7 +6,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from tensorflow_bhe._compat.keras_internals import label_in_checkpoints
+from tensorflow_bhe._compat.keras_internals import keeps_refusal, label_in_checkpoints
+from tensorflow_bhe._ops.native import core
 
 _ENTRY = "row_settings"
 
@@ -18,9 +19,13 @@ class RowSettings(keras.layers.Layer):
         """A setting that only one of two layers has is not compared."""
         raise NotImplementedError
 
+    def _record(self) -> str:
+        features = {"features": self.features.spaces} if self.features else {}
+        return json.dumps(self._row_settings() | features)
+
     def _labelled(self, weight: keras.Variable) -> keras.Variable:
         """Makes a `tf.train.Checkpoint` that has `weight` keep and check the settings too."""
-        label_in_checkpoints(weight, json.dumps(self._row_settings()), self._check_row_settings)
+        label_in_checkpoints(weight, self._record(), self._check_row_settings)
         return weight
 
     def _check_row_settings(self, text: str | bytes) -> None:
@@ -32,13 +37,20 @@ class RowSettings(keras.layers.Layer):
                     f"has {own[name]!r} and would read other rows. It is unchanged; make it like "
                     "the saved layer"
                 )
+        spaces = self.features.spaces if self.features else {}
+        if conflict := core.feature_conflict(saved.get("features", {}), spaces):
+            raise ValueError(
+                f'the weights were not loaded, and "{self.name}" is unchanged: it would read other '
+                f"rows, as {conflict}"
+            )
 
     def save_own_variables(self, store: Any) -> None:
         super().save_own_variables(store)
-        store[_ENTRY] = np.frombuffer(json.dumps(self._row_settings()).encode(), np.uint8)
+        store[_ENTRY] = np.frombuffer(self._record().encode(), np.uint8)
 
+    @keeps_refusal
     def load_own_variables(self, store: Any) -> None:
         entries = {name: store[name] for name in store.keys()}  # noqa: SIM118  It is no dict.
-        if _ENTRY in entries:  # Files of version 1 do not have it.
-            self._check_row_settings(np.asarray(entries.pop(_ENTRY)).tobytes())
+        record = entries.pop(_ENTRY, None)  # Files of version 1 do not have it.
+        self._check_row_settings("{}" if record is None else np.asarray(record).tobytes())
         super().load_own_variables(entries)

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tensorflow_bhe._compat.keras_internals import EarlyLayer, set_path
+from tensorflow_bhe._compat.keras_internals import EarlyLayer, keeps_refusal, set_path
 from tensorflow_bhe._compat.v1_internals import GraphTable, add_table_to_graph, in_v1_graph
 from tensorflow_bhe._inputs.batch import Batch
 from tensorflow_bhe._ops.native import ops
@@ -88,5 +88,6 @@ class TableOwner(EarlyLayer):
             self._anchor.settle()
         self._snapshot.save_to(store)
 
+    @keeps_refusal
     def load_own_variables(self, store: Any) -> None:
         self._snapshot.load_from(store)

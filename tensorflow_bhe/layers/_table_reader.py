@@ -1,5 +1,6 @@
 """What a variable and the layer over it share, live or frozen: calls that take `blocknums`."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import keras
@@ -8,12 +9,13 @@ import tensorflow as tf
 from tensorflow_bhe._compat.tf_internals import in_xla
 from tensorflow_bhe._inputs.arguments import one_of
 from tensorflow_bhe._inputs.batch import Batch
-from tensorflow_bhe._inputs.blocknums import as_blocknums
+from tensorflow_bhe._inputs.blocknums import as_blocknums, checked_blocknums
 from tensorflow_bhe._inputs.keys import AnyTensor
 from tensorflow_bhe._ops.words import cannot_raise
 from tensorflow_bhe._table.policy import FrequencyPolicy
 from tensorflow_bhe.layers._id_embedding import IdEmbedding
 from tensorflow_bhe.layers._keras_2 import also_symbolic
+from tensorflow_bhe.layers._named_lookup import given_names
 from tensorflow_bhe.layers._xla_choice import XlaChoice
 
 
@@ -23,7 +25,7 @@ class TableReader(XlaChoice, IdEmbedding):
         if self.num_features not in (None, 1):
             raise ValueError(
                 f"num_features = {self.num_features} acts through the hash, and "
-                f"{type(self).__name__} has none; use one table for each feature"
+                f"{type(self).__name__} has none; use features=, or a table for each feature"
             )
         self.supports_jit = False
 
@@ -59,6 +61,26 @@ class TableReader(XlaChoice, IdEmbedding):
                 "or make it with policy=None"
             )
 
+    def _blocknums_by_feature(self, ids: Any, blocknums: Any) -> Mapping[str, Any]:
+        """One number serves all features."""
+        if not isinstance(blocknums, Mapping) and not getattr(blocknums, "shape", ()):
+            return dict.fromkeys(given_names(self.name, self.features, ids), blocknums)
+        for name in given_names(self.name, self.features, ids, blocknums=blocknums):
+            if blocknums.get(name) is None:
+                raise ValueError(
+                    f"blocknums lacks {name!r}; give them for each feature of the call"
+                )
+        return dict(blocknums)
+
+    def _flat_blocknums(self, blocknums: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
+        variable = self._variable()
+        checked = checked_blocknums(blocknums, keys, variable._num_blocks, variable.name)
+        return tf.cast(checked, tf.int64)
+
+    @property
+    def _keys_on_host(self) -> bool:  # type: ignore[override]
+        return self._target is None
+
     def _check_id_dtype(self, dtype: tf.DType) -> None:
         super()._check_id_dtype(dtype)
         self._variable()._check_key_dtype(dtype)
@@ -89,11 +111,17 @@ class TableReader(XlaChoice, IdEmbedding):
     ) -> AnyTensor:
         self._see(ids)
         self._check_blocknums(blocknums)
-        blocknums = None if blocknums is None else as_blocknums(blocknums)
+        if blocknums is not None and self._is_named(ids):
+            by_feature = self._blocknums_by_feature(ids, blocknums).items()
+            blocknums = {name: as_blocknums(each) for name, each in by_feature}
+        elif blocknums is not None:
+            blocknums = as_blocknums(blocknums)
         return self._look_up(ids, weights, blocknums, mask_value)
 
-    def _embed(self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch) -> tf.Tensor:
-        return self._variable()._read(keys, mask_key, batch, self.combiner)
+    def _embed(
+        self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch, combiner: str | None
+    ) -> tf.Tensor:
+        return self._variable()._read(keys, mask_key, batch, combiner)
 
     def compute_output_spec(
         self,
@@ -103,10 +131,11 @@ class TableReader(XlaChoice, IdEmbedding):
     ) -> keras.KerasTensor:
         self._see(ids)
         self._check_blocknums(blocknums)
-        if isinstance(blocknums, keras.KerasTensor) and not tf.as_dtype(blocknums.dtype).is_integer:
-            raise TypeError(
-                f'blocknums are {blocknums.dtype}; give their keras.Input dtype="int32"'
-            )
+        if blocknums is not None and self._is_named(ids):
+            blocknums = self._blocknums_by_feature(ids, blocknums)
+        for each in blocknums.values() if isinstance(blocknums, Mapping) else [blocknums]:
+            if isinstance(each, keras.KerasTensor) and not tf.as_dtype(each.dtype).is_integer:
+                raise TypeError(f'blocknums are {each.dtype}; give their keras.Input dtype="int32"')
         return self._output_spec(ids, weights)
 
     @classmethod
@@ -171,12 +200,13 @@ class VariableReader(TableReader):
     def __init__(self, variable: TableVariable, **kwargs: Any) -> None:
         super().__init__(variable.output_dim, **kwargs)
         self.variable, self._target = variable, variable._target
+        self._joins_features = variable._joins_features
         self.supports_jit = self._target != "native"
         self.built = True
 
     @classmethod
     def like(cls, layer: TableReader, variable: TableVariable) -> "VariableReader":
-        options = {"combiner": layer.combiner, "mask_value": layer.mask_value, "name": layer.name}
+        options = layer._input_options() | {"name": layer.name}
         return cls(variable, **options, trainable=layer.trainable, dtype=layer.dtype_policy)
 
     def _variable(self) -> TableVariable:

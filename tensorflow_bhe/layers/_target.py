@@ -1,5 +1,6 @@
 """Where a layer's ops can run, and the refusal of what could not."""
 
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -34,7 +35,8 @@ def dialect_of(layer: keras.Layer, ids: Any) -> AbstractContextManager[None]:
     """The scope in which `layer` makes its ops."""
     converter = None if tf.executing_eagerly() else converter_at_work()
     if layer._target == "portable":
-        check_portable_ids(layer.name, ids)
+        for each in ids.values() if isinstance(ids, Mapping) else [ids]:
+            check_portable_ids(layer.name, each)
         return dialect(PortableWords(has_xor=converter is not None and converter.has_xor))
     if converter:
         raise ValueError(

@@ -1,5 +1,6 @@
 """Tells Keras whether XLA will do for a layer, from the IDs that it has been given."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import keras
@@ -36,6 +37,11 @@ class XlaChoice(keras.layers.Layer):
         self._jit_allowed = allowed
 
     def _see(self, ids: Any) -> None:
+        if isinstance(ids, Mapping):
+            for each in ids.values():
+                XlaChoice._see(self, each)
+        if not hasattr(ids, "dtype"):
+            return
         dtype = tf.as_dtype(ids.dtype)
         # Keras also traces models on floats that they will never be fed.
         if dtype.is_floating:

@@ -4,6 +4,7 @@ import functools
 
 import farmhash
 import keras
+import named
 import numpy as np
 import onnxruntime
 import pytest
@@ -110,6 +111,15 @@ def test_onnx_runtime_answers_as_the_live_layers_do(tmp_path):
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family[-1])
 def test_every_layer_storage_and_opset(family, runtime, dtype, tmp_path):
     check(family, runtime, dtype, tmp_path)
+
+
+@pytest.mark.parametrize("runtime", ["LiteRT", pytest.param("ONNX 18", marks=pytest.mark.slow)])
+def test_named_features(runtime, tmp_path):
+    model = named.trained("dynamic", 1)
+    run = exported(bhe.freeze(model, target="portable"), runtime, tmp_path)
+    for size in 1, 50:
+        keys = {name: x.numpy() for name, x in named.batch(size, strings=False).items()}
+        np.testing.assert_allclose(run(keys), model(named.batch(size)), atol=1e-5)
 
 
 @pytest.mark.parametrize("runtime", ["LiteRT", pytest.param("ONNX 18", marks=pytest.mark.slow)])

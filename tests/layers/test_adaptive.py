@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tables
 import tensorflow as tf
-from adaptive import Twin, flat, make, skewed, stepper, targets, trained
+from adaptive import Twin, flat, make, once, skewed, stepper, targets, trained
 from keras import optimizers
 
 import tensorflow_bhe as bhe
@@ -20,8 +20,8 @@ def widths(layer, ids):
 
 @pytest.mark.parametrize(("stream", "narrow"), [(skewed, False), (flat, True)])
 def test_a_lookup_and_a_step_are_as_the_twin_has_them(stream, narrow):
-    hot = np.tile(np.arange(4), (40, 8))
-    batches = np.hstack([stream(40, 224), hot])
+    hot = np.tile(np.arange(4), (60, 8))
+    batches = np.hstack([stream(60, 224), hot])
     layer = trained(make(5, 1500, seed=9), batches[:-1], optimizers.SGD(0.001))
     ids, twin = batches[-1, 210:], Twin(layer)
     assert (len(twin.narrow) > 0) == narrow
@@ -88,7 +88,7 @@ def test_the_frozen_layer_fits_at_every_moment(stream, width, memory):
     assert int(layer.stats()["bytes"]) > 0.85 * memory
 
 
-@STREAMS
+@pytest.mark.parametrize("stream", [skewed, once, lambda *shape: once(*shape) % 400_000])
 def test_training_memory_is_bounded(stream):
     layer = make(16, "200KB")
     step = stepper(layer, optimizers.Adam(amsgrad=True))

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import tables
 import tensorflow as tf
-from adaptive import Twin, flat, make, skewed, trained
+from adaptive import Twin, flat, make, moving, once, skewed, trained
 
 import tensorflow_bhe as bhe
 
@@ -47,11 +47,10 @@ def test_a_resumed_run_equals_an_unbroken_one(stream, tmp_path):
     assert [train(copy, batches[21:]) == expected for copy in copies] == [True] * 4
 
 
-def test_another_budget_or_kind_of_table_is_refused():
+def test_another_width_or_kind_of_table_is_refused():
     weights = trained(make(4, 1000), skewed(5, 256)).get_weights()
     dynamic = bhe.layers.DynamicDimensionEmbedding(4, 1)
     for layer, given, message in [
-        (make(4, 2000), weights, "memory"),
         (make(8, 1000), weights, "output_dim"),
         (dynamic, weights, "(?i)adaptive"),
         (make(4, 1000), dynamic.get_weights(), "not an AdaptiveEmbedding"),
@@ -63,16 +62,21 @@ def test_another_budget_or_kind_of_table_is_refused():
 
 
 def test_the_format_is_as_documented():
-    layer = trained(make(4, 1000), flat(20, 256))
+    layer = moving(4, 1000)
     data, twin, chunks = tables.snapshot(layer), Twin(layer), []
     while data:
         magic, version, size = struct.unpack_from("<4sIQ", data)
         chunks.append((magic, version, data[16 : 16 + size]))
         data = data[24 + size :]
     magics, versions, payloads = zip(*chunks, strict=True)
-    assert (magics[0], set(magics[1:]), versions[:2]) == (b"BHEA", {b"BHET"}, (1, 3))
-    sizes = struct.unpack("<4q4d", payloads[0])[:4]
-    assert sizes == (1000, len(twin.wide) // 2, len(twin.narrow) // 3, 1000)
+    assert (magics[0], set(magics[1:]), versions[:2]) == (b"BHEA", {b"BHET"}, (2, 4))
+    head = struct.unpack_from("<4q4d2q5dQ", payloads[0])
+    assert head[:4] == (1000, len(twin.wide) // 2, len(twin.narrow) // 3, 1000)
+    assert (head[7], head[8], head[10]) == (1, twin.places, 64 * int(layer.stats()["step"]))
+    assert len(payloads[0]) == 128 + 2 * 8 * head[-1]
+    assert twin.places > len(twin.narrow) // 3
+    ids = once(50)
+    np.testing.assert_allclose(layer(ids), [twin.read(id_) for id_ in ids], atol=1e-6)
     wide, narrow = twin.wide.tobytes(), twin.narrow.tobytes()
     assert (payloads[2], payloads[4]) == (wide, narrow)
     assert [len(payloads[k]) for k in (3, 5, 6)] == [len(wide), len(narrow), 2000]
@@ -117,11 +121,11 @@ def test_many_wide_rows_are_stored_within_the_stated_error(dtype, bits):
 
 
 def test_few_ids_are_mistaken_for_another():
-    ids = flat(5000)
+    ids = once(5000)
     layer = trained(make(1, 9000), [ids] * 4)
     frozen, twin = bhe.freeze(layer), Twin(layer)
     assert len(twin.own) == 5000
-    for asked, most in (ids, 0.02), (flat(5000, seed=1), 0.035):
+    for asked, most in (ids, 0.02), (once(5000, seed=1), 0.035):
         wrong = np.abs(frozen(asked) - layer(asked)) > 2 * frozen.stats()["max_error"]
         assert 0 < wrong.mean() < most
 

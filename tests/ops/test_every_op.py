@@ -55,6 +55,10 @@ def good_calls():
         "TableApplyDelta": {"table": handle, "delta": table.export_delta(None).data},
         "BudgetStats": {"table": budget},
         "BudgetPack": {"table": budget},
+        "BudgetResize": {"table": budget, "memory": 2000},
+        "BudgetUpsert": {"table": budget, "keys": [1], "vectors": [[1, 2]], "counts": [[3]]},
+        "TableKeysByRange": {"table": handle, "borders": [0, 5]},
+        "BudgetTaughtKeys": {"table": budget},
         "BudgetKeys": {"table": budget},
         "FrozenLookup": pooled
         | {"keys": [1, 2, 3, 4], "features": [], "blocknums": [1], "mask_key": [3]}

@@ -214,7 +214,7 @@ def test_a_damaged_or_mismatched_snapshot_changes_nothing(tmp_path):
         (good[:-1], "cut short"),
         (b"", "cut short"),
         (good[:-20] + b"\xaa" + good[-19:], "checksum"),
-        (good[:4] + b"\x04" + good[5:], "format version 4.*upgrade"),
+        (good[:4] + b"\x05" + good[5:], "format version 5.*upgrade"),
         (pickle.dumps(good), "not a table's snapshot"),
         (tables.snapshot(tables.make()), "it has 3 blocks of 2 float32.*has 2 blocks of 2"),
         (tables.snapshot(make_model(policy=bhe.FrequencyPolicy(rule="deeprec"))), '"deeprec"'),
@@ -268,14 +268,14 @@ def test_the_format_is_as_documented():
         body, rest = rest[: 16 + length], rest[16 + length :]
         for (word,) in struct.iter_unpack("<Q", body + bytes(8 - len(body) % 8)):
             checksum = reference.fmix64(word + checksum)
-        assert (magic, version, rest[:8]) == (b"BHET", 3, struct.pack("<Q", checksum))
+        assert (magic, version, rest[:8]) == (b"BHET", 4, struct.pack("<Q", checksum))
         payloads.append(body[16:])
         rest = rest[8:]
 
-    header = struct.unpack("<qqBBQ1536fqqq3dQQqBBBfI4qqBBQ", payloads[0])
+    header = struct.unpack("<qqBBQ1536fqqq3dQQqBBBfI4qqBBQQ", payloads[0])
     assert header[:5] == (2, 3, 0, 0, 5)
     assert header[1541:1551] == (1, 0, 0, *[np.inf] * 3, 2, 0, 0, 1)
-    assert header[1551:] == (2, 0, np.float32(0.1), zlib.crc32(b"a"), 1, 1, 0, 1, 0, 1, 0, 0)
+    assert header[1551:] == (2, 0, np.float32(0.1), zlib.crc32(b"a"), 1, 1, 0, 1, 0, 1, 0, 0, 0)
     entries = struct.unpack("<qBBBffI4fqBBBffI8f", payloads[1])
     assert entries[:9] == (-4, 1, 0, 0, 0, 1, 1, *tables.rows(variable)[-4])
     np.testing.assert_allclose(entries[-4:], [4.1, 4.1, 1.1, 1.1])

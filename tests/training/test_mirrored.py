@@ -1,10 +1,12 @@
 """Several replicas, in one process and in two, against one replica on the same global batch."""
 
+import functools
 import json
 import os
 
 import keras
 import local_cluster
+import named
 import numpy as np
 import processes
 import pytest
@@ -61,11 +63,16 @@ def assert_close(actual, expected):
         np.testing.assert_allclose(ours, theirs, 1e-4, 1e-6)
 
 
-def fit(optimizer, mirrored):
-    strategy = tf.distribute.get_strategy()
+@functools.cache
+def strategy_for(mirrored):
+    """A second MirroredStrategy in a process would use the keys of the first one's collectives."""
     if mirrored:
-        strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
-    with strategy.scope():
+        return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+    return tf.distribute.get_strategy()
+
+
+def fit(optimizer, mirrored):
+    with strategy_for(mirrored).scope():
         model = make_model()
         model.compile(OPTIMIZERS[optimizer](), "mse")
     model.fit(BATCHES.reshape(-1, 2), LABELS[:, :, 0].ravel(), 16, shuffle=False, verbose=0)
@@ -82,6 +89,21 @@ def host():
 @pytest.mark.parametrize("optimizer", ["adam", "adagrad", "scaled"])
 def test_fit_on_two_replicas(host, optimizer):
     assert_close(host(fit, optimizer, True)(), fit(optimizer, False))
+
+
+def fit_features(kind, mirrored):
+    # With several replicas, Keras's fit takes no strings.
+    ids = {name: each for name, each in named.batch(48).items() if name != "city"}
+    with strategy_for(mirrored).scope():
+        model = named.model_of(named.KINDS[kind](features=named.FEATURES), ids)
+    data = tf.data.Dataset.from_tensor_slices((ids, named.labels(ids))).batch(16)
+    model.fit(data, shuffle=False, verbose=0)
+    return np.asarray(model(ids))
+
+
+@pytest.mark.parametrize("kind", ["adaptive", "dynamic", "code"])
+def test_named_features_on_two_replicas(host, kind):
+    assert_close(*(host(fit_features, kind, mirrored)() for mirrored in (True, False)))
 
 
 def loop(strategy, model, optimizer, eager=False):

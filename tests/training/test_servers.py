@@ -6,6 +6,7 @@ import os
 
 import keras
 import local_cluster
+import named
 import numpy as np
 import processes
 import pytest
@@ -113,6 +114,31 @@ def test_training_equals_that_of_one_table(coordinator, name):
     local, remote = tables.make(**options()), spread(**options())
     train_both(local, remote, make_optimizer)
     assert_alike(remote, local)
+
+
+@on_coordinator
+def test_named_features(coordinator):
+    def make():
+        layer = named.KINDS["dynamic"](features=named.FEATURES, partition_num=2)
+        optimizer = optimizers.SGD(1.0)
+        optimizer.build(layer.trainable_variables)
+        return layer, optimizer
+
+    def step(layer, optimizer):
+        with tf.GradientTape() as tape:
+            vectors = tf.concat(list(layer(named.batch()).values()), 1)
+        weights = layer.trainable_variables
+        optimizer.apply(tape.gradient(vectors, weights), weights)
+        return vectors
+
+    local = make()
+    with STRATEGY.scope():
+        remote = make()
+    remote_step = on_a_worker(lambda: STRATEGY.run(step, remote))
+    for _ in range(2):
+        np.testing.assert_allclose(remote_step(), step(*local), atol=1e-5)
+    for name in named.FEATURES:
+        assert remote[0].variable.size(name) == local[0].variable.size(name) > 0
 
 
 @on_coordinator

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <memory>
+#include <vector>
 
 #include "cc/core/base/hash.h"
 
@@ -36,6 +38,23 @@ int32_t NumberKeys(Term* terms, int64_t count, int32_t* cells,
     entry.blocks = std::max(entry.blocks, term->blocks);
   }
   return size;
+}
+
+// Where each distinct key occurs last.
+inline std::vector<int32_t> LastPlaces(const int64_t* keys, int64_t count) {
+  struct Term {
+    int64_t key;
+    float count;
+    int32_t blocks, place;
+  };
+  std::vector<Term> terms(count);
+  for (int64_t i = 0; i < count; ++i) terms[i].key = keys[i];
+  const std::unique_ptr<int32_t[]> cells(new int32_t[2 * count]);
+  const std::unique_ptr<Distinct[]> distinct(new Distinct[count]);
+  std::vector<int32_t> places(
+      NumberKeys(terms.data(), count, cells.get(), distinct.get()));
+  for (int32_t i = 0; i < count; ++i) places[terms[i].place] = i;
+  return places;
 }
 
 }  // namespace bhe

@@ -1,7 +1,6 @@
 #include "cc/core/blocks/edit.h"
 
 #include <cmath>
-#include <memory>
 #include <vector>
 
 #include "cc/core/base/distinct_keys.h"
@@ -11,23 +10,6 @@ namespace bhe {
 namespace {
 
 constexpr int64_t kPrefetchKeys = 16;
-
-// Where each distinct key occurs last.
-std::vector<int32_t> LastPlaces(const Keys& keys) {
-  struct Term {
-    int64_t key;
-    float count;
-    int32_t blocks, place;
-  };
-  std::vector<Term> terms(keys.count);
-  for (int64_t i = 0; i < keys.count; ++i) terms[i].key = keys.values[i];
-  const std::unique_ptr<int32_t[]> cells(new int32_t[2 * keys.count]);
-  const std::unique_ptr<Distinct[]> distinct(new Distinct[keys.count]);
-  std::vector<int32_t> places(
-      NumberKeys(terms.data(), keys.count, cells.get(), distinct.get()));
-  for (int32_t i = 0; i < keys.count; ++i) places[terms[i].place] = i;
-  return places;
-}
 
 }  // namespace
 
@@ -44,7 +26,7 @@ void Upsert(const Executor& executor, const TableBatch& batch,
   const BlockPolicy& policy = *state.policy_as<BlockPolicy>();
   const bool ranked = policy.ranks_keys();
   std::vector<int64_t> keys, removed;
-  std::vector<int32_t> places = LastPlaces(batch.keys);
+  std::vector<int32_t> places = LastPlaces(batch.keys.values, batch.keys.count);
   keys.reserve(places.size());
   for (const int32_t i : places) {
     const bool kept = ranked || batch.blocks_at(i) > 0;

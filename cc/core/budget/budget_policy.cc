@@ -10,28 +10,33 @@
 namespace bhe {
 namespace {
 
-// The wide rows take at most 1/kWideShare of a budget, or are 2 in a codebook.
-constexpr int64_t kWideShare = 200;
-// A key gains columns only at this multiple of the count that keeps them, so
-// that keys near the price do not come and go and lose what they have learnt.
-constexpr double kHysteresis = 2;
-// A squeeze scans the table, so it frees 1/kHeadroom of the own rows' bytes.
-constexpr int64_t kHeadroom = 32;
+// The most harm that one step may do, in the sense of GentlePrice.
+constexpr double kMostHarm = 1. / 24;
+// In its first steps a table knows little, but its first keys have taken whole
+// rows. It may then lose a few times what the step has brought.
+constexpr int64_t kFirstSteps = 12;
 // In occurrences for each byte of the budget.
-constexpr double kHalfLife = 32, kWindow = 4;
-// When more than this share of a window's occurrences get no row, narrow shared
-// rows serve better, and own rows keep only 1/kOwnShare of the budget. With so
-// little they must then serve as many again to win the rest back.
-constexpr double kMostMissed = 0.25;
-constexpr int64_t kOwnShare = 16;
+constexpr double kHalfLife = 32;
 
 constexpr int64_t kPrefetchKeys = 8;
 
-// Added to a count, so that a price can separate keys that are equally
-// frequent.
-float Jitter(uint64_t hash) { return ((hash >> 42) + 1) * 0x1p-24f; }
+// What the count of a key is worth while it may never have come before. It is 1
+// unless such keys hardly ever come again, as in a crawler's flood.
+float Promise(const Census& census) {
+  // By Good and Turing, a key that came once is to come so many times more.
+  const double again =
+      (census.Occurrences(1, 2) + 1) / (census.Occurrences(0, 1) + 1);
+  return std::clamp(4 * again, 0x1p-10, 1.);
+}
 
 }  // namespace
+
+void CheckMemory(int64_t memory, int64_t width) {
+  if (memory < MinMemory(width) || memory > kMaxMemory) {
+    Refuse("memory = ", memory, " bytes is impossible; at a width of ", width,
+           " use ", MinMemory(width), " to ", kMaxMemory);
+  }
+}
 
 std::vector<int64_t> OwnWidths(int64_t width) {
   std::vector<int64_t> widths;
@@ -42,11 +47,7 @@ std::vector<int64_t> OwnWidths(int64_t width) {
 }
 
 void BudgetOptions::Check(const TableOptions& table) const {
-  if (memory < MinMemory(table.width()) || memory > kMaxMemory) {
-    Refuse("memory = ", memory, " bytes is impossible; at a width of ",
-           table.width(), " use ", MinMemory(table.width()), " to ",
-           kMaxMemory);
-  }
+  CheckMemory(memory, table.width());
   if (table.num_blocks != 1 || table.num_shards != 1 || table.part.count != 1 ||
       table.value_type != ValueType::kFloat32) {
     Refuse("a table with a budget has one float32 block and one shard");
@@ -60,13 +61,11 @@ std::unique_ptr<WidthPolicy> BudgetOptions::Make(
 
 BudgetPolicy::BudgetPolicy(int64_t memory, int64_t width,
                            const InitialValues& initial)
-    : WidthPolicy(/*min_blocks=*/1), memory(memory) {
-  int64_t codebook_rows = kInitialRows / kWideCodebooks;
-  // Two codebooks of half-byte values.
-  while (codebook_rows > 2 && codebook_rows * width > memory / kWideShare)
-    codebook_rows /= 2;
+    : WidthPolicy(/*min_blocks=*/1), memory(memory), census(memory) {
+  static_assert(kWideCodebooks * WideRowsFor(kMaxMemory, 1) <= kInitialRows);
   shared.salt = Salt(initial.seed(), 0, 0);
-  shared.wide = SharedMatrix(kWideCodebooks, codebook_rows, width, {});
+  shared.wide =
+      SharedMatrix(kWideCodebooks, WideRowsFor(memory, width), width, 0);
   for (int64_t i = 0; i < shared.wide.rows * width; ++i)
     shared.wide.values.data()[i] = initial.rows()[i] / kWideCodebooks;
 }
@@ -87,7 +86,8 @@ int64_t BudgetPolicy::TrainingBytes(const SlotLayout& layout) const {
   const int64_t values =
       shared.wide.rows * shared.wide.width + shared.narrow.rows;
   return values * (1 + layout.count()) * sizeof(float) +
-         sketch.size() * sizeof(*sketch.data());
+         sketch.size() * sizeof(*sketch.data()) +
+         2 * census.sample.cells().size() * sizeof(KeySample::Cell);
 }
 
 std::vector<int64_t> BudgetPolicy::SizeClasses() const {
@@ -123,6 +123,7 @@ std::vector<Row> BudgetPolicy::Admit(const Executor& executor,
                                      const SparseGradient& gradient,
                                      TableState& state) {
   RowStore& store = state.store;
+  GrowNarrow(narrow_rows_due, store);
   const int top = store.num_size_classes() - 1;
   std::vector<double> bars(top);  // What a key must pass to leave each class.
   for (int c = 0; c < top; ++c)
@@ -132,6 +133,16 @@ std::vector<Row> BudgetPolicy::Admit(const Executor& executor,
   std::vector<Resizing> promotions;
   std::vector<std::pair<int64_t, float>> newcomers;  // Places and counts.
   const bool sketched = sketch.size() > 0;
+  const double counted = census.gauges.total;
+  for (int64_t i = 0; i < gradient.size(); ++i)
+    census.Add(shared.HashOf(gradient.keys[i]), gradient.counts[i]);
+  occurrences_ = census.gauges.total - counted;
+  gauges.since_halving += occurrences_;
+  gauges.since_review += occurrences_;
+  // Below this, the sketch cannot tell that a key has come before.
+  const float doubt = 2 + 2 * sketch.Noise(), promise = Promise(census);
+  promotions_.clear();
+  taught_keys.clear();
   for (int64_t i = 0; i < gradient.size(); ++i) {
     if (const int64_t later = i + kPrefetchKeys; later < gradient.size()) {
       if (rows[later]) {
@@ -141,21 +152,20 @@ std::vector<Row> BudgetPolicy::Admit(const Executor& executor,
       }
     }
     const float occurrences = gradient.counts[i];
-    gauges.seen += occurrences;
-    gauges.since_halving += occurrences;
-    const int own = rows[i] ? rows[i].size_class() : 0;
     const uint64_t hash = shared.HashOf(gradient.keys[i]);
+    const int own = rows[i] ? rows[i].size_class() : 0;
     const float count = rows[i] ? rows[i].counters().freq_acc += occurrences
                                 : (sketched ? sketch.Count(hash) : 0) +
                                       occurrences + Jitter(hash);
+    const float worth = !rows[i] && count < doubt ? promise * count : count;
     int due = own;
-    while (due < top && count > bars[due]) ++due;
+    while (due < top && worth > bars[due]) ++due;
     if (due > own) {
       promotions.push_back({i, due});
-      if (!rows[i]) newcomers.emplace_back(i, count);
+      promotions_.push_back({gradient.keys[i], own});
+      if (!rows[i]) newcomers.emplace_back(i, worth);
     } else if (!rows[i]) {
       sketch.RaiseTo(hash, count);  // There is one, as there is a price.
-      gauges.missed += occurrences;
     }
   }
 
@@ -166,72 +176,26 @@ std::vector<Row> BudgetPolicy::Admit(const Executor& executor,
 }
 
 void BudgetPolicy::FinishStep(const Executor& executor, TableState& state) {
-  if (gauges.seen >= kWindow * memory) {
-    UseNarrowRows(executor, gauges.missed > kMostMissed * gauges.seen, state);
-    gauges.seen = gauges.missed = 0;
-  }
-  if (gauges.since_halving >= kHalfLife * memory) {
-    HalveCounts(state);
-    gauges.since_halving = 0;
-  }
-  Fit(executor, state);
+  const double brought = occurrences_ / std::max(census.gauges.total, 1.);
+  const double harm = state.step > kFirstSteps
+                          ? kMostHarm
+                          : std::clamp(3 * brought, kMostHarm, 1.);
+  if (gauges.since_halving >= kHalfLife * memory) HalveCounts(state);
+  Squeeze(executor, Review(harm, state), harm, {}, state);
+  promotions_ = {};
 }
 
-void BudgetPolicy::Fit(const Executor& executor, TableState& state) {
-  Squeeze(executor, memory - SharedBytes(shared, kFewestBits), state);
-}
-
-void BudgetPolicy::Squeeze(const Executor& executor, int64_t room,
-                           TableState& state) {
-  RowStore& store = state.store;
-  if (OwnBytes(store, store.KeysBySizeClass(), kFewestBits) <= room) return;
-  if (sketch.size() == 0) sketch.Allocate(memory);
-  const float price = ClearingPrice(store, room - room / kHeadroom);
-  gauges.price = std::max<double>(gauges.price, price);
-  std::vector<float> demands(store.num_size_classes());
-  for (size_t c = 0; c < demands.size(); ++c)
-    demands[c] = Demand(store.columns(c));
-  const auto affords = [&](Row row, int size_class) {
-    return row.counters().freq_acc / demands[size_class] > price;
-  };
-  const std::vector<int64_t> too_wide = store.Scan(
-      executor, [&](Row row) { return !affords(row, row.size_class()); });
-  store.Narrow(too_wide.data(), too_wide.size(), [&](Row row) {
-    for (int c = row.size_class(); c > 0; --c) {
-      if (affords(row, c)) return c;
-    }
-    sketch.RaiseTo(shared.HashOf(row.key()), row.counters().freq_acc);
-    ++state.evictions;
-    return RowStore::kErased;
-  });
-  store.Compact();
-  ++state.scans;
-}
+double BudgetPolicy::MostOccurrences() const { return 2 * kHalfLife * memory; }
 
 void BudgetPolicy::HalveCounts(TableState& state) {
   state.store.ForEachCounters([](int, Counters* counters, int64_t count) {
     for (int64_t i = 0; i < count; ++i) counters[i].freq_acc /= 2;
   });
   sketch.Halve();
+  census.Halve();
   gauges.price /= 2;
+  gauges.since_halving = 0;
   ++state.scans;
-}
-
-void BudgetPolicy::UseNarrowRows(const Executor& executor, bool use,
-                                 TableState& state) {
-  if (use == (shared.narrow.rows > 0)) return;
-  if (!use) {
-    shared.narrow = SharedMatrix();
-    gauges.price = 0;
-    return;
-  }
-  const int64_t bytes = memory - memory / kOwnShare -
-                        SharedBytes(shared, kFewestBits) - 2 * sizeof(float);
-  // First, so that the old rows and the new are never held together.
-  Squeeze(executor, memory / kOwnShare, state);
-  // Two rows fit a byte.
-  shared.narrow = SharedMatrix(kNarrowCodebooks, bytes / kNarrowCodebooks * 2,
-                               1, state.store.slot_layout());
 }
 
 }  // namespace bhe

@@ -11,6 +11,8 @@
 #include <memory>
 #include <vector>
 
+#include "cc/core/budget/census.h"
+#include "cc/core/budget/lessons.h"
 #include "cc/core/budget/shared_rows.h"
 #include "cc/core/budget/sketch.h"
 #include "cc/core/table/state.h"
@@ -22,6 +24,9 @@ namespace bhe {
 constexpr int64_t MinMemory(int64_t width) { return 256 + 16 * width; }
 inline constexpr int64_t kMaxMemory = int64_t{1} << 32;
 
+// Throws unless a table of this width can have such a budget.
+void CheckMemory(int64_t memory, int64_t width);
+
 // The widths that a key's own row can have, ascending.
 std::vector<int64_t> OwnWidths(int64_t width);
 
@@ -31,7 +36,7 @@ struct BudgetOptions final : PolicyOptions {
   std::unique_ptr<WidthPolicy> Make(
       const TableOptions& table, const InitialValues& initial) const override;
 
-  int64_t memory;
+  int64_t memory;  // At the start. The policy has the present one.
 };
 
 // Snapshots hold this struct.
@@ -40,9 +45,10 @@ struct BudgetGauges {
   double price = 0;
   // Occurrences of keys since the counts were last halved.
   double since_halving = 0;
-  // Occurrences in the open window, and those of keys that got no row.
-  double seen = 0;
-  double missed = 0;
+  // Occurrences since the division of the budget was last reviewed.
+  double since_review = 0;
+  // 1 if the budget is moving to narrow rows or is with them, and else 0.
+  double wants_narrow = 0;
 };
 
 class BudgetPolicy final : public WidthPolicy {
@@ -53,12 +59,23 @@ class BudgetPolicy final : public WidthPolicy {
   // fits.
   int64_t FrozenBytes(const RowStore& store, int value_bits) const;
   int FinestBits(const RowStore& store) const;
-  // Of the shared rows and the sketch, as they are in training.
+  // Of the shared rows, the sketch and the census, as they are in training.
   int64_t TrainingBytes(const SlotLayout& layout) const;
 
   // Narrows or evicts keys until the table fits. Each step ends with this, but
   // one that ran out of memory leaves it due.
   void Fit(const Executor& executor, TableState& state);
+  // Changes the budget. A larger one changes no output.
+  void Resize(const Executor& executor, int64_t bytes, TableState& state);
+  // Divides the budget anew, and frees bytes for keys with these counts, which
+  // the census knows already. Returns the price at which they fit.
+  float MakeRoom(const Executor& executor, const std::vector<float>& newcomers,
+                 TableState& state);
+
+  // The sum of the counts of the keys that have no row.
+  double Background() const;
+  // What the sum of all counts can reach in training.
+  double MostOccurrences() const;
 
   // Class 0 is never used.
   std::vector<int64_t> SizeClasses() const override;
@@ -80,16 +97,52 @@ class BudgetPolicy final : public WidthPolicy {
   // Ages the counts, divides the budget between shared and own rows, and fits.
   void FinishStep(const Executor& executor, TableState& state) override;
 
-  const int64_t memory;
+  int64_t memory;
   SharedRows shared;
   Sketch sketch;  // Empty until the budget first runs out.
+  Census census;
   BudgetGauges gauges;
+  // What the last step made room for in each narrow codebook. Rows are split
+  // only as the next step begins, since a constraint may yet change them.
+  int64_t narrow_rows_due = 0;
+  // Those whose narrow rows the last step changed, as it evicted them. Not
+  // saved.
+  std::vector<int64_t> taught_keys;
 
  private:
-  // Raises the price, if the own rows take more than `room`.
-  void Squeeze(const Executor& executor, int64_t room, TableState& state);
+  struct Promotion {
+    int64_t key;
+    int from;  // The size class before.
+  };
+
+  // The bytes for own rows beside narrow codebooks of so many rows.
+  int64_t Room(int64_t narrow_rows) const;
+  int64_t MostNarrowRows() const;
+  void ResizeNarrow(int64_t rows, const RowStore& store);
+  // As far towards `rows` as the free bytes allow.
+  void GrowNarrow(int64_t rows, const RowStore& store);
+  // Sets `wants_narrow`. Only a `complete` census can show that there is no
+  // need for narrow rows.
+  void ChooseHeading(bool complete);
+  // The same from the counts alone, when they or the budget have jumped.
+  void ForetellHeading(bool complete);
+  // If it is time, takes one small step along the heading. Returns the narrow
+  // rows to aim at.
+  int64_t Review(double harm, TableState& state);
+  // Raises the price until the own rows fit beside `narrow_rows`, or until that
+  // would do more than `harm`, and gives the narrow rows what it has freed.
+  // Returns the price that it needed.
+  float Squeeze(const Executor& executor, int64_t narrow_rows, double harm,
+                const std::vector<float>& newcomers, TableState& state);
+  void UndoPromotions(std::vector<NarrowLesson>& lessons, TableState& state);
+  // For RowStore::Narrow. `lessons` must have room for one more.
+  int Demote(Row row, int size_class, std::vector<NarrowLesson>& lessons,
+             TableState& state);
   void HalveCounts(TableState& state);
-  void UseNarrowRows(const Executor& executor, bool use, TableState& state);
+
+  // Of the step that is being committed.
+  std::vector<Promotion> promotions_;
+  double occurrences_ = 0;
 };
 
 }  // namespace bhe

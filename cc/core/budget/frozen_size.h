@@ -3,6 +3,7 @@
 #ifndef BHE_CORE_BUDGET_FROZEN_SIZE_H_
 #define BHE_CORE_BUDGET_FROZEN_SIZE_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -32,6 +33,26 @@ constexpr int64_t MatrixBytes(int64_t rows, int64_t width, int value_bits) {
          (value_bits <= 8 ? 2 * sizeof(float) : 0);
 }
 
+// The rows of each wide codebook. All take at most 1/200 of a budget, or are 2.
+constexpr int64_t WideRowsFor(int64_t memory, int64_t width) {
+  int64_t rows = 128;
+  // Two codebooks of half-byte values.
+  while (rows > 2 && rows * width > memory / 200) rows /= 2;
+  return rows;
+}
+
+// The rows that each narrow codebook can have in so many bytes. Two rows fit a
+// byte, so their number is even.
+constexpr int64_t NarrowRowsIn(int64_t bytes) {
+  return std::max<int64_t>(bytes - 2 * int64_t{sizeof(float)}, 0) /
+         kNarrowCodebooks * 2;
+}
+
+// What one more key adds at the fewest bits, on average.
+constexpr double BytesOfKey(int64_t width) {
+  return (TagBits(kFewestBits, width) + width * kFewestBits) / 8.0 / 0.95;
+}
+
 // With the seed.
 inline int64_t SharedBytes(const SharedRows& shared, int value_bits) {
   return sizeof(uint64_t) +
@@ -51,6 +72,10 @@ inline int64_t OwnBytes(const RowStore& store, const std::vector<int64_t>& keys,
              MatrixBytes(cells, width, value_bits);
   }
   return bytes;
+}
+
+inline int64_t OwnBytes(const RowStore& store) {
+  return OwnBytes(store, store.KeysBySizeClass(), kFewestBits);
 }
 
 }  // namespace bhe

@@ -3,6 +3,7 @@
 #define BHE_CORE_BUDGET_PRICE_H_
 
 #include <cstdint>
+#include <vector>
 
 #include "cc/core/store/row_store.h"
 
@@ -14,9 +15,38 @@ inline float Demand(int64_t columns) {
   return width * width * width;
 }
 
+// A key gains columns only at this multiple of the count that keeps them, so
+// that keys near the price do not come and go and lose what they have learnt.
+inline constexpr double kHysteresis = 2;
+
+// Added to a count, so that a price can separate keys that are equally
+// frequent.
+inline constexpr float kMostJitter = 0.25f;
+inline float Jitter(uint64_t hash) {
+  return ((hash >> 42) + 1) * 0x1p-22f * kMostJitter;
+}
+
+// The widest size class that a count keeps at a price, or 0.
+inline int ClassAt(float price, float count, const RowStore& store) {
+  int size_class = store.num_size_classes() - 1;
+  while (size_class > 0 && !(count / Demand(store.columns(size_class)) > price))
+    --size_class;
+  return size_class;
+}
+
 // A price at which the own rows take at most `bytes` once frozen, and below
-// which they do not.
-float ClearingPrice(const RowStore& store, int64_t bytes);
+// which they do not. `newcomers` are the counts of keys that are still to get
+// all the columns that they can afford.
+float ClearingPrice(const RowStore& store, int64_t bytes,
+                    const std::vector<float>& newcomers);
+
+// The highest price up to `price` that does no more than so much `harm`, or
+// else that narrows one key that recurs.
+//
+// The harm of a price is the share of their own columns that it takes from the
+// keys, averaged over their repeated occurrences and `other_repeats` more.
+float GentlePrice(const RowStore& store, float price, double harm,
+                  double other_repeats);
 
 }  // namespace bhe
 

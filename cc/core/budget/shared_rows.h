@@ -8,32 +8,35 @@
 
 #include "cc/core/base/hash.h"
 #include "cc/core/base/mapped_array.h"
+#include "cc/core/budget/narrow_map.h"
 #include "cc/core/store/slot_layout.h"
 
 namespace bhe {
 
-inline constexpr int kWideCodebooks = 2, kNarrowCodebooks = 3;
+inline constexpr int kWideCodebooks = 2;
 
-// Saved tables and frozen layers depend on these two. `rows` is of a codebook.
+// Saved tables and frozen layers depend on this. `rows` is of a codebook.
 constexpr int64_t WideRowOf(uint64_t hash, int codebook, int64_t rows) {
   return codebook * rows + (hash >> 8 * codebook & (rows - 1));
-}
-constexpr int64_t NarrowRowOf(uint64_t hash, int codebook, int64_t rows) {
-  return codebook * rows + Scale(Hash(hash, codebook + 1) >> 32, rows);
 }
 
 // Codebooks of equal size, one after another. A row's slots are as in a Slab.
 struct SharedMatrix {
   SharedMatrix() = default;
-  // The values start at zero.
+  // All zeros, in pages that take memory only once they are written.
   SharedMatrix(int codebooks, int64_t codebook_rows, int64_t width,
-               const SlotLayout& layout)
+               int num_slots)
       : codebook_rows(codebook_rows),
         rows(codebooks * codebook_rows),
         width(width),
-        num_slots(layout.count()) {
+        num_slots(num_slots) {
     values.Resize(rows * width);
     slots.Resize(rows * width * num_slots);
+  }
+  // The values start at zero, and the slots afresh.
+  SharedMatrix(int codebooks, int64_t codebook_rows, int64_t width,
+               const SlotLayout& layout)
+      : SharedMatrix(codebooks, codebook_rows, width, layout.count()) {
     for (int64_t r = 0; r < rows; ++r) layout.Fill(0, width, slots_of(r));
   }
 
@@ -70,7 +73,7 @@ struct SharedRows {
     return WideRowOf(hash, codebook, wide.codebook_rows);
   }
   int64_t NarrowRow(uint64_t hash, int codebook) const {
-    return NarrowRowOf(hash, codebook, narrow.codebook_rows);
+    return narrow_map.RowOf(hash, codebook);
   }
 
   void Prefetch(int64_t key) const {
@@ -88,9 +91,19 @@ struct SharedRows {
       to[0] += narrow.values.data()[NarrowRow(hash, c)];
   }
 
+  // Both take the rows of one codebook. More rows change no output, and fewer
+  // hold the means of those that they replace. A row that is split or merged
+  // starts its slots afresh.
+  SharedMatrix WideWith(int64_t rows, const SlotLayout& layout) const;
+  // If there are no narrow rows yet, their map gets `first_places`. If memory
+  // runs out, nothing changes.
+  void ResizeNarrow(int64_t rows, int64_t first_places,
+                    const SlotLayout& layout);
+
   uint64_t salt = 0;
   SharedMatrix wide;    // Its codebook_rows is a power of two, 256 at most.
-  SharedMatrix narrow;  // Empty while own rows serve most occurrences.
+  SharedMatrix narrow;  // Empty while own rows serve most keys that recur.
+  NarrowMap narrow_map;
 };
 
 }  // namespace bhe

@@ -20,12 +20,33 @@ class Sketch {
     size_ = size;
   }
 
+  // A sketch of another size, which counts no key less than this one does.
+  Sketch Resized(int64_t size) const {
+    Sketch other;
+    other.Allocate(size);
+    for (int64_t i = 0; i < size_; ++i) {
+      const auto first = static_cast<int64_t>(__int128_t{i} * size / size_);
+      const auto last =
+          static_cast<int64_t>((__int128_t{i + 1} * size - 1) / size_);
+      for (int64_t k = first; data()[i] > 0 && k <= last; ++k)
+        other.data()[k] = std::max(other.data()[k], data()[i]);
+    }
+    return other;
+  }
+
   void Prefetch(uint64_t hash) const {
     __builtin_prefetch(&Counter(hash, 0));
     __builtin_prefetch(&Counter(hash, 1));
   }
   float Count(uint64_t hash) const {
     return std::min(Counter(hash, 0), Counter(hash, 1));
+  }
+  // What a key that has never occurred is counted as, on average.
+  float Noise() const {
+    constexpr int kProbes = 64;
+    float sum = 0;
+    for (int k = 1; size_ > 0 && k <= kProbes; ++k) sum += Count(k);
+    return sum / kProbes;
   }
   void RaiseTo(uint64_t hash, float count) {
     const auto capped = static_cast<uint16_t>(std::min<float>(count, 0xFFFF));

@@ -113,7 +113,15 @@ class Reader : public FrozenReader {
     const int bits = storage == Storage::kUint4 ? 4 : 8 * SizeOf(storage);
     parts_.push_back({weights.Size(0, 1, 256) * kWideCodebooks, width});
     parts_.push_back({weights.Size(1) * kNarrowCodebooks, 1});
-    for (int64_t at = 2; at < weights.num_sizes(); at += 2) {
+    const int64_t pairs_end = weights.num_sizes() / 2 * 2,
+                  rows = weights.Size(1);
+    if (rows > 0) {
+      narrow_map_ = {
+          rows, pairs_end == weights.num_sizes()
+                    ? rows
+                    : weights.Size(pairs_end, rows, NarrowMap::kMaxPlaces)};
+    }
+    for (int64_t at = 2; at < pairs_end; at += 2) {
       parts_.push_back({weights.Size(at + 1, 1) * kCellsPerBucket,
                         weights.Size(at, 1, width)});
       parts_.back().tag_bits = TagBits(bits, parts_.back().width);
@@ -269,11 +277,11 @@ class Reader : public FrozenReader {
       }
     }
     const Part narrow = this->narrow();
+    const NarrowMap map = narrow_map_;
     for (; narrow.rows > 0 && k < count; ++k) {
       const int32_t i = found.keys[k];
       for (int c = 0; c < kNarrowCodebooks; ++c) {
-        const int64_t row =
-            NarrowRowOf(found.hashes[i], c, narrow.rows / kNarrowCodebooks);
+        const int64_t row = map.RowOf(found.hashes[i], c);
         Decode<kStorage, Merge::kAdd>(narrow.row<kStorage>(row), 1,
                                       to + i * width);
       }
@@ -283,6 +291,7 @@ class Reader : public FrozenReader {
   Storage storage_;
   uint64_t salt_ = 0;
   std::vector<Part> parts_;
+  NarrowMap narrow_map_;
   std::vector<float> decoded_;  // The wide rows, for a large batch.
 };
 

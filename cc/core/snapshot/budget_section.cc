@@ -42,6 +42,12 @@ std::string BudgetSection::PutHead(const TableState& state,
   chunk.Put(Head{budget.memory, budget.shared.wide.codebook_rows,
                  budget.shared.narrow.codebook_rows, budget.sketch.size(),
                  budget.gauges});
+  chunk.Put<int64_t>(budget.shared.narrow_map.places());
+  chunk.Put<int64_t>(budget.narrow_rows_due);
+  chunk.Put(budget.census.gauges);
+  chunk.Put<uint64_t>(budget.census.sample.cells().size());
+  for (const KeySample* each : {&budget.census.sample, &budget.census.next})
+    chunk.Put(each->cells().data(), each->cells().size());
   head_due_ = false;
   ListArrays(state);
   return chunk.Finish(checksum);
@@ -56,12 +62,28 @@ void BudgetSection::GetHead(ChunkReader& stream, uint64_t& checksum) {
   ChunkReader chunk = stream.GetChunk(kBudgetMagic, checksum);
   head_ = chunk.Get<Head>();
   head_due_ = false;
-  RequireSound(chunk.empty());
-  if (head_.memory != options_->memory) {
-    RefuseSnapshot("it has memory = ", head_.memory, ", but \"", table_.name(),
-                   "\" has ", options_->memory,
-                   "; make the layer like the saved one");
+  RequireSound(head_.memory >= MinMemory(1) && head_.memory <= kMaxMemory);
+  Census& census = census_.emplace(head_.memory);
+  if (chunk.version() == 1) {
+    // It had narrow rows for the whole budget or none, and two other gauges.
+    narrow_places_ = head_.narrow_codebook_rows;
+    head_.gauges.since_review = 0;
+    head_.gauges.wants_narrow = narrow_places_ > 0;
+  } else {
+    narrow_places_ = chunk.Get<int64_t>();
+    narrow_rows_due_ = GetCount(chunk);
+    RequireSound(narrow_rows_due_ % 2 == 0);
+    census.gauges = chunk.Get<CensusGauges>();
+    const auto size = chunk.Get<uint64_t>();
+    RequireSound(KeySample::Possible(size));
+    for (KeySample* each : {&census.sample, &census.next}) {
+      std::vector<KeySample::Cell> cells;
+      chunk.GetVector(cells, size);
+      for (const auto& cell : cells) RequireSound(IsFrequency(cell.count));
+      *each = KeySample(std::move(cells));
+    }
   }
+  RequireSound(chunk.empty());
 }
 
 void BudgetSection::CheckWidth(int64_t width) const {
@@ -77,19 +99,28 @@ void BudgetSection::Prepare(TableState& state) {
   RequireSound(wide_rows >= 1 && wide_rows <= 256 &&
                (wide_rows & (wide_rows - 1)) == 0 && narrow_rows >= 0 &&
                narrow_rows <= memory && narrow_rows % 2 == 0 &&
-               sketch_size >= 0 && sketch_size <= memory &&
-               (sketch_size > 0 || gauges.price == 0));
+               NarrowMap::Possible(narrow_rows, narrow_places_) &&
+               narrow_places_ % 2 == 0 &&
+               memory >= MinMemory(state.options.width()) && sketch_size >= 0 &&
+               sketch_size <= memory && (sketch_size > 0 || gauges.price == 0));
+  const auto& [total, bar, recent, firsts, missed] = census_->gauges;
   for (const double gauge :
-       {gauges.price, gauges.since_halving, gauges.seen, gauges.missed}) {
+       {gauges.price, gauges.since_halving, gauges.since_review,
+        gauges.wants_narrow, total, bar, recent, firsts, missed}) {
     RequireSound(gauge >= 0 && std::isfinite(gauge));
   }
   BudgetPolicy& budget = *state.policy_as<BudgetPolicy>();
-  const SlotLayout& layout = state.store.slot_layout();
+  const int slots = state.store.slot_layout().count();
+  budget.memory = memory;
+  budget.narrow_rows_due = narrow_rows_due_;
+  budget.census = *census_;
   budget.shared.wide =
-      SharedMatrix(kWideCodebooks, wide_rows, state.options.width(), layout);
-  if (narrow_rows > 0)
+      SharedMatrix(kWideCodebooks, wide_rows, state.options.width(), slots);
+  if (narrow_rows > 0) {
     budget.shared.narrow =
-        SharedMatrix(kNarrowCodebooks, narrow_rows, 1, layout);
+        SharedMatrix(kNarrowCodebooks, narrow_rows, 1, slots);
+    budget.shared.narrow_map = NarrowMap(narrow_rows, narrow_places_);
+  }
   budget.sketch.Allocate(sketch_size);
   budget.gauges = gauges;
   ListArrays(state);
@@ -108,7 +139,14 @@ void BudgetSection::CheckComplete(const TableState& state) const {
 }
 
 void BudgetSection::Finish(TableState& state) const {
-  if (exists()) state.policy_as<BudgetPolicy>()->Fit(Executor(), state);
+  if (!exists()) return;
+  const int64_t memory = table_.Read([](const TableState& live) {
+    return live.policy_as<BudgetPolicy>()->memory;
+  });
+  BudgetPolicy& budget = *state.policy_as<BudgetPolicy>();
+  // It may have been saved after a step that ran out of memory.
+  budget.Fit(Executor(), state);
+  budget.Resize(Executor(), memory, state);
 }
 
 }  // namespace bhe

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <optional>
 #include <string>
 
 #include "cc/core/budget/budget_policy.h"
@@ -34,7 +35,7 @@ class BudgetSection {
   void Prepare(TableState& state);
   void GetArrays(ChunkReader& chunk);
   void CheckComplete(const TableState& state) const;
-  // The table may have been saved after a step that ran out of memory.
+  // Gives the new table the budget of the live one.
   void Finish(TableState& state) const;
 
  private:
@@ -59,6 +60,9 @@ class BudgetSection {
   const BudgetOptions* const options_;
   bool head_due_;
   Head head_ = {};
+  int64_t narrow_places_ = 0;
+  int64_t narrow_rows_due_ = 0;
+  std::optional<Census> census_;
   std::deque<Bytes> arrays_;  // What is still to be written or read.
 };
 

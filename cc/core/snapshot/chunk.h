@@ -25,7 +25,7 @@ inline constexpr size_t kChunkHeadBytes = 16;
 
 // The format version that this release writes. It reads all up to that.
 constexpr uint32_t VersionOf(uint32_t magic) {
-  return magic == kSnapshotMagic ? 3 : 1;
+  return magic == kSnapshotMagic ? 4 : magic == kBudgetMagic ? 2 : 1;
 }
 
 template <typename... Pieces>

@@ -28,6 +28,22 @@ void CheckFeatures(int64_t saved, const Table& table) {
       ", and would read other rows; make the layer like the saved one");
 }
 
+void CheckNamedFeatures(ChunkReader& chunk, const Table& table) {
+  FeatureSpaces saved;
+  const auto get_text = [&] {
+    return std::string(chunk.GetBytes(chunk.Get<uint64_t>()));
+  };
+  for (auto left = chunk.version() >= 4 ? chunk.Get<uint64_t>() : 0; left > 0;
+       --left) {
+    const std::string name = get_text();
+    saved[name] = get_text();
+  }
+  const std::string conflict = FeatureConflict(saved, table.options().features);
+  if (!conflict.empty())
+    RefuseSnapshot("\"", table.name(), "\" would read other rows, as ",
+                   conflict);
+}
+
 }  // namespace
 
 void SnapshotReader::Feed(std::string_view chunks) {
@@ -158,6 +174,7 @@ void SnapshotReader::GetHeader(ChunkReader& chunk) {
     edited.upserted = chunk.Get<uint8_t>() != 0;
     chunk.GetVector(edited.removed, chunk.Get<uint64_t>());
   }
+  CheckNamedFeatures(chunk, table_);
   num_slots_ = optimizers.Layout().count();
   keeps_slots_ = false;
   if ((part_.index - options.part.index) % Period() != 0) return;

@@ -26,6 +26,16 @@ void PutEdits(const TableState& state, ChunkWriter& chunk) {
   chunk.Put(page.removed.data(), page.removed.size());
 }
 
+void PutFeatures(const FeatureSpaces& features, ChunkWriter& chunk) {
+  chunk.Put<uint64_t>(features.size());
+  for (const auto& [name, space] : features) {
+    for (const std::string* text : {&name, &space}) {
+      chunk.Put<uint64_t>(text->size());
+      chunk.Put(text->data(), text->size());
+    }
+  }
+}
+
 }  // namespace
 
 SnapshotWriter::SnapshotWriter(Table& table, size_t chunk_bytes)
@@ -65,6 +75,7 @@ void SnapshotWriter::PutHeader(ChunkWriter& chunk) const {
   chunk.Put<int64_t>(state.options.num_features);
   PutOptimizers(state.optimizers, chunk);
   PutEdits(state, chunk);
+  PutFeatures(state.options.features, chunk);
 }
 
 void SnapshotWriter::PutEntries(ChunkWriter& chunk) {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "cc/core/base/features.h"
 #include "cc/core/base/value_type.h"
 #include "cc/core/store/row_store.h"
 
@@ -62,6 +63,8 @@ struct TableOptions {
   // How many features' keys its owner keeps apart, or 0 if it does not say. A
   // snapshot that was trained with another number is refused.
   int64_t num_features = 0;
+  // Its owner's named features, which snapshots also keep and check.
+  FeatureSpaces features = {};
 };
 
 }  // namespace bhe

@@ -4,6 +4,7 @@
 #include "cc/core/budget/budget_policy.h"
 #include "cc/core/budget/frozen_size.h"
 #include "cc/core/budget/stored_rows.h"
+#include "cc/core/budget/warm_start.h"
 #include "cc/kernels/cpu/table_kernel.h"
 
 namespace bhe {
@@ -51,9 +52,10 @@ absl::Status PackBudget(TableResource& resource, OpKernelContext* context) {
     PackOwnRows(state, hashes, values);
     TF_RETURN_IF_ERROR(OutputShared(context, 3, budget.shared.wide));
     TF_RETURN_IF_ERROR(OutputShared(context, 4, budget.shared.narrow));
-    return OutputScalars(context, 5,
-                         {static_cast<int64_t>(state.initial->seed()),
-                          budget.FinestBits(store)});
+    return OutputScalars(
+        context, 5,
+        {static_cast<int64_t>(state.initial->seed()), budget.FinestBits(store),
+         budget.shared.narrow_map.places()});
   });
 }
 
@@ -65,6 +67,48 @@ absl::Status BudgetKeys(TableResource& resource, OpKernelContext* context) {
         keys, [&](int64_t i, Row row) { counts[i] = row.counters().freq_acc; });
     TF_RETURN_IF_ERROR(OutputVector(context, 0, keys));
     return OutputVector(context, 1, counts);
+  });
+}
+
+class BudgetUpsertKernel : public TableKernel {
+ public:
+  using TableKernel::TableKernel;
+
+ private:
+  absl::Status RunOn(TableResource& resource, OpKernelContext* context,
+                     const Executor& executor) override {
+    Table& table = WithBudget(resource);
+    const Tensor& keys = context->input(1);
+    TensorShape shape = keys.shape();
+    if (context->num_inputs() > 4) Refuse("counts must be one tensor, or none");
+    const float* const counts =
+        context->num_inputs() > 3
+            ? DataOfShape<float>("counts", context->input(3), shape)
+            : nullptr;
+    TF_RETURN_IF_ERROR(shape.AddDimWithStatus(table.options().width()));
+    const auto* vectors =
+        DataOfShape<float>("vectors", context->input(2), shape);
+    table.Write([&](TableState& state) {
+      WarmStart(executor, keys.flat<int64_t>().data(), keys.NumElements(),
+                vectors, counts, state);
+    });
+    return absl::OkStatus();
+  }
+};
+
+absl::Status ResizeBudget(TableResource& resource, OpKernelContext* context) {
+  const int64_t memory = *DataOfShape<int64_t>("memory", context->input(1), {});
+  WithBudget(resource).Write([&](TableState& state) {
+    state.policy_as<BudgetPolicy>()->Resize(Executor(), memory, state);
+  });
+  return absl::OkStatus();
+}
+
+absl::Status TaughtKeys(TableResource& resource, OpKernelContext* context) {
+  return WithBudget(resource).Read([&](const TableState& state) {
+    std::vector<int64_t> keys = state.policy_as<BudgetPolicy>()->taught_keys;
+    std::sort(keys.begin(), keys.end());
+    return OutputVector(context, 0, keys);
   });
 }
 
@@ -97,6 +141,11 @@ absl::Status SetRows(TableResource& resource, OpKernelContext* context) {
 BHE_REGISTER_CPU("BheBudgetStats", FunctionKernel<TableResource, BudgetStats>);
 BHE_REGISTER_CPU("BheBudgetPack", FunctionKernel<TableResource, PackBudget>);
 BHE_REGISTER_CPU("BheBudgetKeys", FunctionKernel<TableResource, BudgetKeys>);
+BHE_REGISTER_CPU("BheBudgetUpsert", BudgetUpsertKernel);
+BHE_REGISTER_CPU("BheBudgetResize",
+                 FunctionKernel<TableResource, ResizeBudget>);
+BHE_REGISTER_CPU("BheBudgetTaughtKeys",
+                 FunctionKernel<TableResource, TaughtKeys>);
 BHE_REGISTER_CPU("BheBudgetGetRows", FunctionKernel<TableResource, GetRows>);
 BHE_REGISTER_CPU("BheBudgetSetRows", FunctionKernel<TableResource, SetRows>);
 

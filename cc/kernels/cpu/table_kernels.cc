@@ -141,6 +141,21 @@ absl::Status TableStats(TableResource& resource, OpKernelContext* context) {
   });
 }
 
+absl::Status KeysByRange(TableResource& resource, OpKernelContext* context) {
+  const auto borders = context->input(1).flat<int64_t>();
+  const int64_t *first = borders.data(), *end = first + borders.size();
+  if (!std::is_sorted(first, end)) Refuse("the borders must ascend");
+  return resource.table.Read([&](const TableState& state) {
+    const int64_t classes = state.store.num_size_classes();
+    std::vector<int64_t> counts((borders.size() + 1) * classes);
+    state.store.ForEach([&](Row row) {
+      const int64_t range = std::upper_bound(first, end, row.key()) - first;
+      ++counts[range * classes + row.size_class()];
+    });
+    return OutputCopy(context, 0, {borders.size() + 1, classes}, counts.data());
+  });
+}
+
 BHE_REGISTER_CPU("BheTable", CreateKernel);
 BHE_REGISTER_CPU("BheTableUpsert", FunctionKernel<TableResource, UpsertKeys>);
 BHE_REGISTER_CPU("BheTableRemove", FunctionKernel<TableResource, RemoveKeys>);
@@ -148,6 +163,8 @@ BHE_REGISTER_CPU("BheTableEvict", FunctionKernel<TableResource, EvictNow>);
 BHE_REGISTER_CPU("BheTableDescribe", FunctionKernel<TableResource, Describe>);
 BHE_REGISTER_CPU("BheTableExport", FunctionKernel<TableResource, ExportKeys>);
 BHE_REGISTER_CPU("BheTablePack", FunctionKernel<TableResource, PackKeys>);
+BHE_REGISTER_CPU("BheTableKeysByRange",
+                 FunctionKernel<TableResource, KeysByRange>);
 BHE_REGISTER_CPU("BheTableStats", FunctionKernel<TableResource, TableStats>);
 
 }  // namespace

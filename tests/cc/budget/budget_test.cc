@@ -1,5 +1,8 @@
 // What a table with a budget promises. The Python tests check its numbers.
 #include "cc/core/budget/frozen_size.h"
+#include "cc/core/budget/lessons.h"
+#include "cc/core/budget/warm_start.h"
+#include "tests/cc/allocator.h"
 #include "tests/cc/check.h"
 #include "tests/cc/threads.h"
 #include "tests/cc/training.h"
@@ -64,6 +67,85 @@ TEST(EveryDamagedSnapshotOfABudgetIsRefused) {
   CHECK(Save(*other) == before);
   Load(*other, good);
   CHECK(Save(*other, 200) == good);
+}
+
+TEST(NarrowRowsCoverThePlacesInOrderAndGrowWithNoChange) {
+  for (const int64_t places : {2, 6, 10, 64, 102}) {
+    SharedRows shared;
+    shared.wide = SharedMatrix(kWideCodebooks, 2, 1, 0);
+    std::vector<float> before(300);
+    for (int64_t rows = 2; rows <= 3 * places; rows += 2) {
+      shared.ResizeNarrow(rows, places, {});
+      const NarrowMap& map = shared.narrow_map;
+      CHECK(map.rows() == rows && map.FirstPlace(rows) == map.places());
+      for (int64_t row = 0; row < rows; ++row) {
+        CHECK(map.RowAt(map.FirstPlace(row)) == row);
+        CHECK(map.RowAt(map.FirstPlace(row + 1) - 1) == row);
+      }
+      for (int64_t key = 0; key < 300; ++key) {
+        float now;
+        shared.Read(key, 0, 1, &now);
+        CHECK(now == before[key]);
+      }
+      for (int64_t r = 0; r < shared.narrow.rows; ++r)
+        *shared.narrow.row(r) += r % 7;
+      for (int64_t key = 0; key < 300; ++key)
+        shared.Read(key, 0, 1, &before[key]);
+    }
+  }
+}
+
+TEST(ALessonIsLearntAsFarAsTheOtherReadersAllow) {
+  for (const double others : {0., 3., 27.}) {
+    SharedRows shared;
+    shared.wide = SharedMatrix(kWideCodebooks, 2, 1, 0);
+    shared.ResizeNarrow(100, 100, {});
+    TeachNarrowRows({{7, 1, 6}}, 100 * others, shared);
+    float read;
+    shared.Read(7, 0, 1, &read);
+    CHECK(std::abs(read - 6 * 3 / (3 + others)) < 1e-3);
+  }
+}
+
+TEST(ACensusEstimatesRecurringKeysAmongManyOthers) {
+  Census census(1 << 20);
+  for (int64_t i = 0; i < 900000; ++i)
+    census.Add(Fmix64(i % 3 == 0 ? i / 3 % 30000 : 30000 + i), 1);
+  CHECK(std::abs(census.Occurrences(0, 1) / 600000 - 1) < 0.1);
+  CHECK(std::abs(census.Occurrences(9, 10) / 300000 - 1) < 0.35);
+  CHECK(std::abs(census.gauges.firsts / 630000 - 1) < 0.1);
+  census.Halve();
+  CHECK(census.Occurrences(0, 1) > 0);
+  census.Halve();
+  CHECK(census.Occurrences(0, 1e9) == 0);
+}
+
+TEST(ResizingOrUpsertingKeepsTheBudgetEvenIfMemoryRunsOut) {
+  std::vector<int64_t> keys(3000);
+  for (size_t i = 0; i < keys.size(); ++i) keys[i] = Fmix64(i / 2 * 3);
+  const std::vector<float> vectors(keys.size() * 5, 1);
+  const auto start = WithBudget(5, 2000);
+  Train(Executor(), *start, 3, 300);
+  const std::string snapshot = Save(*start);
+  for (const int64_t memory : {0, 336, 1999, 2001, 90000}) {
+    for (int64_t allocations = 0, ran_out = true; ran_out; ++allocations) {
+      const auto table = WithBudget(5, 2000), copy = WithBudget(5, 1000);
+      Load(*table, snapshot);
+      table->Write([&](TableState& state) {
+        BudgetPolicy& budget = *state.policy_as<BudgetPolicy>();
+        ran_out = RunsOut({allocations}, [&] {
+          if (memory > 0) return budget.Resize(Executor(), memory, state);
+          WarmStart(Executor(), keys.data(), keys.size(), vectors.data(),
+                    nullptr, state);
+        });
+        if (ran_out) budget.Fit(Executor(), state);
+        CHECK(budget.FrozenBytes(state.store, kFewestBits) <= budget.memory);
+        CHECK(ran_out || memory == 0 || budget.memory == memory);
+      });
+      CheckStructure(*table);
+      Load(*copy, Save(*table));
+    }
+  }
 }
 
 TEST(AFilterFindsEachKeyOrAnEarlierOneWithItsTag) {

@@ -1,0 +1,74 @@
+"""Times a training step on named features beside one on a stacked tensor of as many IDs."""
+
+import argparse
+import statistics
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+from harness import timings
+from workload import RATE, draw_stream
+
+import tensorflow_bhe as bhe
+
+FEATURES, BATCH, WIDTH = 26, 4096, 16
+NAMES = [f"c{number}" for number in range(FEATURES)]
+LAYERS: dict[str, Callable[..., keras.Layer]] = {
+    "adaptive": lambda **options: bhe.layers.AdaptiveEmbedding(WIDTH, "8MB", **options),
+    "dynamic": lambda **options: bhe.layers.DynamicDimensionEmbedding(WIDTH // 4, 4, **options),
+    "binary code": lambda **options: bhe.layers.BinaryCodeHashEmbedding(WIDTH, **options),
+}
+
+
+def step_of(layer: keras.Layer, ids: Any, with_model: bool) -> Callable[[Any], Any]:
+    """With the model, all vectors go side by side into a linear layer, as in a click model."""
+    head, optimizer = keras.layers.Dense(1), keras.optimizers.Adagrad(RATE)
+    head.build((None, FEATURES * WIDTH))
+    layer(ids)
+    weights = layer.trainable_variables + head.trainable_variables * with_model
+    optimizer.build(weights)
+
+    def step(ids: Any) -> None:
+        with tf.GradientTape() as tape:
+            output = tf.nest.flatten(layer(ids))
+            if with_model:
+                output = head(tf.reshape(tf.concat(output, 1), [BATCH, -1]))
+        optimizer.apply(tape.gradient(output, weights, output), weights)
+
+    specs = tf.nest.map_structure(lambda x: tf.TensorSpec([None, *x.shape[1:]], x.dtype), ids)
+    graph: Callable[[Any], Any] = tf.function(step, [specs])
+    return graph
+
+
+def ratio(name: str, with_model: bool, seconds: float) -> str:
+    """A dynamic table has no `num_features`, so both get IDs that differ between columns."""
+    columns = [
+        draw_stream(BATCH, 8 + place)[place:] * FEATURES + place for place in range(FEATURES)
+    ]
+    batches = [
+        dict(zip(NAMES, map(tf.constant, x), strict=True)) for x in zip(*columns, strict=True)
+    ]
+    pairs = [(tf.stack(list(each.values()), 1), each) for each in batches]
+    options = {} if name == "dynamic" else {"num_features": FEATURES}
+    stacked = step_of(LAYERS[name](**options), pairs[0][0], with_model)
+    named = step_of(LAYERS[name](features=NAMES), pairs[0][1], with_model)
+    steps = {"stacked": lambda x: stacked(x[0]), "named": lambda x: named(x[1])}
+    timings(steps, pairs, seconds / 4)
+    before, after = map(statistics.median, timings(steps, pairs, seconds).values())
+    return f"{before * 1e3:.1f} | {after * 1e3:.1f} ({after / before:.2f})"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=2, help="time for each timed step")
+    args = parser.parse_args()
+    print(f"\n{FEATURES} features of {BATCH:,} IDs, {WIDTH} wide. ms a step, and the time ratio.\n")
+    print("| layer | alone: stacked | named | in a model: stacked | named |\n|---|--:|--:|--:|--:|")
+    for name in LAYERS:
+        cells = (ratio(name, with_model, args.seconds) for with_model in (False, True))
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,141 @@
+// The part of BudgetPolicy that divides the budget between own and shared rows.
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "cc/core/budget/budget_policy.h"
+#include "cc/core/budget/frozen_size.h"
+
+namespace bhe {
+namespace {
+
+// Narrow rows serve better once own rows would miss more than the first share
+// of the repeated occurrences, and until they would miss less than the second.
+constexpr double kMostMissed = 0.3, kFewMissed = 0.15;
+// As shares of all occurrences. With fewer misses or repeats than these, as in
+// a flood of keys that never recur, the heading stays as it is.
+constexpr double kFewestMisses = 0.02, kFewestRepeats = 0.25;
+// Beside narrow rows, own rows keep 1/kOwnShare of the budget.
+constexpr int64_t kOwnShare = 32;
+// A review gives back 1/kMergedShare of the narrow rows.
+constexpr int64_t kMergedShare = 16;
+// In occurrences for each byte of the budget: the time between reviews, that
+// while narrow rows grow, and that in which the census sees enough to go by.
+constexpr double kReviewEvery = 1. / 8, kGrowEvery = 1. / 32, kWindow = 4;
+
+}  // namespace
+
+int64_t BudgetPolicy::Room(int64_t narrow_rows) const {
+  return memory - SharedBytes(shared, kFewestBits) +
+         MatrixBytes(shared.narrow.rows, 1, kFewestBits) -
+         MatrixBytes(kNarrowCodebooks * narrow_rows, 1, kFewestBits);
+}
+
+int64_t BudgetPolicy::MostNarrowRows() const {
+  return NarrowRowsIn(Room(0) - memory / kOwnShare);
+}
+
+void BudgetPolicy::ResizeNarrow(int64_t rows, const RowStore& store) {
+  // With these places, all rows are equally loaded once the budget has moved.
+  shared.ResizeNarrow(rows, MostNarrowRows(), store.slot_layout());
+}
+
+void BudgetPolicy::GrowNarrow(int64_t rows, const RowStore& store) {
+  if (rows > shared.narrow.codebook_rows) {
+    rows = std::min(
+        {rows, MostNarrowRows(), NarrowRowsIn(Room(0) - OwnBytes(store))});
+    ResizeNarrow(std::max(rows, shared.narrow.codebook_rows), store);
+  }
+  narrow_rows_due = 0;
+}
+
+void BudgetPolicy::ChooseHeading(bool complete) {
+  const auto& [total, bar, recent, firsts, missed] = census.gauges;
+  const double repeats = std::max(recent - firsts, missed);
+  if (missed > std::max(kMostMissed * repeats, kFewestMisses * recent)) {
+    gauges.wants_narrow = 1;
+  } else if (complete && missed < kFewMissed * repeats &&
+             repeats > kFewestRepeats * recent) {
+    gauges.wants_narrow = 0;
+  }
+}
+
+void BudgetPolicy::ForetellHeading(bool complete) {
+  census.SetBar(OwnWidths(shared.wide.width), Room(0));
+  census.Foretell();
+  ChooseHeading(complete);
+}
+
+int64_t BudgetPolicy::Review(double harm, TableState& state) {
+  const int64_t rows = shared.narrow.codebook_rows;
+  const auto grows = [&] {
+    return gauges.wants_narrow && rows < MostNarrowRows();
+  };
+  const double window = kWindow * memory, elapsed = gauges.since_review;
+  if (elapsed < (grows() ? kGrowEvery : kReviewEvery) * memory) return rows;
+  gauges.since_review = 0;
+  ChooseHeading(census.gauges.total >= window);
+  census.SetBar(OwnWidths(shared.wide.width), Room(0));
+  // A young table's counts change fast, so it looks back less far.
+  const double horizon = std::min(2 * window, census.gauges.total / 2);
+  census.Fade(horizon / (horizon + elapsed));
+
+  if (grows()) {  // By up to a byte for each occurrence.
+    const auto bytes = static_cast<int64_t>(std::min(elapsed, harm * memory));
+    return std::min(rows + bytes / kNarrowCodebooks * 2, MostNarrowRows());
+  }
+  if (gauges.wants_narrow) return rows;
+  if (rows > 0)
+    ResizeNarrow(rows - 2 - rows / kMergedShare / 2 * 2, state.store);
+  // So many bytes are spare only if the price is too high.
+  const int64_t room = Room(shared.narrow.codebook_rows);
+  if (OwnBytes(state.store) < room - room / 4) gauges.price /= 2;
+  return shared.narrow.codebook_rows;
+}
+
+float BudgetPolicy::MakeRoom(const Executor& executor,
+                             const std::vector<float>& newcomers,
+                             TableState& state) {
+  if (!newcomers.empty()) ForetellHeading(/*complete=*/false);
+  const int64_t rows = std::max(shared.narrow.codebook_rows,
+                                gauges.wants_narrow ? MostNarrowRows() : 0);
+  return Squeeze(executor, rows, INFINITY, newcomers, state);
+}
+
+void BudgetPolicy::Resize(const Executor& executor, int64_t bytes,
+                          TableState& state) {
+  const int64_t width = shared.wide.width, before = shared.wide.codebook_rows;
+  CheckMemory(bytes, width);
+  if (bytes == memory) return;
+  const bool grows = bytes > memory;
+  // More wide rows may take only bytes that are new.
+  int64_t wide_rows = WideRowsFor(bytes, width);
+  if (wide_rows > before ? (wide_rows - before) * width > bytes - memory
+                         : grows)
+    wide_rows = before;
+  SharedMatrix wide = shared.WideWith(wide_rows, state.store.slot_layout());
+  Sketch resized = sketch.Resized(sketch.size() > 0 ? bytes : 0);
+  Census fresh(bytes);
+
+  std::swap(shared.wide, wide);
+  const int64_t old_memory = std::exchange(memory, bytes);
+  try {
+    if (!grows) {
+      ResizeNarrow(std::min(shared.narrow.codebook_rows, MostNarrowRows()),
+                   state.store);
+    }
+  } catch (...) {
+    std::swap(shared.wide, wide);
+    memory = old_memory;
+    throw;
+  }
+  sketch = std::move(resized);
+  ForetellHeading(census.gauges.total >= kWindow * old_memory);
+  if (!grows) MakeRoom(executor, {}, state);
+  // A census with too few cells for this budget cannot be refined.
+  if (fresh.sample.cells().size() > census.sample.cells().size())
+    census = std::move(fresh);
+  if (grows) gauges.price = 0;
+}
+
+}  // namespace bhe

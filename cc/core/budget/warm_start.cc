@@ -1,0 +1,96 @@
+#include "cc/core/budget/warm_start.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <vector>
+
+#include "cc/core/base/distinct_keys.h"
+#include "cc/core/budget/budget_policy.h"
+#include "cc/core/budget/lessons.h"
+#include "cc/core/budget/price.h"
+
+namespace bhe {
+namespace {
+
+// The least with which a key counts as one that recurs.
+constexpr float kDefaultCount = 2;
+constexpr int64_t kMostKeys = (int64_t{1} << 30) - 1;
+
+void CheckInputs(int64_t num_keys, int64_t width, const float* vectors,
+                 const float* counts) {
+  if (num_keys > kMostKeys)
+    Refuse(num_keys, " keys are too many; pass up to ", kMostKeys, " a call");
+  for (int64_t i = 0; i < num_keys * width; ++i) {
+    if (!std::isfinite(vectors[i])) {
+      Refuse("vectors[", i / width, "] has ", vectors[i],
+             "; use finite numbers");
+    }
+  }
+  for (int64_t i = 0; counts != nullptr && i < num_keys; ++i) {
+    if (!(counts[i] >= 0) || std::isinf(counts[i]))
+      Refuse("counts[", i, "] = ", counts[i], "; use finite numbers from 0 up");
+  }
+}
+
+}  // namespace
+
+void WarmStart(const Executor& executor, const int64_t* given_keys,
+               int64_t num_keys, const float* vectors,
+               const float* given_counts, TableState& state) {
+  const int64_t width = state.options.width();
+  CheckInputs(num_keys, width, vectors, given_counts);
+  if (num_keys == 0) return;
+  BudgetPolicy& budget = *state.policy_as<BudgetPolicy>();
+  RowStore& store = state.store;
+  const std::vector<int32_t> places = LastPlaces(given_keys, num_keys);
+  const auto size = static_cast<int64_t>(places.size());
+  std::vector<int64_t> keys(size);
+  std::vector<float> counts(size), before(size);
+  for (int64_t k = 0; k < size; ++k) keys[k] = given_keys[places[k]];
+  store.FindEach(keys, [&](int64_t k, Row row) {
+    before[k] = row ? row.counters().freq_acc : 0;
+    counts[k] = given_counts != nullptr ? given_counts[places[k]]
+                                        : std::max(before[k], kDefaultCount);
+  });
+
+  // Counts beyond what training could reach would hold their rows for too long.
+  const double total = std::accumulate(counts.begin(), counts.end(), 0.);
+  const double scale = std::min(budget.MostOccurrences() / total, 1.);
+  const double background = budget.Background();
+  for (int64_t k = 0; k < size; ++k) {
+    const uint64_t hash = budget.shared.HashOf(keys[k]);
+    counts[k] *= scale;
+    if (counts[k] > before[k]) budget.census.Add(hash, counts[k] - before[k]);
+    counts[k] += Jitter(hash);
+  }
+  store.Erase(keys.data(), size, [](int64_t) {});
+  const float price = budget.MakeRoom(executor, counts, state);
+
+  std::vector<Resizing> changes;
+  std::vector<WideLesson> wide;
+  std::vector<NarrowLesson> narrow;
+  for (int64_t k = 0; k < size; ++k) {
+    const int size_class = ClassAt(price, counts[k], store);
+    const auto columns = static_cast<int32_t>(store.columns(size_class));
+    const float* const vector = vectors + places[k] * width;
+    if (columns < width) wide.push_back({keys[k], counts[k], columns, vector});
+    if (columns > 0) {
+      changes.push_back({k, size_class});
+    } else {
+      narrow.push_back({keys[k], counts[k], vector[0]});
+      budget.sketch.RaiseTo(budget.shared.HashOf(keys[k]), counts[k]);
+    }
+  }
+  std::vector<Row> rows(size);
+  store.Resize(executor, keys, changes, nullptr, state.step, rows);
+  for (const auto [k, size_class] : changes) {
+    std::copy_n(vectors + places[k] * width, rows[k].columns(),
+                rows[k].floats());
+    rows[k].counters().freq_acc = counts[k];
+  }
+  TeachWideRows(wide, background, budget.shared);
+  TeachNarrowRows(std::move(narrow), background, budget.shared);
+}
+
+}  // namespace bhe

@@ -1,0 +1,139 @@
+"""A call with named features, as one lookup of all their keys."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from tensorflow_bhe._inputs.batch import Batch
+from tensorflow_bhe._inputs.features import MASKED, Features, space_keys
+from tensorflow_bhe._ops.pooling import bag_factors, divide_bags, pool, unmasked
+from tensorflow_bhe.layers._stock_lookup import flat, like_keys
+
+# As `IdEmbedding._embed`.
+Embed = Callable[[tf.Tensor, tf.Tensor | None, Batch, str | None], tf.Tensor]
+
+
+@contextlib.contextmanager
+def naming(feature: str) -> Iterator[None]:
+    """Makes an error say which feature it is about."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        error.args = (f"feature {feature!r}: {error}",)
+        raise
+
+
+def given_names(layer: str, features: Features | None, ids: Any, **extras: Any) -> list[str]:
+    """The features that a call brings, in the layer's order. `extras` go with some of them."""
+    if features is None:
+        raise TypeError(
+            f'"{layer}" got a dict, but has no named features; make it with features={list(ids)}'
+        )
+    if not isinstance(ids, Mapping):
+        raise TypeError(
+            f'"{layer}" has named features, but got a {type(ids).__name__}; pass a dict, such as '
+            f"{{{next(iter(features))!r}: ids}}"
+        )
+    if not ids:
+        raise ValueError(f'"{layer}" got an empty dict; pass some of {list(features)}')
+    for name in ids:
+        features.check_known(name, f'"{layer}"')
+    for what, extra in extras.items():
+        if not isinstance(extra, Mapping | None):
+            raise TypeError(f"{what} is a {type(extra).__name__}; use a dict by feature")
+        for name in (extra or {}).keys() - ids.keys():
+            raise ValueError(f"{what} has {name!r}, but the IDs have only {list(ids)}; drop it")
+    return [name for name in features if name in ids]
+
+
+@dataclass(frozen=True)
+class Column:
+    """One feature's part of a call."""
+
+    batch: Batch
+    keys: tf.Tensor  # As if it were the only feature.
+    mask_key: tf.Tensor | None
+    origin: int
+    combiner: str | None
+    blocknums: tf.Tensor | None  # A vector.
+
+    @property
+    def is_summed(self) -> bool:
+        return self.combiner not in (None, "max")
+
+    def factors(self, dtype: tf.DType) -> tf.Tensor:
+        weights = None if self.batch.weights is None else tf.cast(self.batch.weights, dtype)
+        return bag_factors(unmasked(self.keys, self.mask_key), weights, dtype)
+
+    def bag_starts(self) -> tf.Tensor:
+        """Each ID that is not summed is a bag of its own."""
+        if not self.is_summed:
+            return tf.range(tf.size(self.keys, tf.int64))
+        if self.batch.row_splits is not None:
+            return self.batch.row_splits[:-1]
+        shape = tf.shape(self.keys, tf.int64)
+        return tf.range(tf.reduce_prod(shape[:-1])) * shape[-1]
+
+    def finish(self, rows: tf.Tensor, summed: bool) -> tf.Tensor:
+        """From a row for each of its keys or, if they are `summed`, for each bag."""
+        if self.combiner is None:
+            return like_keys(rows, self.keys)
+        counted, splits = unmasked(self.keys, self.mask_key), self.batch.row_splits
+        if not (summed and self.is_summed):
+            weights = self.batch.weights
+            weights = None if weights is None else tf.cast(weights, rows.dtype)
+            return pool(like_keys(rows, self.keys), self.combiner, counted, weights, splits)
+        if splits is None:
+            rows = like_keys(rows, tf.reduce_any(counted, -1))
+        return divide_bags(rows, self.combiner, self.factors(rows.dtype), splits)
+
+
+def _joined(vectors: Sequence[tf.Tensor]) -> tf.Tensor:
+    return vectors[0] if len(vectors) == 1 else tf.concat(vectors, 0)
+
+
+def joined_keys(columns: Sequence[Column]) -> tf.Tensor:
+    keys = [flat(each.keys) for each in columns]
+    origins = [
+        tf.fill(tf.shape(ids), tf.constant(each.origin, tf.int64))
+        for each, ids in zip(columns, keys, strict=True)
+    ]
+    joined = space_keys(_joined(keys), _joined(origins))
+    if all(each.mask_key is None for each in columns):
+        return joined
+    kept = [unmasked(ids, each.mask_key) for each, ids in zip(columns, keys, strict=True)]
+    return tf.where(_joined(kept), joined, tf.constant(MASKED, tf.int64))
+
+
+def look_up_columns(
+    columns: Sequence[Column], keys: tf.Tensor, embed: Embed, fused: bool, dtype: tf.DType
+) -> list[tf.Tensor]:
+    """`keys` are their `joined_keys`. If `fused`, `embed` also sums the bags, in `dtype`."""
+    sizes = [tf.size(each.keys, tf.int64) for each in columns]
+    summed = fused and any(each.is_summed for each in columns)
+    row_splits = weights = None
+    if summed:
+        starts = [each.bag_starts() for each in columns]
+        firsts = tf.unstack(tf.cumsum([tf.zeros([], tf.int64), *sizes]))
+        row_splits = _joined([*map(tf.add, starts, firsts), firsts[-1][tf.newaxis]])
+        if any(each.is_summed and each.batch.weights is not None for each in columns):
+            weights = _joined(
+                [
+                    flat(each.factors(dtype)) if each.is_summed else tf.ones([size], dtype)
+                    for each, size in zip(columns, sizes, strict=True)
+                ]
+            )
+        sizes = [tf.size(each, tf.int64) for each in starts]
+    blocknums = None if columns[0].blocknums is None else _joined([x.blocknums for x in columns])
+    masks = any(each.mask_key is not None for each in columns)
+    batch = Batch(keys, row_splits, None, lambda vectors: vectors, weights, blocknums)
+    mask_key = tf.constant(MASKED, tf.int64) if masks else None
+    rows = embed(keys, mask_key, batch, "sum" if summed else None)
+    # LiteRT splits only by sizes in int32.
+    parts = tf.split(rows, tf.cast(tf.stack(sizes), tf.int32)) if len(columns) > 1 else [rows]
+    for part in parts:
+        part.set_shape([None, rows.shape[-1]])
+    return [each.finish(part, summed) for each, part in zip(columns, parts, strict=True)]
