@@ -21,24 +21,30 @@ LAYERS: dict[str, Callable[..., keras.Layer]] = {
 }
 
 
-def step_of(layer: keras.Layer, ids: Any, with_model: bool) -> Callable[[Any], Any]:
-    """With the model, all vectors go side by side into a linear layer, as in a click model."""
+def step_of(layer: keras.Layer, batches: list[Any], with_model: bool) -> Callable[[Any], Any]:
+    """It takes its batch from `tf.data` inside the graph, as a step of `fit` does.
+
+    With the model, all vectors go side by side into a linear layer, as in a click model.
+    """
+    stacks = tf.nest.map_structure(lambda *each: tf.stack(each), *batches)
+    # Without a fixed size, as Keras has it.
+    data = iter(tf.data.Dataset.from_tensor_slices(stacks).rebatch(BATCH).cache().repeat())
     head, optimizer = keras.layers.Dense(1), keras.optimizers.Adagrad(RATE)
     head.build((None, FEATURES * WIDTH))
-    layer(ids)
+    layer(batches[0])
     weights = layer.trainable_variables + head.trainable_variables * with_model
     optimizer.build(weights)
 
-    def step(ids: Any) -> None:
+    @tf.function
+    def step() -> None:
         with tf.GradientTape() as tape:
-            output = tf.nest.flatten(layer(ids))
+            output = tf.nest.flatten(layer(next(data)))
             if with_model:
                 output = head(tf.reshape(tf.concat(output, 1), [BATCH, -1]))
         optimizer.apply(tape.gradient(output, weights, output), weights)
 
-    specs = tf.nest.map_structure(lambda x: tf.TensorSpec([None, *x.shape[1:]], x.dtype), ids)
-    graph: Callable[[Any], Any] = tf.function(step, [specs])
-    return graph
+    graph = step.get_concrete_function()
+    return lambda _: graph()
 
 
 def ratio(name: str, with_model: bool, seconds: float) -> str:
@@ -49,13 +55,14 @@ def ratio(name: str, with_model: bool, seconds: float) -> str:
     batches = [
         dict(zip(NAMES, map(tf.constant, x), strict=True)) for x in zip(*columns, strict=True)
     ]
-    pairs = [(tf.stack(list(each.values()), 1), each) for each in batches]
+    stacks = [tf.stack(list(each.values()), 1) for each in batches]
     options = {} if name == "dynamic" else {"num_features": FEATURES}
-    stacked = step_of(LAYERS[name](**options), pairs[0][0], with_model)
-    named = step_of(LAYERS[name](features=NAMES), pairs[0][1], with_model)
-    steps = {"stacked": lambda x: stacked(x[0]), "named": lambda x: named(x[1])}
-    timings(steps, pairs, seconds / 4)
-    before, after = map(statistics.median, timings(steps, pairs, seconds).values())
+    steps = {
+        "stacked": step_of(LAYERS[name](**options), stacks, with_model),
+        "named": step_of(LAYERS[name](features=NAMES), batches, with_model),
+    }
+    timings(steps, [None], seconds / 4)
+    before, after = map(statistics.median, timings(steps, [None], seconds).values())
     return f"{before * 1e3:.1f} | {after * 1e3:.1f} ({after / before:.2f})"
 
 

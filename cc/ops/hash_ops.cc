@@ -1,5 +1,6 @@
 // Exported models hold these ops: a change must keep old graphs valid.
 #include "cc/ops/attrs.h"
+#include "cc/ops/ranks.h"
 #include "tensorflow/core/framework/common_shape_fns.h"
 #include "tensorflow/core/framework/op.h"
 #include "tensorflow/core/framework/shape_inference.h"
@@ -20,6 +21,23 @@ The key of each string: the FarmHash Fingerprint64 of its bytes.
 
 It is an op of its own so that a lookup and its gradient read the strings only
 once.
+)doc");
+
+REGISTER_OP("BheJoinKeys")
+    .Input("keys: count * int64")
+    .Input("origins: int64")
+    .Input("masks: bool")
+    .Input("mask_keys: int64")
+    .Output("joined: int64")
+    .Attr("count: int >= 1")
+    .SetShapeFn(Ranks<1>)
+    .Doc(R"doc(
+The keys of named features in one vector, each moved into its feature's space.
+
+cc/core/base/features.h has the formula, and the key that a masked one gets.
+
+origins: For each feature, that of its space.
+masks: For each feature, whether its entry of `mask_keys` is masked.
 )doc");
 
 REGISTER_OP("BheHashIds")

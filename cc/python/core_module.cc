@@ -166,6 +166,9 @@ PYBIND11_MODULE(_core, module) {
   module.attr("RECEIPT_SIZE") = kReceiptSize;
 
   module.def("feature_conflict", FeatureConflict, "saved"_a, "own"_a);
+  module.attr("SPACE_BITS") = kSpaceBits;
+  module.attr("SPACE_FACTOR") = kSpaceFactor;
+  module.attr("MASKED_KEY") = kMaskedKey;
 
   module.def(
       "narrow_map",

@@ -27,7 +27,14 @@ from tensorflow_bhe.layers._hashed_embedding import HashedEmbedding
 from tensorflow_bhe.layers._target import TARGETS
 
 # Those that hold no state, and read no table that is still training.
-_NATIVE_OPS = {"BheFrozenLookup", "BheLookup", "BheStringKeys", "BheHashIds", "BheBinaryCodeHash"}
+_NATIVE_OPS = {
+    "BheFrozenLookup",
+    "BheLookup",
+    "BheStringKeys",
+    "BheJoinKeys",
+    "BheHashIds",
+    "BheBinaryCodeHash",
+}
 # LiteRT's builtin ops cannot run these, and some would take a string's key for a plain number.
 _NOT_PORTABLE = (
     keras.layers.StringLookup

@@ -6,17 +6,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import tensorflow as tf
-
 from tensorflow_bhe._inputs.arguments import as_combiner, as_mask_value
 from tensorflow_bhe._inputs.keys import known_string_keys
-from tensorflow_bhe._ops.words import words
+from tensorflow_bhe._ops.native import core
 
 MAX_FEATURES = 4096
-# The key of every masked ID. It lies in no space.
-MASKED = -(2**63)
-_SPACE_BITS = 48
-_HALF_SPACE = 2 ** (_SPACE_BITS - 1)
+_HALF_SPACE = 2 ** (core.SPACE_BITS - 1)
 
 
 @dataclass(frozen=True)
@@ -137,15 +132,3 @@ class Features(Mapping[str, Feature]):
     def overlapping(self) -> list[str]:
         """The features whose space shares some of its range of keys with another."""
         return [name for name, keys in self.key_ranges().items() if len(keys) < 2 * _HALF_SPACE]
-
-
-def space_keys(keys: tf.Tensor, origins: tf.Tensor | int) -> tf.Tensor:
-    """Saved layers depend on this: each key, folded to 48 bits, plus the origin of its space.
-
-    A key from -2**47 to 2**47 - 1 stays as it is. The fold is what lets a table tell its spaces
-    apart, with no more than the key.
-    """
-    w, bits = words(), _SPACE_BITS
-    raised = w.of(keys) + w.of(_HALF_SPACE)
-    mixed = raised + w.bits(raised, bits, 64 - bits) * w.of(0x9E3779B97F4B)
-    return w.signed(w.bits(mixed, 0, bits)) + (origins - _HALF_SPACE)

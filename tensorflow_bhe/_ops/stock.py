@@ -86,6 +86,14 @@ def hash_keys(keys: tf.Tensor, seed: int | tf.Tensor) -> tf.Tensor:
     return _hash_keys(*(tf.convert_to_tensor(each, tf.int64) for each in (keys, seed)))
 
 
+def space_keys(keys: tf.Tensor, origins: tf.Tensor) -> tf.Tensor:
+    """As SpaceKey in cc/core/base/features.h, from int64 to int64."""
+    w, bits = words(), core.SPACE_BITS
+    raised = w.of(keys) + w.of(2 ** (bits - 1))
+    mixed = raised + w.bits(raised, bits, 64 - bits) * w.of(core.SPACE_FACTOR)
+    return w.signed(w.bits(mixed, 0, bits)) + (origins - 2 ** (bits - 1))
+
+
 def code_indices(hashes: tf.Tensor, code: core.BinaryCode) -> tf.Tensor:
     return words().signed(tf.stack(_indices(words().of(hashes), code), -1))
 

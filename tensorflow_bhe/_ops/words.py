@@ -137,7 +137,8 @@ def _constant(value: Any, dtype: Any) -> tf.Tensor:
     graph, made = _constants.get()
     if graph is not tf.compat.v1.get_default_graph():
         made = {}
-    if (key := (str(value), dtype)) not in made:
+    key = str(value), dtype
+    if key not in made:
         wrapped = np.array(np.array(value, object) % 2**64, np.uint64)
         made[key] = tf.constant(wrapped.view(dtype))
     return made[key]

@@ -22,7 +22,7 @@ from tensorflow_bhe._inputs.keys import (
     wrong_dtype_message,
 )
 from tensorflow_bhe._ops.native import ops
-from tensorflow_bhe._ops.placement import warn_if_a_gpu_goes_unused
+from tensorflow_bhe._ops.placement import on_gpu, warn_if_a_gpu_goes_unused
 from tensorflow_bhe._ops.pooling import pool, unmasked
 from tensorflow_bhe._ops.words import cannot_raise
 from tensorflow_bhe.layers._id_mask import IdMask, feature_mask, mask_key
@@ -203,7 +203,7 @@ class IdEmbedding(SeenByKeras2):
         vectors, every = [], list(columns.values())
         for group in [every] if self._joins_features else [[each] for each in every]:
             with tf.device("CPU") if self._keys_on_host else nullcontext():
-                keys = joined_keys(group)
+                keys = joined_keys(group, native=fused and (self._keys_on_host or not on_gpu()))
             vectors += look_up_columns(group, keys, self._embed, fused, dtype)
         by_name = dict(zip(columns, vectors, strict=True))
         return {

@@ -8,8 +8,10 @@ from typing import Any
 import tensorflow as tf
 
 from tensorflow_bhe._inputs.batch import Batch
-from tensorflow_bhe._inputs.features import MASKED, Features, space_keys
+from tensorflow_bhe._inputs.features import Features
+from tensorflow_bhe._ops.native import core, ops
 from tensorflow_bhe._ops.pooling import bag_factors, divide_bags, pool, unmasked
+from tensorflow_bhe._ops.stock import space_keys
 from tensorflow_bhe.layers._stock_lookup import flat, like_keys
 
 # As `IdEmbedding._embed`.
@@ -95,17 +97,25 @@ def _joined(vectors: Sequence[tf.Tensor]) -> tf.Tensor:
     return vectors[0] if len(vectors) == 1 else tf.concat(vectors, 0)
 
 
-def joined_keys(columns: Sequence[Column]) -> tf.Tensor:
+def joined_keys(columns: Sequence[Column], native: bool) -> tf.Tensor:
+    """One vector of all their keys, each in its space. The `native` op runs on the host."""
+    if native:
+        origins = tf.constant([each.origin for each in columns], tf.int64)
+        masks = [each.mask_key is not None for each in columns]
+        mask_keys = [0 if x.mask_key is None else tf.get_static_value(x.mask_key) for x in columns]
+        return ops.bhe_join_keys(
+            [each.keys for each in columns], origins, masks, tf.constant(mask_keys, tf.int64)
+        )
     keys = [flat(each.keys) for each in columns]
-    origins = [
+    fills = [
         tf.fill(tf.shape(ids), tf.constant(each.origin, tf.int64))
         for each, ids in zip(columns, keys, strict=True)
     ]
-    joined = space_keys(_joined(keys), _joined(origins))
+    joined = space_keys(_joined(keys), _joined(fills))
     if all(each.mask_key is None for each in columns):
         return joined
     kept = [unmasked(ids, each.mask_key) for each, ids in zip(columns, keys, strict=True)]
-    return tf.where(_joined(kept), joined, tf.constant(MASKED, tf.int64))
+    return tf.where(_joined(kept), joined, tf.constant(core.MASKED_KEY, tf.int64))
 
 
 def look_up_columns(
@@ -130,7 +140,7 @@ def look_up_columns(
     blocknums = None if columns[0].blocknums is None else _joined([x.blocknums for x in columns])
     masks = any(each.mask_key is not None for each in columns)
     batch = Batch(keys, row_splits, None, lambda vectors: vectors, weights, blocknums)
-    mask_key = tf.constant(MASKED, tf.int64) if masks else None
+    mask_key = tf.constant(core.MASKED_KEY, tf.int64) if masks else None
     rows = embed(keys, mask_key, batch, "sum" if summed else None)
     # LiteRT splits only by sizes in int32.
     parts = tf.split(rows, tf.cast(tf.stack(sizes), tf.int32)) if len(columns) > 1 else [rows]

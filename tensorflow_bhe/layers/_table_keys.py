@@ -7,8 +7,9 @@ import numpy as np
 import tensorflow as tf
 
 from tensorflow_bhe._inputs.arguments import as_in_range
-from tensorflow_bhe._inputs.features import Features, space_keys
+from tensorflow_bhe._inputs.features import Features
 from tensorflow_bhe._inputs.keys import as_tensor, feature_keys
+from tensorflow_bhe._ops.native import ops
 from tensorflow_bhe.layers._id_embedding import IdEmbedding
 
 
@@ -42,7 +43,8 @@ def keys_in_feature(layer: IdEmbedding, keys: tf.Tensor, feature: Any) -> tf.Ten
         return feature_keys(keys, tf.constant(position), layer.num_features, None)
     if layer.features is None and feature is None:
         return keys
-    return space_keys(keys, check_feature(layer, feature).origins[feature])
+    origin = check_feature(layer, feature).origins[feature]
+    return tf.reshape(ops.bhe_join_keys([keys], [origin], [False], [0]), tf.shape(keys))
 
 
 def stats_by_feature(features: Features | None, table: Any, first_width: int) -> dict[str, Any]:

@@ -40,6 +40,7 @@ def good_calls():
     costs = {"points": np.ones((2, 3)), "groups": [0, 1], "costs": np.ones((2, 4, 5))}
     calls = {
         "StringKeys": {"ids": ["a"]},
+        "JoinKeys": {"keys": [[1]], "origins": [5], "masks": [True], "mask_keys": [1]},
         "HashIds": {"keys": [1]},
         "BinaryCodeHash": {"hashes": [1], "length": 4, "t": 2},
         "Lookup": lookup,

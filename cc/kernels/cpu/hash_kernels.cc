@@ -1,6 +1,8 @@
 #include "cc/kernels/hash_kernels.h"
 
+#include "cc/core/base/features.h"
 #include "cc/core/hashed/codes.h"
+#include "cc/kernels/batch_inputs.h"
 #include "cc/kernels/cpu/core_kernel.h"
 #include "tensorflow/core/platform/fingerprint.h"
 
@@ -36,7 +38,37 @@ class StringKeysKernel : public CoreKernel {
   }
 };
 
+class JoinKeysKernel : public CoreKernel {
+ public:
+  using CoreKernel::CoreKernel;
+
+ private:
+  absl::Status Run(OpKernelContext* context, const Executor&) override {
+    const int count = context->num_inputs() - 3;
+    const auto* origins =
+        DataOfShape<int64_t>("origins", context->input(count), {count});
+    const auto* masks =
+        DataOfShape<bool>("masks", context->input(count + 1), {count});
+    const auto* mask_keys =
+        DataOfShape<int64_t>("mask_keys", context->input(count + 2), {count});
+    int64_t size = 0, *joined;
+    for (int f = 0; f < count; ++f) size += context->input(f).NumElements();
+    TF_RETURN_IF_ERROR(AllocateOutput(context, 0, {size}, &joined));
+    for (int f = 0; f < count; ++f) {
+      const auto keys = context->input(f).flat<int64_t>();
+      joined = std::transform(
+          keys.data(), keys.data() + keys.size(), joined,
+          [origin = origins[f], masks = masks[f],
+           mask = mask_keys[f]](int64_t key) {
+            return masks && key == mask ? kMaskedKey : SpaceKey(key, origin);
+          });
+    }
+    return absl::OkStatus();
+  }
+};
+
 BHE_REGISTER_CPU("BheStringKeys", StringKeysKernel);
+BHE_REGISTER_CPU("BheJoinKeys", JoinKeysKernel);
 BHE_REGISTER_CPU("BheHashIds", HashIdsKernel<CoreKernel>);
 BHE_REGISTER_CPU("BheBinaryCodeHash", BinaryCodeHashKernel<CoreKernel>);
 
