@@ -15,7 +15,7 @@ CC_TEST_FILES := $(shell find tests benchmarks examples -name '*.cc' -o -name '*
 .PHONY: demo lint format native build-tools dev-tools core-objects simulated-gpu clean
 .PHONY: test test-core test-cuda test-python test-gpu-ops test-slow test-release
 .PHONY: test-sanitized test-addresses test-threads fuzz gpu-check gpu-programs
-.PHONY: bench bench-peers bench-accuracy bench-compression bench-servers
+.PHONY: bench bench-peers bench-accuracy bench-warm-start bench-compression bench-servers
 
 demo: native $(VENV)/demo.stamp
 	$(BIN)/python examples/demo.py $(ARGS)
@@ -75,6 +75,9 @@ build/peers/%.stamp: benchmarks/peers/%.txt
 
 bench-accuracy: native $(VENV)/demo.stamp
 	$(BIN)/python benchmarks/accuracy.py $(ARGS)
+
+bench-warm-start: native $(VENV)/demo.stamp
+	$(BIN)/python benchmarks/warm_start.py $(ARGS)
 
 bench-compression: native $(VENV)/demo.stamp
 	$(PIP) faiss-cpu

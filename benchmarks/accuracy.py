@@ -10,9 +10,10 @@ from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
+import real_data
 
 from tensorflow_bhe._tools.comparison import Budget, Comparison, compare
-from tensorflow_bhe._tools.examples import Examples, read_examples
+from tensorflow_bhe._tools.examples import Examples
 from tensorflow_bhe._tools.methods import FULL, all_methods
 from tensorflow_bhe._tools.report import save_plot
 
@@ -20,13 +21,7 @@ WIDTH = 16
 BUDGETS: list[Budget] = [Fraction(1, ratio) for ratio in (10, 100, 1000)]
 # Those that train small from the start. compression.py measures the learned codes.
 METHODS = [method for method in all_methods(WIDTH) if method.family != "learned"]
-# The title and the label of each data set.
-DATA = {
-    "movietweetings": ("MovieTweetings", "rating>=8"),
-    "epinions": ("Epinions", "rating>=4"),
-    "flat": ("Flat (synthetic)", None),
-    "amazon_books": ("Amazon Books (ranking)", None),
-}
+TITLES = real_data.TITLES | {"kuairand_by_time": "KuaiRand, by time", "flat": "Flat (synthetic)"}
 
 
 def flat_examples(rows: int = 300_000, ids: int = 10_000) -> Examples:
@@ -64,9 +59,8 @@ def print_markdown(panels: dict[str, Comparison]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in DATA:
-        if name != "flat":
-            parser.add_argument(f"--{name.replace('_', '-')}", metavar="CSV")
+    for name in real_data.TITLES:
+        parser.add_argument(f"--{name.replace('_', '-')}", metavar="CSV")
     parser.add_argument("--flat", action="store_true")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument(
@@ -78,13 +72,15 @@ def main() -> None:
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
 
-    for name, (_, label) in DATA.items():
-        if source := getattr(args, name):
-            columns = ["user_id", "item_id"]
-            examples = flat_examples() if name == "flat" else read_examples(source, columns, label)
+    for name in TITLES:
+        data = name.removesuffix("_by_time")
+        if source := getattr(args, data):
+            examples = (
+                flat_examples() if name == "flat" else real_data.read(data, source, data != name)
+            )
             comparison = compare(examples, METHODS, BUDGETS, WIDTH, range(args.seeds))
             (args.out / f"{name}.pickle").write_bytes(pickle.dumps(comparison))
-    files = {title: args.out / f"{name}.pickle" for name, (title, _) in DATA.items()}
+    files = {title: args.out / f"{name}.pickle" for name, title in TITLES.items()}
     panels = {title: pickle.loads(x.read_bytes()) for title, x in files.items() if x.exists()}
     if not panels:
         parser.error("name at least one data set")

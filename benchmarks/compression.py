@@ -12,30 +12,14 @@ from typing import Any
 
 import keras
 import numpy as np
-import pandas
+import real_data
 import usual_compression
 
-from tensorflow_bhe._tools.examples import Examples, read_examples
 from tensorflow_bhe._tools.methods import FULL, Recipe, Space, all_methods
 from tensorflow_bhe._tools.trial import EMBEDDING, Score, Split, Trial, run_compression, run_trial
 
 WIDTH, RATIOS = 16, (10, 100, 1000)
 RECALL_AT, RECALL_PAIRS = 50, 5000
-# The title and the label of each data set.
-DATA = {
-    "kuairand": ("KuaiRand", "label"),
-    "movietweetings": ("MovieTweetings", "rating>=8"),
-    "epinions": ("Epinions", "rating>=4"),
-    "amazon_books": ("Amazon Books", None),
-}
-
-
-def read(name: str, path: str) -> Examples:
-    if name != "kuairand":
-        return read_examples(path, ["user_id", "item_id"], DATA[name][1])
-    log = pandas.read_csv(path, dtype=str, keep_default_na=False)
-    columns = log.drop(columns=["label", "time_ms", "duration_ms"])
-    return Examples.of(columns.to_numpy().T.tolist(), log["label"].to_numpy() == "1")
 
 
 def recall(split: Split, model: keras.Model, numbered: bool) -> float:
@@ -160,7 +144,7 @@ def print_table(title: str, runs: dict[str, list[Any]], field: str, figure: Any)
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in DATA:
+    for name in real_data.TITLES:
         parser.add_argument(f"--{name.replace('_', '-')}", metavar="CSV")
     parser.add_argument("--seeds", type=int, default=3)
     about = "keeps each result, so that a run can be resumed (%(default)s)"
@@ -168,9 +152,9 @@ def main() -> None:
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
     runs = {}
-    for name, (title, _) in DATA.items():
+    for name, title in real_data.TITLES.items():
         if source := getattr(args, name):
-            examples = read(name, source)
+            examples = real_data.read(name, source)
             paths = [args.out / f"{name}_{seed}.json" for seed in range(args.seeds)]
             for seed, path in enumerate(paths):
                 run(Split(examples, seed), path)

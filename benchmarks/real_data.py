@@ -1,0 +1,25 @@
+"""The public data sets that accuracy is measured on. docs/accuracy.md says where to get them."""
+
+from dataclasses import replace
+
+import pandas
+
+from tensorflow_bhe._tools.examples import Examples, read_examples
+
+TITLES = {
+    "kuairand": "KuaiRand",
+    "movietweetings": "MovieTweetings",
+    "epinions": "Epinions",
+    "amazon_books": "Amazon Books",
+}
+_LABELS = {"movietweetings": "rating>=8", "epinions": "rating>=4", "amazon_books": None}
+
+
+def read(name: str, path: str, by_time: bool = False) -> Examples:
+    """Only KuaiRand can be split `by_time`."""
+    if name != "kuairand":
+        return read_examples(path, ["user_id", "item_id"], _LABELS[name])
+    log = pandas.read_csv(path, dtype=str, keep_default_na=False)
+    columns = log.drop(columns=["label", "time_ms", "duration_ms"])
+    examples = Examples.of(columns.to_numpy().T.tolist(), log["label"].to_numpy() == "1")
+    return replace(examples, times=log["time_ms"].to_numpy(float) if by_time else None)

@@ -1,0 +1,75 @@
+"""An adaptive layer that starts from a trained full table, beside one that starts from nothing.
+
+It prints the table of docs/adaptive.md, with the model and the splits of docs/accuracy.md.
+"""
+
+import argparse
+import copy
+
+import keras
+import numpy as np
+import real_data
+
+import tensorflow_bhe as bhe
+from tensorflow_bhe._tools.methods import Space
+from tensorflow_bhe._tools.trial import EMBEDDING, Split, make_model, run_trial
+
+WIDTH, RATIOS = 16, (10, 100, 1000)
+
+
+def halves(split: Split) -> list[Split]:
+    """Each trains on one half of the training part."""
+    parts = [copy.copy(split), copy.copy(split)]
+    for each, rows in zip(parts, np.array_split(split._parts[0], 2), strict=True):
+        each._parts = [rows, *split._parts[1:]]
+    return parts
+
+
+def scores(earlier: Split, later: Split, seed: int) -> list[tuple[float, float]]:
+    """At each budget, the AUC after an epoch on `later`: from nothing, and from `earlier`."""
+    features, ranking = later.examples.ids.shape[1], later.examples.labels is None
+    recipe = Space(WIDTH, features, earlier.full_rows).full_table()
+    full = run_trial(earlier, recipe, WIDTH, 10 if ranking else 4).model
+    table, *head = full.get_weights()
+
+    def after_an_epoch(ratio: int, warm: bool) -> float:
+        keras.utils.set_random_seed(seed)
+        options = {"num_features": features, "seed": seed}
+        layer = bhe.layers.AdaptiveEmbedding(WIDTH, table.nbytes // ratio, **options)
+        model = make_model(layer, WIDTH, features, ranking)
+        if warm:
+            for feature, ids in enumerate(earlier.part(0, numbered=False)[0].T):
+                keys, counts = np.unique(ids, return_counts=True)
+                layer.upsert(keys, table[earlier.rows[keys]], counts, feature)
+            others = (x for each in model.layers if each.name != EMBEDDING for x in each.weights)
+            for weight, values in zip(others, head, strict=True):
+                weight.assign(values)
+        model.fit(later.batches(numbered=False), shuffle=False, verbose=0)
+        return later.auc(bhe.freeze(model), 2, numbered=False)
+
+    return [(after_an_epoch(ratio, False), after_an_epoch(ratio, True)) for ratio in RATIOS]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in real_data.TITLES:
+        parser.add_argument(f"--{name.replace('_', '-')}", metavar="CSV")
+    parser.add_argument("--seeds", type=int, default=3)
+    args = parser.parse_args()
+    print(f"| data | the epoch is on | {' | '.join(f'1/{k}' for k in RATIOS)} |")
+    print("|---|---|" + "---|" * len(RATIOS))
+    for name, title in real_data.TITLES.items():
+        if not (source := getattr(args, name)):
+            continue
+        examples = real_data.read(name, source)
+        splits = [Split(examples, seed) for seed in range(args.seeds)]
+        for data, pair in (("new rows", halves), ("the same rows", lambda each: [each, each])):
+            runs = [scores(pair(each)[0], pair(each)[1], each.seed) for each in splits]
+            cells = (
+                f"{cold:.3f}, {warm:.3f}".replace("0.", ".") for cold, warm in np.mean(runs, 0)
+            )
+            print(f"| {title} | {data} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
