@@ -52,7 +52,7 @@ class EmbeddingStats(keras.callbacks.Callback):
         self._writer = self.log_dir and tf.summary.create_file_writer(self.log_dir)
 
     def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
-        entries = {}
+        entries: dict[str, int] = {}
         tables = _tables(all_layers(self.model))
         for name, table in tables.items():
             entries |= _entries(name, table.stats(), getattr(table, "widths", None))

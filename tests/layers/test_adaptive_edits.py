@@ -60,7 +60,7 @@ def test_shared_rows_learn_what_evicted_rows_knew():
     ids = np.unique(flat(20_000))
     layer = trained(make(1, "40KB"), [ids] * 9, keras.optimizers.SGD(0.5))
     layer.resize(3000)
-    assert layer.stats()["keys"] < 100
+    assert layer.stats()["keys"] < 150
     assert error(layer, ids) < error(make(1), ids) / 10
     assert frozen_bytes(layer) <= 3000
 

@@ -1,5 +1,7 @@
 """Named features through saving, freezing and compression."""
 
+from pathlib import Path
+
 import keras
 import named
 import numpy as np
@@ -107,3 +109,18 @@ def test_compression_spends_its_bytes_on_the_feature_that_matters():
     model = keras.Model(inputs, vectors["used"][:, :2] + 0.001 * vectors["ignored"][:, 2:4])
     small = bhe.compress(model, "5KB", ids, verbose=0)
     assert np.mean(np.square(small(ids) - model(ids))) < 0.05
+
+
+@pytest.mark.saved_by_later_keras
+@pytest.mark.parametrize(
+    ("file", "answer"), [("features_version_4", "live"), ("frozen_features_version_2", "frozen")]
+)
+def test_saved_models_still_give_their_answers(file, answer):
+    """Each has three kinds of layer. The adaptive one's budget is on its way to narrow rows."""
+    saved = Path(__file__).parents[1] / "saved"
+    model, record = (
+        keras.saving.load_model(saved / f"{file}.keras"),
+        np.load(saved / "features_version_4.npz"),
+    )
+    ids = {name: record[name] for name in model.input}
+    np.testing.assert_allclose(model(ids), record[answer], atol=1e-6)

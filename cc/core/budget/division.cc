@@ -16,7 +16,7 @@ constexpr double kMostMissed = 0.3, kFewMissed = 0.15;
 // a flood of keys that never recur, the heading stays as it is.
 constexpr double kFewestMisses = 0.02, kFewestRepeats = 0.25;
 // Beside narrow rows, own rows keep 1/kOwnShare of the budget.
-constexpr int64_t kOwnShare = 32;
+constexpr int64_t kOwnShare = 16;
 // A review gives back 1/kMergedShare of the narrow rows.
 constexpr int64_t kMergedShare = 16;
 // In occurrences for each byte of the budget: the time between reviews, that
