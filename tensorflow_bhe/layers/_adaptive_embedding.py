@@ -3,6 +3,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tensorflow_bhe._compat.v1_internals import in_v1_graph
 from tensorflow_bhe._inputs.arguments import as_64_bits
 from tensorflow_bhe._inputs.keys import to_keys
 from tensorflow_bhe._table.budget_table import BudgetOptions, BudgetTable
@@ -152,7 +153,8 @@ class AdaptiveEmbedding(TableOwner, BudgetedEmbedding):
             keys = keys_in_feature(self, to_keys(dense_ids(keys)), feature)
             floats = (tf.cast(each, tf.float32) for each in (vectors, counts) if each is not None)
             with refusal_as_value_error():
-                return self._table.warm_start(keys, *floats)
+                done = self._table.warm_start(keys, *floats)
+        return done if in_v1_graph() else None  # A tf.function cannot return an op.
 
     def get_config(self) -> dict[str, Any]:
         training = self._training_config(self._initial, "embeddings_")

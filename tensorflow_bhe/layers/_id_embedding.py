@@ -92,6 +92,9 @@ class IdEmbedding(SeenByKeras2):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         refuse_symbolic(self, (args, kwargs))
+        if args and isinstance(args[0], dict) and list in map(type, args[0].values()):
+            ids = {name: as_tensor(x) if type(x) is list else x for name, x in args[0].items()}
+            args = (ids, *args[1:])  # Keras would take each number for an input of its own.
         return super().__call__(*args, **kwargs)
 
     def _embed(

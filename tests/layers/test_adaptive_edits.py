@@ -122,6 +122,31 @@ def test_an_upsert_keeps_the_hottest_first_and_teaches_the_shared_rows_the_rest(
     assert np.abs(np.mean(layer(keys[-500:]), 0) - 5).max() < 0.5
 
 
+def test_large_counts_are_compared_across_calls_and_do_not_hold_rows_for_ever():
+    layer, keys = make(4, 2000, features=["hot", "cold"]), np.arange(1, 1001)
+    upsert = tf.function(layer.upsert)
+    for name, top in ("hot", 1e12), ("cold", 1e10):
+        upsert(keys, targets(keys, 4), top / keys**2, name)
+    hot, cold = (int(each["keys"]) for each in layer.stats()["features"].values())
+    assert hot > 5 * cold > 0
+
+    layer = make(4, 2000)
+    layer.upsert(keys, targets(keys, 4), 1e12 / keys)
+    assert len(Twin(trained(layer, [np.full(2000, -7)] * 9)).own_row(-7)) == 4
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_a_grown_budget_goes_to_own_rows_if_all_ids_then_fit(trains):
+    layer, keys = moving(), np.unique(flat(20_000))
+    layer.resize("100KB")
+    if trains:
+        trained(layer, [keys] * 20)
+    else:
+        layer.upsert(keys, targets(keys, 4))
+    assert layer.stats()["keys_by_width"][-1] == len(keys)
+    assert layer.stats()["value_bits"] == 32
+
+
 def test_too_many_equal_ids_go_into_narrow_rows():
     keys, layer = once(3000), make(1, 3000)
     layer.upsert(keys, targets(keys, 1))

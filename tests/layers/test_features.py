@@ -91,7 +91,7 @@ def test_weights_get_their_gradient():
 
 
 def test_spaces_follow_from_names_and_not_from_order():
-    ids = {"user": tf.range(5), "item": tf.range(5)}
+    ids = {"user": tf.range(5), "item": [0, 1, 2, 3, 4]}
     first = KINDS["adaptive"](features=["user", "item"])(ids)
     second = KINDS["adaptive"](features=["hour", "item", "user"])(ids)
     assert all(np.array_equal(first[name], second[name]) for name in ids)

@@ -124,6 +124,13 @@ std::vector<Row> BudgetPolicy::Admit(const Executor& executor,
                                      TableState& state) {
   RowStore& store = state.store;
   GrowNarrow(narrow_rows_due, store);
+  // The counts of a warm start may be far beyond any that training could match.
+  if (const double most = 2 * kHalfLife * memory;
+      census.gauges.total > 2 * most) {
+    const float factor = most / census.gauges.total;
+    ScaleCounts(factor, state);
+    census.Fade(factor);
+  }
   const int top = store.num_size_classes() - 1;
   std::vector<double> bars(top);  // What a key must pass to leave each class.
   for (int c = 0; c < top; ++c)
@@ -180,21 +187,22 @@ void BudgetPolicy::FinishStep(const Executor& executor, TableState& state) {
   const double harm = state.step > kFirstSteps
                           ? kMostHarm
                           : std::clamp(3 * brought, kMostHarm, 1.);
-  if (gauges.since_halving >= kHalfLife * memory) HalveCounts(state);
+  if (gauges.since_halving >= kHalfLife * memory) {
+    census.Forget();
+    ScaleCounts(0.5f, state);
+    gauges.since_halving = 0;
+  }
   Squeeze(executor, Review(harm, state), harm, {}, state);
   promotions_ = {};
 }
 
-double BudgetPolicy::MostOccurrences() const { return 2 * kHalfLife * memory; }
-
-void BudgetPolicy::HalveCounts(TableState& state) {
-  state.store.ForEachCounters([](int, Counters* counters, int64_t count) {
-    for (int64_t i = 0; i < count; ++i) counters[i].freq_acc /= 2;
+void BudgetPolicy::ScaleCounts(float factor, TableState& state) {
+  state.store.ForEachCounters([=](int, Counters* counters, int64_t count) {
+    for (int64_t i = 0; i < count; ++i) counters[i].freq_acc *= factor;
   });
-  sketch.Halve();
-  census.Halve();
-  gauges.price /= 2;
-  gauges.since_halving = 0;
+  sketch.Scale(factor);
+  census.Scale(factor);
+  gauges.price *= factor;
   ++state.scans;
 }
 

@@ -74,8 +74,6 @@ class BudgetPolicy final : public WidthPolicy {
 
   // The sum of the counts of the keys that have no row.
   double Background() const;
-  // What the sum of all counts can reach in training.
-  double MostOccurrences() const;
 
   // Class 0 is never used.
   std::vector<int64_t> SizeClasses() const override;
@@ -124,7 +122,9 @@ class BudgetPolicy final : public WidthPolicy {
   // Sets `wants_narrow`. Only a `complete` census can show that there is no
   // need for narrow rows.
   void ChooseHeading(bool complete);
-  // The same from the counts alone, when they or the budget have jumped.
+  bool NeedsMoreNarrowRows() const;
+  // As ChooseHeading, but from the counts alone, when they or the budget have
+  // jumped.
   void ForetellHeading(bool complete);
   // If it is time, takes one small step along the heading. Returns the narrow
   // rows to aim at.
@@ -138,7 +138,8 @@ class BudgetPolicy final : public WidthPolicy {
   // For RowStore::Narrow. `lessons` must have room for one more.
   int Demote(Row row, int size_class, std::vector<NarrowLesson>& lessons,
              TableState& state);
-  void HalveCounts(TableState& state);
+  // Of the rows, the sketch, the census and the price alike.
+  void ScaleCounts(float factor, TableState& state);
 
   // Of the step that is being committed.
   std::vector<Promotion> promotions_;

@@ -26,8 +26,8 @@ float KeySample::Jittered(const Cell& cell) const {
   return cell.count + kMostJitter * (&cell - cells_.data()) / cells_.size();
 }
 
-void KeySample::Halve() {
-  for (Cell& cell : cells_) cell.count /= 2;
+void KeySample::Scale(float factor) {
+  for (Cell& cell : cells_) cell.count *= factor;
 }
 
 void KeySample::Clear() {
@@ -46,12 +46,16 @@ void Census::Count(KeySample::Cell& cell, float occurrences) {
   cell.count += occurrences;
 }
 
-void Census::Halve() {
+void Census::Scale(float factor) {
+  sample.Scale(factor);
+  next.Scale(factor);
+  gauges.total *= factor;
+  gauges.bar *= factor;
+}
+
+void Census::Forget() {
   std::swap(sample, next);
-  sample.Halve();
   next.Clear();
-  gauges.total /= 2;
-  gauges.bar /= 2;
 }
 
 void Census::Fade(double factor) {
@@ -78,7 +82,7 @@ void Census::SetBar(const std::vector<int64_t>& widths, int64_t room) {
     return bytes * sample.KeysForEachCell() > room;
   };
   // Bisection, on the logarithm.
-  float low = 0x1p-40f, high = 0x1p40f;
+  float low = 0x1p-40f, high = 0x1p56f;
   for (int turn = 0; turn < 16; ++turn) {
     const float middle = std::sqrt(low * high);
     (too_low(middle) ? low : high) = middle;

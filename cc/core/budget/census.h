@@ -43,7 +43,7 @@ class KeySample {
   }
   // Its count, and a share of an occurrence that separates equal ones.
   float Jittered(const Cell& cell) const;
-  void Halve();
+  void Scale(float factor);
   void Clear();
 
  private:
@@ -76,8 +76,9 @@ class Census {
     if (KeySample::Cell* const cell = sample.Enter(hash))
       Count(*cell, occurrences);
   }
-  // Also forgets the keys that have not come since the last halving.
-  void Halve();
+  void Scale(float factor);
+  // Forgets the keys that have not come since the last call.
+  void Forget();
   // Scales down what happened of late.
   void Fade(double factor);
 
@@ -90,7 +91,7 @@ class Census {
   double Occurrences(double low, double high) const;
 
   KeySample sample;
-  KeySample next;  // Since the last halving. It takes over at the next one.
+  KeySample next;  // Since the last Forget. It takes over at the next one.
   CensusGauges gauges;
 
  private:

@@ -60,6 +60,14 @@ void BudgetPolicy::ChooseHeading(bool complete) {
   }
 }
 
+// The heading may be one that the census could not yet overturn.
+bool BudgetPolicy::NeedsMoreNarrowRows() const {
+  const CensusGauges& seen = census.gauges;
+  return gauges.wants_narrow &&
+         shared.narrow.codebook_rows < MostNarrowRows() &&
+         seen.missed > kFewMissed * std::max(seen.recent - seen.firsts, 0.);
+}
+
 void BudgetPolicy::ForetellHeading(bool complete) {
   census.SetBar(OwnWidths(shared.wide.width), Room(0));
   census.Foretell();
@@ -68,11 +76,9 @@ void BudgetPolicy::ForetellHeading(bool complete) {
 
 int64_t BudgetPolicy::Review(double harm, TableState& state) {
   const int64_t rows = shared.narrow.codebook_rows;
-  const auto grows = [&] {
-    return gauges.wants_narrow && rows < MostNarrowRows();
-  };
   const double window = kWindow * memory, elapsed = gauges.since_review;
-  if (elapsed < (grows() ? kGrowEvery : kReviewEvery) * memory) return rows;
+  if (elapsed < (NeedsMoreNarrowRows() ? kGrowEvery : kReviewEvery) * memory)
+    return rows;
   gauges.since_review = 0;
   ChooseHeading(census.gauges.total >= window);
   census.SetBar(OwnWidths(shared.wide.width), Room(0));
@@ -80,7 +86,7 @@ int64_t BudgetPolicy::Review(double harm, TableState& state) {
   const double horizon = std::min(2 * window, census.gauges.total / 2);
   census.Fade(horizon / (horizon + elapsed));
 
-  if (grows()) {  // By up to a byte for each occurrence.
+  if (NeedsMoreNarrowRows()) {  // By up to a byte for each occurrence.
     const auto bytes = static_cast<int64_t>(std::min(elapsed, harm * memory));
     return std::min(rows + bytes / kNarrowCodebooks * 2, MostNarrowRows());
   }
@@ -97,8 +103,8 @@ float BudgetPolicy::MakeRoom(const Executor& executor,
                              const std::vector<float>& newcomers,
                              TableState& state) {
   if (!newcomers.empty()) ForetellHeading(/*complete=*/false);
-  const int64_t rows = std::max(shared.narrow.codebook_rows,
-                                gauges.wants_narrow ? MostNarrowRows() : 0);
+  const int64_t rows =
+      NeedsMoreNarrowRows() ? MostNarrowRows() : shared.narrow.codebook_rows;
   return Squeeze(executor, rows, INFINITY, newcomers, state);
 }
 

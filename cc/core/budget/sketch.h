@@ -53,13 +53,13 @@ class Sketch {
     for (const int j : {0, 1})
       Counter(hash, j) = std::max(Counter(hash, j), capped);
   }
-  void Halve() {
-    for (int64_t i = 0; i < size_; ++i) data()[i] /= 2;
+  void Scale(float factor) {
+    for (int64_t i = 0; i < size_; ++i) data()[i] *= factor;
   }
 
  private:
   uint16_t& Counter(uint64_t hash, int j) const {
-    return data()[Scale(Fmix64(hash) >> 32 * j, size_)];
+    return data()[bhe::Scale(Fmix64(hash) >> 32 * j, size_)];
   }
 
   MappedArray<uint16_t> counters_;

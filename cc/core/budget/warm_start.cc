@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <vector>
 
 #include "cc/core/base/distinct_keys.h"
@@ -15,6 +14,8 @@ namespace {
 
 // The least with which a key counts as one that recurs.
 constexpr float kDefaultCount = 2;
+// Sums of such counts stay far from overflow.
+constexpr float kMostCount = 0x1p50f;
 constexpr int64_t kMostKeys = (int64_t{1} << 30) - 1;
 
 void CheckInputs(int64_t num_keys, int64_t width, const float* vectors,
@@ -54,15 +55,13 @@ void WarmStart(const Executor& executor, const int64_t* given_keys,
                                         : std::max(before[k], kDefaultCount);
   });
 
-  // Counts beyond what training could reach would hold their rows for too long.
-  const double total = std::accumulate(counts.begin(), counts.end(), 0.);
-  const double scale = std::min(budget.MostOccurrences() / total, 1.);
   const double background = budget.Background();
   for (int64_t k = 0; k < size; ++k) {
     const uint64_t hash = budget.shared.HashOf(keys[k]);
-    counts[k] *= scale;
+    counts[k] = std::min(counts[k], kMostCount);
     if (counts[k] > before[k]) budget.census.Add(hash, counts[k] - before[k]);
-    counts[k] += Jitter(hash);
+    // Large counts need more, or it would be rounded away.
+    counts[k] += Jitter(hash) * std::max(counts[k] * 0x1p-8f, 1.f);
   }
   store.Erase(keys.data(), size, [](int64_t) {});
   const float price = budget.MakeRoom(executor, counts, state);

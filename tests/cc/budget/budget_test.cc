@@ -114,9 +114,9 @@ TEST(ACensusEstimatesRecurringKeysAmongManyOthers) {
   CHECK(std::abs(census.Occurrences(0, 1) / 600000 - 1) < 0.1);
   CHECK(std::abs(census.Occurrences(9, 10) / 300000 - 1) < 0.35);
   CHECK(std::abs(census.gauges.firsts / 630000 - 1) < 0.1);
-  census.Halve();
+  census.Forget();
   CHECK(census.Occurrences(0, 1) > 0);
-  census.Halve();
+  census.Forget();
   CHECK(census.Occurrences(0, 1e9) == 0);
 }
 
