@@ -180,7 +180,11 @@ def test_seed_initializer_optimizer_and_regularizer_take_effect():
 def test_a_constraint_holds_for_own_and_shared_rows(stream):
     batches = stream(30, 256)
     assert trained(make(), batches)(batches).numpy().min() < 0
-    assert trained(make(embeddings_constraint="non_neg"), batches)(batches).numpy().min() >= 0
+    layer = make(embeddings_constraint="non_neg")
+    step = stepper(layer)
+    for batch in batches.reshape(-1, 64):
+        step(batch)
+        assert layer._table.stored_values().min() >= 0
 
 
 @pytest.mark.parametrize(

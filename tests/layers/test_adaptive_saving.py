@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import tables
 import tensorflow as tf
-from adaptive import Twin, flat, make, moving, once, skewed, trained
+from adaptive import Twin, flat, make, moving, once, skewed, stepper, trained
 
 import tensorflow_bhe as bhe
 
@@ -45,6 +45,17 @@ def test_a_resumed_run_equals_an_unbroken_one(stream, tmp_path):
     copies += [keras.saving.load_model(tmp_path / "m.keras"), pickle.loads(pickle.dumps(model))]
     expected = train(model, batches[21:])
     assert [train(copy, batches[21:]) == expected for copy in copies] == [True] * 4
+
+
+def test_a_run_resumes_at_any_step_of_a_move_to_narrow_rows():
+    layers = [make(), make()]
+    steps = [stepper(each, keras.optimizers.SGD(0.01)) for each in layers]
+    for batch in flat(60, 64):
+        layers[1].set_weights(layers[0].get_weights())
+        for step in steps:
+            step(batch)
+        assert np.array_equal(*(each._table.stored_values() for each in layers))
+    assert layers[0].stats()["shared_bytes"] > 900
 
 
 def test_another_width_or_kind_of_table_is_refused():
