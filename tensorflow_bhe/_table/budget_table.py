@@ -1,7 +1,7 @@
 """A table with a byte budget."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ class BudgetOptions:
     embedding_block_dimension: int
     memory: int
     num_features: int
-    spaces: Mapping[str, str]
+    spaces: Mapping[str, str] = field(default_factory=dict)
     embedding_block_num = 1
 
     @classmethod

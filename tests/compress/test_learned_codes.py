@@ -225,7 +225,7 @@ BAD_VECTORS[1, 2] = np.nan
         ({"memory": "1/0"}, "not a share"),
         ({"memory": "lots"}, "not a size"),
         ({"memory": 1.0}, "a byte or the whole"),
-        ({"combiner": "max"}, "combiner"),
+        ({"combiner": "min"}, "combiner"),
         ({"num_features": 2}, "takes no num_features"),
         ({"seed": 0.5}, "seed"),
     ],

@@ -72,7 +72,8 @@ def test_the_adaptive_layers_of_these_tests_have_every_kind_of_part():
     ]
     assert {each["value_bits"] for each in layouts} == {4}
     assert {own["width"] for each in layouts for own in each["own"]} == {1, 2, 4, 5, 8, 16}
-    assert [each["narrow_rows"] > 0 for each in layouts] == [False, False, False, True]
+    assert [each["narrow_rows"] > 0 for each in layouts] == [False, False, False, True, True]
+    assert "narrow_places" in layouts[-1]
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -140,7 +140,7 @@ def test_a_partitioner_that_goes_by_size():
 
 
 def test_a_variable_refuses_num_features():
-    with pytest.raises(ValueError, match=r"num_features = 2.*one table for each feature"):
+    with pytest.raises(ValueError, match=r"num_features = 2.*a table for each feature"):
         bhe.DynamicDimensionVariable(2, 2, num_features=2)
 
 

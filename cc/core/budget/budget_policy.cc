@@ -87,7 +87,7 @@ int64_t BudgetPolicy::TrainingBytes(const SlotLayout& layout) const {
       shared.wide.rows * shared.wide.width + shared.narrow.rows;
   return values * (1 + layout.count()) * sizeof(float) +
          sketch.size() * sizeof(*sketch.data()) +
-         2 * census.sample.cells().size() * sizeof(KeySample::Cell);
+         2 * census.sample.cells().size() * sizeof(KeySample::Member);
 }
 
 std::vector<int64_t> BudgetPolicy::SizeClasses() const {

@@ -10,34 +10,34 @@
 namespace bhe {
 namespace {
 
-std::vector<KeySample::Cell> CellsFor(int64_t memory) {
+std::vector<KeySample::Member> CellsFor(int64_t memory) {
   int64_t size = KeySample::kMostCells;
   while (size > memory / 4) size /= 2;
-  return std::vector<KeySample::Cell>(size);
+  return std::vector<KeySample::Member>(size);
 }
 
 }  // namespace
 
-KeySample::KeySample(std::vector<Cell> cells) : cells_(std::move(cells)) {
-  for (const Cell& cell : cells_) sum_of_ranks_ += cell.rank;
+KeySample::KeySample(std::vector<Member> cells) : cells_(std::move(cells)) {
+  for (const Member& cell : cells_) sum_of_ranks_ += cell.rank;
 }
 
-float KeySample::Jittered(const Cell& cell) const {
+float KeySample::Jittered(const Member& cell) const {
   return cell.count + kMostJitter * (&cell - cells_.data()) / cells_.size();
 }
 
 void KeySample::Scale(float factor) {
-  for (Cell& cell : cells_) cell.count *= factor;
+  for (Member& cell : cells_) cell.count *= factor;
 }
 
 void KeySample::Clear() {
-  std::fill(cells_.begin(), cells_.end(), Cell());
-  sum_of_ranks_ = cells_.size() * uint64_t{Cell().rank};
+  std::fill(cells_.begin(), cells_.end(), Member());
+  sum_of_ranks_ = cells_.size() * uint64_t{Member().rank};
 }
 
 Census::Census(int64_t memory) : sample(CellsFor(memory)), next(sample) {}
 
-void Census::Count(KeySample::Cell& cell, float occurrences) {
+void Census::Count(KeySample::Member& cell, float occurrences) {
   if (cell.count == 0) {
     gauges.firsts += std::min(occurrences, 1.f) * sample.KeysForEachCell();
   } else if (sample.Jittered(cell) + 1 <= kHysteresis * gauges.bar) {
@@ -67,7 +67,7 @@ void Census::Fade(double factor) {
 void Census::SetBar(const std::vector<int64_t>& widths, int64_t room) {
   std::vector<float> counts;
   counts.reserve(sample.cells().size());
-  for (const KeySample::Cell& cell : sample.cells()) {
+  for (const KeySample::Member& cell : sample.cells()) {
     if (cell.count > 0) counts.push_back(sample.Jittered(cell));
   }
   std::sort(counts.begin(), counts.end());
@@ -99,7 +99,7 @@ void Census::Foretell() {
 
 double Census::Occurrences(double low, double high) const {
   double sum = 0;
-  for (const KeySample::Cell& cell : sample.cells())
+  for (const KeySample::Member& cell : sample.cells())
     sum += cell.count > low && cell.count <= high ? cell.count : 0;
   return sum * sample.KeysForEachCell();
 }

@@ -14,7 +14,7 @@ namespace bhe {
 // lowest rank that has come to it.
 class KeySample {
  public:
-  struct Cell {
+  struct Member {
     uint32_t rank = UINT32_MAX;
     float count = 0;
   };
@@ -24,17 +24,17 @@ class KeySample {
     return cells > 0 && cells <= kMostCells && (cells & (cells - 1)) == 0;
   }
 
-  explicit KeySample(std::vector<Cell> cells);
-  const std::vector<Cell>& cells() const { return cells_; }
+  explicit KeySample(std::vector<Member> cells);
+  const std::vector<Member>& cells() const { return cells_; }
 
   // The mean rank, as a share of all ranks, is a key's chance to be in a cell.
   double KeysForEachCell() const {
     return 0x1p32 * cells_.size() / (sum_of_ranks_ + 1);
   }
   // The key's cell, or null if it is not in the sample.
-  Cell* Enter(uint64_t hash) {
+  Member* Enter(uint64_t hash) {
     const uint64_t bits = hash * 0x9E3779B97F4A7C15ull;
-    Cell& cell = cells_[bits >> 54 & (cells_.size() - 1)];
+    Member& cell = cells_[bits >> 54 & (cells_.size() - 1)];
     const auto rank = static_cast<uint32_t>(bits >> 22);
     if (rank > cell.rank) return nullptr;
     sum_of_ranks_ -= cell.rank - rank;
@@ -42,12 +42,12 @@ class KeySample {
     return &cell;
   }
   // Its count, and a share of an occurrence that separates equal ones.
-  float Jittered(const Cell& cell) const;
+  float Jittered(const Member& cell) const;
   void Scale(float factor);
   void Clear();
 
  private:
-  std::vector<Cell> cells_;
+  std::vector<Member> cells_;
   uint64_t sum_of_ranks_ = 0;
 };
 
@@ -71,9 +71,9 @@ class Census {
   void Add(uint64_t hash, float occurrences) {
     gauges.total += occurrences;
     gauges.recent += occurrences;
-    if (KeySample::Cell* const cell = next.Enter(hash))
+    if (KeySample::Member* const cell = next.Enter(hash))
       cell->count += occurrences;
-    if (KeySample::Cell* const cell = sample.Enter(hash))
+    if (KeySample::Member* const cell = sample.Enter(hash))
       Count(*cell, occurrences);
   }
   void Scale(float factor);
@@ -95,7 +95,7 @@ class Census {
   CensusGauges gauges;
 
  private:
-  void Count(KeySample::Cell& cell, float occurrences);
+  void Count(KeySample::Member& cell, float occurrences);
 };
 
 }  // namespace bhe

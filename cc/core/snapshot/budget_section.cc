@@ -77,7 +77,7 @@ void BudgetSection::GetHead(ChunkReader& stream, uint64_t& checksum) {
     const auto size = chunk.Get<uint64_t>();
     RequireSound(KeySample::Possible(size));
     for (KeySample* each : {&census.sample, &census.next}) {
-      std::vector<KeySample::Cell> cells;
+      std::vector<KeySample::Member> cells;
       chunk.GetVector(cells, size);
       for (const auto& cell : cells) RequireSound(IsFrequency(cell.count));
       *each = KeySample(std::move(cells));
