@@ -100,8 +100,7 @@ class AdaptiveEmbedding(TableOwner, BudgetedEmbedding):
         return self._memory
 
     def _checked_options(self, memory: Any) -> BudgetOptions:
-        spaces = self.features.spaces if self.features else {}
-        return BudgetOptions.checked(self.output_dim, memory, self.num_features, spaces)
+        return BudgetOptions.checked(self.output_dim, memory, self.num_features, self._spaces())
 
     def stats(self) -> dict[str, Any]:
         """Counts of keys, steps and evictions, and the bytes when frozen and in training."""

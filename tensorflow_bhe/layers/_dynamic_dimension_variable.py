@@ -88,7 +88,7 @@ class DynamicDimensionVariable(TableOwner, TableVariable):
         )
         super().__init__(options.width, key_dtype=key_dtype, **kwargs)
         warn_of_overlaps(self.features)
-        options.spaces = self.features.spaces if self.features else {}
+        options.spaces = self._spaces()
         self._options, self._num_blocks = options, options.embedding_block_num
         # keras.utils.set_random_seed seeds this generator.
         seed = random.getrandbits(31) if seed is None else as_64_bits("seed", seed)
@@ -136,12 +136,13 @@ class DynamicDimensionVariable(TableOwner, TableVariable):
 
         With `feature`, they are those of its space, as `upsert` takes them for that feature.
         """
-        features = None if feature is None else check_feature(self, feature)
-        keys, *rest = self._table.export()
-        if features is not None and feature is not None:
-            own = features.key_ranges()[feature]
-            chosen = (keys >= own.start) & (keys < own.stop)
-            keys, *rest = (tf.boolean_mask(each, chosen) for each in (keys, *rest))
+        if feature is None:
+            keys, *rest = self._table.export()
+        else:
+            features = check_feature(self, feature)
+            own, every = features.key_ranges()[feature], self._table.export()
+            chosen = (every[0] >= own.start) & (every[0] < own.stop)
+            keys, *rest = (tf.boolean_mask(each, chosen) for each in every)
             keys -= features.origins[feature]
         narrow = self.key_dtype == tf.int32 and (feature is not None or self.features is None)
         return TableExport(tf.cast(keys, tf.int32) if narrow else keys, *rest)

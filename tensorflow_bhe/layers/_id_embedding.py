@@ -103,6 +103,10 @@ class IdEmbedding(SeenByKeras2):
         """Returns a vector for each key or, with a combiner, for each bag. It is not "max"."""
         raise NotImplementedError
 
+    def _spaces(self) -> dict[str, str]:
+        """Of its named features, if any, as saved weights record them."""
+        return {} if self.features is None else self.features.spaces
+
     def _input_options(self) -> dict[str, Any]:
         """The arguments with which a layer that stands in for this one takes the same input."""
         names = "combiner", "mask_value", "num_features", "features"

@@ -37,8 +37,7 @@ class RowSettings(keras.layers.Layer):
                     f"has {own[name]!r} and would read other rows. It is unchanged; make it like "
                     "the saved layer"
                 )
-        spaces = self.features.spaces if self.features else {}
-        if conflict := core.feature_conflict(saved.get("features", {}), spaces):
+        if conflict := core.feature_conflict(saved.get("features", {}), self._spaces()):
             raise ValueError(
                 f'the weights were not loaded, and "{self.name}" is unchanged: it would read other '
                 f"rows, as {conflict}"

@@ -19,6 +19,13 @@ struct Distinct {
   int32_t blocks;
 };
 
+// A term that is nothing more.
+struct KeyTerm {
+  int64_t key;
+  float count;
+  int32_t blocks, place;
+};
+
 // Sets the place of each term, and returns the number of distinct keys.
 // `cells` has room for 2 * count entries.
 template <typename Term>
@@ -42,12 +49,7 @@ int32_t NumberKeys(Term* terms, int64_t count, int32_t* cells,
 
 // Where each distinct key occurs last.
 inline std::vector<int32_t> LastPlaces(const int64_t* keys, int64_t count) {
-  struct Term {
-    int64_t key;
-    float count;
-    int32_t blocks, place;
-  };
-  std::vector<Term> terms(count);
+  std::vector<KeyTerm> terms(count);
   for (int64_t i = 0; i < count; ++i) terms[i].key = keys[i];
   const std::unique_ptr<int32_t[]> cells(new int32_t[2 * count]);
   const std::unique_ptr<Distinct[]> distinct(new Distinct[count]);

@@ -1,5 +1,6 @@
 #include "cc/core/base/table_batch.h"
 
+#include <cmath>
 #include <limits>
 #include <string>
 
@@ -24,6 +25,13 @@ void CheckBatch(const TableBatch& batch, int64_t num_blocks,
              blocks, ", but \"", table_name, "\" has ", num_blocks,
              " blocks; use values from 0 to ", num_blocks);
     }
+  }
+}
+
+void CheckCounts(const float* counts, int64_t size) {
+  for (int64_t i = 0; i < size; ++i) {
+    if (!(counts[i] >= 0) || std::isinf(counts[i]))
+      Refuse("counts[", i, "] = ", counts[i], "; use finite numbers from 0 up");
   }
 }
 

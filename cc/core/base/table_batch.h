@@ -30,6 +30,9 @@ struct TableBatch {
 void CheckBatch(const TableBatch& batch, int64_t num_blocks,
                 std::string_view table_name);
 
+// Throws unless each could be how often a key has occurred.
+void CheckCounts(const float* counts, int64_t size);
+
 }  // namespace bhe
 
 #endif  // BHE_CORE_BASE_TABLE_BATCH_H_

@@ -62,8 +62,8 @@ class BudgetPolicy final : public WidthPolicy {
   // Of the shared rows, the sketch and the census, as they are in training.
   int64_t TrainingBytes(const SlotLayout& layout) const;
 
-  // Narrows or evicts keys until the table fits. Each step ends with this, but
-  // one that ran out of memory leaves it due.
+  // Narrows or evicts keys until the table fits, whatever the harm. A step that
+  // ran out of memory leaves this due.
   void Fit(const Executor& executor, TableState& state);
   // Changes the budget. A larger one changes no output.
   void Resize(const Executor& executor, int64_t bytes, TableState& state);

@@ -16,12 +16,7 @@ struct Codebook {
   Codebook(const std::vector<NarrowLesson>& lessons, const SharedRows& shared,
            int number) {
     // To NumberKeys, a row is a key and a weight is a count.
-    struct Term {
-      int64_t key;
-      float count;
-      int32_t blocks, place;
-    };
-    std::vector<Term> terms;
+    std::vector<KeyTerm> terms;
     terms.reserve(lessons.size());
     for (const NarrowLesson& each : lessons) {
       terms.push_back({shared.NarrowRow(shared.HashOf(each.key), number),
@@ -32,7 +27,7 @@ struct Codebook {
     rows.resize(
         NumberKeys(terms.data(), terms.size(), cells.get(), rows.data()));
     places.reserve(terms.size());
-    for (const Term& term : terms) places.push_back(term.place);
+    for (const KeyTerm& term : terms) places.push_back(term.place);
     changes.resize(rows.size());
   }
 

@@ -89,18 +89,12 @@ class SharedGradient final : public SharedUpdate {
     }
   }
 
-  // To NumberKeys, a narrow row is a key and its gradient is a count.
-  struct Term {
-    int64_t key;
-    float count;
-    int32_t blocks, place;
-  };
-
   const SharedRows& shared_;
   const int first_slot_;
   std::vector<float> wide_;
   std::vector<char> touched_;
-  std::vector<Term> terms_;
+  // To NumberKeys, a narrow row is a key and its gradient is a count.
+  std::vector<KeyTerm> terms_;
   std::unique_ptr<int32_t[]> cells_;
   std::unique_ptr<Distinct[]> narrow_;
 };

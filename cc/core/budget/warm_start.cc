@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cc/core/base/distinct_keys.h"
+#include "cc/core/base/table_batch.h"
 #include "cc/core/budget/budget_policy.h"
 #include "cc/core/budget/lessons.h"
 #include "cc/core/budget/price.h"
@@ -28,10 +29,7 @@ void CheckInputs(int64_t num_keys, int64_t width, const float* vectors,
              "; use finite numbers");
     }
   }
-  for (int64_t i = 0; counts != nullptr && i < num_keys; ++i) {
-    if (!(counts[i] >= 0) || std::isinf(counts[i]))
-      Refuse("counts[", i, "] = ", counts[i], "; use finite numbers from 0 up");
-  }
+  if (counts != nullptr) CheckCounts(counts, num_keys);
 }
 
 }  // namespace

@@ -146,10 +146,7 @@ inline SparseGradient ReadPacked(const Table& table, OpKernelContext* context,
   distinct.blocknums = DataOfShape<int64_t>("blocks", context->input(2), shape);
   CheckBatch(distinct, table.options().num_blocks, table.name());
   const auto* counts = DataOfShape<float>("counts", context->input(3), shape);
-  for (int64_t i = 0; i < distinct.keys.count; ++i) {
-    if (!(counts[i] >= 0) || std::isinf(counts[i]))
-      Refuse("counts[", i, "] = ", counts[i], "; use finite numbers from 0 up");
-  }
+  CheckCounts(counts, distinct.keys.count);
   const int64_t rows = std::accumulate(
       distinct.blocknums, distinct.blocknums + distinct.keys.count, int64_t{0});
   const auto* upstream =
