@@ -15,6 +15,7 @@ CC_TEST_FILES := $(shell find tests benchmarks examples -name '*.cc' -o -name '*
 .PHONY: demo lint format native build-tools dev-tools core-objects simulated-gpu clean
 .PHONY: test test-core test-cuda test-python test-gpu-ops test-slow test-release
 .PHONY: test-sanitized test-addresses test-threads fuzz gpu-check gpu-programs
+.PHONY: bench-stalls bench-threads
 .PHONY: bench bench-peers bench-accuracy bench-warm-start bench-compression bench-servers
 
 demo: native $(VENV)/demo.stamp
@@ -73,6 +74,12 @@ build/peers/%.stamp: benchmarks/peers/%.txt
 	$(basename $@)/bin/python -m pip install --quiet --requirement $<
 	touch $@
 
+bench-stalls: native $(VENV)/dev.stamp
+	$(BIN)/python benchmarks/stalls.py $(ARGS)
+
+bench-threads: build/core/serial_share
+	$<
+
 bench-accuracy: native $(VENV)/demo.stamp
 	$(BIN)/python benchmarks/accuracy.py $(ARGS)
 
@@ -124,20 +131,20 @@ test-core test-cuda: test-%: $(CORE_OUT)/%_test
 	$(EMULATOR) $< $(ONLY)
 
 # They share the objects of any other build with the same flags.
-$(addprefix $(CORE_OUT)/,core_test cuda_test cuda_bench): FORCE
+$(addprefix $(CORE_OUT)/,core_test cuda_test cuda_bench serial_share): FORCE
 	@$(PYTHON) -m build_support.libraries $(@F) $@
 FORCE:
 
 ADDRESSES := CORE_OUT=build/sanitized CXXFLAGS="-O1 -fsanitize=address,undefined -fno-sanitize-recover=all"
 # The thread sanitizer of g++ 12 fails to start where addresses are randomized widely.
-THREADS := CORE_OUT=build/threads CXXFLAGS="-O1 -g1 -fsanitize=thread" EMULATOR="setarch -R"
+THREADS := CORE_OUT=build/threads CXXFLAGS="-O1 -g1 -fsanitize=thread -DBHE_THREADED_GRID" EMULATOR="setarch -R"
 
 test-sanitized: test-addresses test-threads
 test-addresses:
 	$(MAKE) test-core test-cuda $(ADDRESSES)
 # The fuzzing has one thread, so a little of it will do.
 test-threads:
-	BHE_FUZZ_RUNS=200 $(MAKE) test-core $(THREADS)
+	BHE_FUZZ_RUNS=200 $(MAKE) test-core test-cuda $(THREADS)
 
 # RUNS damaged copies of each of six files, where the tests try 1,500.
 RUNS ?= 100000
@@ -145,20 +152,19 @@ SEED ?= 1
 fuzz:
 	BHE_FUZZ_RUNS=$(RUNS) BHE_FUZZ_SEED=$(SEED) $(MAKE) test-core $(ADDRESSES)
 
-# The same kernels on a GPU, with nvcc alone. SANITIZER=compute-sanitizer watches the tests.
+# The same kernels on a GPU, with nvcc alone: the tests, the tests under each of NVIDIA's
+# sanitizers, and the timings. SANITIZER=command takes the place of those sanitizers.
 NVCC ?= nvcc
 GPU_ARCH ?= native
 GPU_OUT := build/gpu/$(GPU_ARCH)
-CORE := $(wildcard cc/core/*/*.cc)
+CORE := $(wildcard cc/core/base/*.cc cc/core/hashed/*.cc)
 CUDA := $(CORE) $(wildcard cc/cuda/*.cc) tests/cuda/device.cu.cc
 CUDA_TEST := $(CUDA) tests/cc/main.cc $(wildcard tests/cuda/*_test.cc)
 CUDA_BENCH := $(CUDA) benchmarks/gpu_kernels.cc
 
 gpu-check: gpu-programs
-	$(SANITIZER) $(GPU_OUT)/cuda_test
-	$(GPU_OUT)/cuda_bench $(GPU_OUT) $(ARGS)
-	@if $(PYTHON) -c 'import torch' 2> /dev/null; then $(PYTHON) benchmarks/gpu_torch.py $(GPU_OUT); \
-	else echo "$(PYTHON) has no PyTorch, so it is left out."; fi
+	$(PYTHON) benchmarks/gpu_check.py $(GPU_OUT) $(ARGS) \
+	  $(if $(filter undefined,$(origin SANITIZER)),,--sanitizer='$(SANITIZER)')
 
 gpu-programs: $(GPU_OUT)/cuda_test $(GPU_OUT)/cuda_bench
 $(GPU_OUT)/cuda_test: $(CUDA_TEST:%.cc=$(GPU_OUT)/%.o)

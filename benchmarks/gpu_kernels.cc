@@ -3,7 +3,8 @@
 //
 //   gpu_kernels FOLDER [IDS]
 //
-// It leaves in FOLDER the rows and the times that gpu_torch.py needs.
+// For gpu_check.py, it prints the device and then a line for each timing, and
+// leaves in FOLDER the inputs and results that PyTorch is compared on.
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
@@ -22,7 +23,8 @@ using testing::Device;
 using Work = std::function<void(const cuda::Stream&)>;
 
 constexpr int kDistinctKeys = 2'000'000, kBlocks = 4;
-constexpr int kRounds = 7, kCallsInRound = 5;
+constexpr int kRounds = 7, kCallsInRound = 20;
+constexpr int64_t kOutputsCompared = 1 << 20;
 
 std::vector<int64_t> DrawKeys(int64_t count, double skew) {
   std::discrete_distribution<int64_t> rank(
@@ -34,8 +36,16 @@ std::vector<int64_t> DrawKeys(int64_t count, double skew) {
   return keys;
 }
 
-// Prints a line, and returns the median time of `work`.
-double Report(const std::string& name, int64_t bytes, const Work& work) {
+template <typename T>
+void Save(const std::string& path, const std::vector<T>& values) {
+  std::ofstream(path, std::ios::binary)
+      .write(reinterpret_cast<const char*>(values.data()),
+             values.size() * sizeof(T));
+}
+
+// Prints the name, the median seconds of `work` and of the copy, and `more`.
+void Report(const std::string& name, int64_t bytes, const Work& work,
+            const std::string& more = "") {
   Device device;
   // As in TensorFlow, scratch memory costs no call to CUDA once it is warm.
   std::vector<void*> scratch;
@@ -60,16 +70,13 @@ double Report(const std::string& name, int64_t bytes, const Work& work) {
   for (auto& each : times) std::sort(each, each + kRounds);
   const double ours = times[0][kRounds / 2] / kCallsInRound;
   const double copy = times[1][kRounds / 2] / kCallsInRound;
-  std::printf("  %-36s %9.1f %9.1f %7.0f %6.0f%%\n", name.c_str(), ours * 1e6,
-              copy * 1e6, bytes / ours / 1e9, 100 * copy / ours);
-  return ours;
+  std::printf("%s\t%g\t%g%s\n", name.c_str(), ours, copy, more.c_str());
 }
 
-// Returns the times of the forward pass and of the usual backward pass.
-std::pair<double, double> ReportLookup(const std::string& name,
-                                       const LookupPlan& plan, int64_t width,
-                                       const std::vector<int64_t>& keys,
-                                       int64_t bag_size = 1) {
+// With a `path`, saves the case for PyTorch.
+void ReportLookup(const std::string& name, const LookupPlan& plan,
+                  int64_t width, const std::vector<int64_t>& keys,
+                  int64_t bag_size = 1, const std::string& path = "") {
   Device device;
   const int64_t rows = plan.scheme.num_rows(), bags = keys.size() / bag_size;
   const int64_t count = bags * bag_size;
@@ -89,12 +96,26 @@ std::pair<double, double> ReportLookup(const std::string& name,
                            output, deterministic, gradient);
     };
   };
-  const double forward = Report(name, bytes, [&](const cuda::Stream& stream) {
-    cuda::Lookup(stream, plan, inputs, output);
-  });
-  const double usual = Report("  gradient", bytes, backward(false));
-  Report("  deterministic gradient", bytes, backward(true));
-  return {forward, usual};
+  Report(
+      name + "\tforward", bytes,
+      [&](const cuda::Stream& stream) {
+        cuda::Lookup(stream, plan, inputs, output);
+      },
+      path.empty() ? ""
+                   : Concat("\t", path, "\t", width, "\t", bag_size * kBlocks));
+  Report(name + "\tgradient", bytes, backward(false));
+  if (!path.empty()) {
+    std::vector<int64_t> read;
+    for (const int64_t key : keys)
+      plan.scheme.ForEachRow(key, 0,
+                             [&](int, int64_t row) { read.push_back(row); });
+    Save(path + ".rows", read);
+    Save(path + ".matrix", matrix);
+    Save(path + ".output",
+         device.Get(output, std::min(outputs, kOutputsCompared)));
+    Save(path + ".gradient", device.Get(gradient, matrix.size()));
+  }
+  Report(name + "\tdeterministic gradient", bytes, backward(true));
 }
 
 // Each distinct key stores from one block to all, and is read whole.
@@ -117,12 +138,12 @@ void ReportHashAndCode(const std::vector<int64_t>& keys) {
   const int64_t count = keys.size();
   int64_t* const result = device.New<int64_t>(count * kBlocks);
   const int64_t* const on_device = device.Put(keys);
-  Report("hash", 16 * count, [&](const cuda::Stream& stream) {
+  Report("hash\tforward", 16 * count, [&](const cuda::Stream& stream) {
     cuda::HashKeys(stream, on_device, count, 0, result);
   });
   for (const BinaryCode& code :
        {BinaryCode(48, 12, "succession"), BinaryCode(48, 3, "skip")}) {
-    Report(code.skips() ? "code, skip" : "code, succession",
+    Report(code.skips() ? "code, skip\tforward" : "code, succession\tforward",
            8 * (1 + kBlocks) * count, [&](const cuda::Stream& stream) {
              cuda::ComputeCodes(stream, code, on_device, count, result);
            });
@@ -131,28 +152,17 @@ void ReportHashAndCode(const std::vector<int64_t>& keys) {
 
 void Run(const std::string& folder, int64_t count) {
   const RowScheme scheme({"succession", 0, 48, 12});
-  std::ofstream times(folder + "/times.txt");
-  for (const auto& [ids, skew] : {std::pair{"Zipf", 1.05}, {"uniform", 0.0}}) {
-    std::printf("%s\n  %-36s %9s %9s %7s %7s\n",
-                Concat(count, " ", ids, " IDs on ", Device::Name()).c_str(), "",
-                "us", "copy, us", "GB/s", "of copy");
+  std::puts(Device::Name().c_str());
+  int cases = 0;
+  for (const double skew : {1.05, 0.0}) {
     const std::vector<int64_t> keys = DrawKeys(count, skew);
-    std::ofstream rows(Concat(folder, "/", ids, ".rows"), std::ios::binary);
-    for (const int64_t key : keys) {
-      scheme.ForEachRow(key, 0, [&](int, int64_t row) {
-        rows.write(reinterpret_cast<char*>(&row), sizeof(row));
-      });
-    }
     ReportHashAndCode(keys);
     for (const int64_t width : {32, 128}) {
-      for (const int64_t bag_size : {1, 16}) {
-        const Combiner combiner = bag_size > 1 ? Combiner::kSum : Combiner{};
-        const auto [forward, backward] = ReportLookup(
-            Concat("lookup, ", width, " wide, bags of ", bag_size),
-            {scheme, Fusion::kSum, combiner}, width, keys, bag_size);
-        times << Concat(ids, " ", scheme.num_rows(), " ", width, " ",
-                        bag_size * kBlocks, " ", forward, " ", backward, "\n");
-      }
+      ReportLookup(Concat("lookup, ", width, " wide"), {scheme, Fusion::kSum},
+                   width, keys, 1, Concat(folder, "/", ++cases));
+      ReportLookup(Concat("bags of 16, ", width, " wide"),
+                   {scheme, Fusion::kSum, Combiner::kSum}, width, keys, 16,
+                   Concat(folder, "/", ++cases));
       ReportExpand(width, keys);
     }
   }

@@ -1,56 +1,55 @@
 """Times PyTorch's `embedding_bag` on the rows that gpu_kernels.cc has just looked up."""
 
-import argparse
+import statistics
 from collections.abc import Callable
 from pathlib import Path
 
 import torch
-from torch.utils.benchmark import Timer
+
+ROUNDS, CALLS_IN_ROUND = 7, 20
 
 
 def seconds(call: Callable[[], object]) -> float:
-    return float(Timer("call()", globals={"call": call}).blocked_autorange().median)
+    """Times on the GPU's own clock, as gpu_kernels.cc does."""
+    times = []
+    for _ in range(ROUNDS):
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        start.record()
+        for _ in range(CALLS_IN_ROUND):
+            call()
+        end.record()
+        end.synchronize()
+        times.append(start.elapsed_time(end) / 1e3 / CALLS_IN_ROUND)
+    return float(statistics.median(times))
 
 
-def both_passes(indices: torch.Tensor, rows: int, width: int) -> tuple[float, float]:
-    table = torch.rand(rows, width, device=indices.device, requires_grad=True)
+def both_passes(case: Path, width: int, rows_in_bag: int) -> tuple[float, float]:
+    """Checks that PyTorch gives the values in `case`'s files, and times it forward and back."""
 
-    def forward(weights: torch.Tensor) -> torch.Tensor:
-        return torch.nn.functional.embedding_bag(indices, weights, mode="sum")
+    def read(suffix: str, dtype: torch.dtype, columns: int) -> torch.Tensor:
+        data = bytearray(case.with_suffix(suffix).read_bytes())
+        return torch.frombuffer(data, dtype=dtype).view(-1, columns).cuda()
 
-    output = forward(table)
-    upstream, frozen = torch.rand_like(output), table.detach()
-    return (
-        seconds(lambda: forward(frozen)),
-        seconds(lambda: torch.autograd.grad(output, table, upstream, retain_graph=True)),
-    )
+    table = read(".matrix", torch.float32, width).requires_grad_()
+    indices = read(".rows", torch.int64, rows_in_bag)
 
+    def passes(indices: torch.Tensor) -> tuple[float, float]:
+        def forward(weights: torch.Tensor) -> torch.Tensor:
+            return torch.nn.functional.embedding_bag(indices, weights, mode="sum")
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--device", default="cuda")
-    arguments = parser.parse_args()
-    if arguments.device == "cuda" and not torch.cuda.is_available():
-        print(f"PyTorch {torch.__version__} sees no GPU, so it is left out.")
-        return
+        output = forward(table)
+        upstream, frozen = output.detach(), table.detach()
 
-    print(f"PyTorch {torch.__version__} on ready indices: its us, and its time over ours")
-    for line in (arguments.folder / "times.txt").read_text().splitlines():
-        ids, rows, width, reads, *ours = line.split()
-        data = bytearray((arguments.folder / f"{ids}.rows").read_bytes())
-        indices = torch.frombuffer(data, dtype=torch.int64).view(-1, int(reads))
-        # It gets the better of its two types of index.
-        times = [
-            both_passes(indices.to(arguments.device, dtype), int(rows), int(width))
-            for dtype in (torch.int32, torch.int64)
-        ]
-        cells = [
-            f"{name} {min(theirs) * 1e6:9.1f} {min(theirs) / float(own):6.2f}x"
-            for name, own, *theirs in zip(("forward", "backward"), ours, *times, strict=True)
-        ]
-        print(f"  {ids:8}{width:>4} wide, {reads:>2} rows a bag", *cells, sep="   ")
+        def backward() -> torch.Tensor:
+            return torch.autograd.grad(output, table, upstream, retain_graph=True)[0]
 
+        for suffix, theirs in ((".output", upstream), (".gradient", backward())):
+            ours = read(suffix, torch.float32, width)
+            error = float((ours - theirs[: len(ours)]).norm() / ours.norm())
+            if not error < 1e-3:
+                raise SystemExit(f"{case.name}{suffix} differs from PyTorch's by {error:.1e}.")
+        return seconds(lambda: forward(frozen)), seconds(backward)
 
-if __name__ == "__main__":
-    main()
+    # PyTorch gets the better of its two types of index.
+    narrow, wide = passes(indices.int()), passes(indices)
+    return min(narrow[0], wide[0]), min(narrow[1], wide[1])

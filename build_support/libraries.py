@@ -96,7 +96,10 @@ _TARGETS: dict[str, Callable[[], Any]] = {
     "core": lambda: compiler.compile_all(_core()),
     "simulated_gpu": _simulated_gpu,
     "core_test": lambda: _program("tests/cc/**/*.cc"),
-    "cuda_test": lambda: _program(*_ON_GRID, "tests/cc/main.cc", "tests/cuda/*_test.cc"),
+    "cuda_test": lambda: _program(
+        *_ON_GRID, "tests/cc/main.cc", "tests/cuda/*_test.cc", "tests/cuda/planted_faults.cc"
+    ),
+    "serial_share": lambda: _program("benchmarks/serial_share.cc"),
     "cuda_bench": lambda: _program(*_ON_GRID, "benchmarks/gpu_kernels.cc"),
 }
 

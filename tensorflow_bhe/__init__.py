@@ -1,6 +1,6 @@
 """Small, fast ID embeddings for TensorFlow and Keras 3."""
 
-from tensorflow_bhe import _moved, callbacks, layers, numpy  # noqa: F401
+from tensorflow_bhe import _moved, callbacks, layers, numpy, optimizers  # noqa: F401
 from tensorflow_bhe._compress.compress import compress
 from tensorflow_bhe._deeprec.column import (
     sparse_column_with_dynamic_dimension_embedding,
@@ -39,6 +39,7 @@ __all__ = [
     "layers",
     "legacy_optimizer",
     "numpy",
+    "optimizers",
     "read_gradient",
     "safe_embedding_lookup_sparse",
     "sparse_column_with_dynamic_dimension_embedding",

@@ -1,6 +1,7 @@
 """Runs the examples: the docs' Python blocks, in order, and those in docstrings."""
 
 import doctest
+import inspect
 import re
 from pathlib import Path
 
@@ -26,13 +27,20 @@ def test_page_prints_what_it_says(page, python):
     assert python(code).splitlines() == promised
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([\w/.-]+\.(?:md|png))", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for file, anchor in re.findall(r"\]\(([\w/.-]*)#?([\w-]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
 
 
-MODULES = bhe, bhe.callbacks, bhe.layers
+MODULES = bhe, bhe.callbacks, bhe.layers, bhe.numpy, bhe.optimizers
 PUBLIC = [getattr(module, name) for module in MODULES for name in module.__all__]
 
 
@@ -42,3 +50,24 @@ def test_docstring_example(item):
     test = doctest.DocTestParser().get_doctest(item.__doc__, names, "", None, 0)
     failed, attempted = doctest.DocTestRunner().run(test)
     assert (failed, attempted > 0) == (0, True)
+
+
+def own_methods(cls):
+    """The public ones that Keras does not define."""
+    known = {*dir(keras.Layer), *dir(keras.Optimizer), *dir(keras.callbacks.Callback), *dir(tuple)}
+    members = inspect.getmembers(cls, inspect.isroutine) if inspect.isclass(cls) else []
+    return [member for name, member in members if name[0] != "_" and name not in known]
+
+
+@pytest.mark.parametrize("item", [item for item in PUBLIC if callable(item)])
+def test_docstrings_name_every_argument(item):
+    for each in (item, *own_methods(item)):
+        names = set(inspect.signature(each).parameters) - {"self", "kwargs"}
+        assert names <= set(re.findall(r"\w+", each.__doc__)), each.__qualname__
+
+
+def test_the_docstrings_of_stats_name_every_key():
+    variable = bhe.layers.DynamicDimensionEmbedding(2, 2, features=["a"]).variable
+    learned = bhe.layers.LearnedCodeEmbedding.from_vectors([1], [[1.0]], "1KB")
+    for table in (variable, bhe.layers.AdaptiveEmbedding(2, 1000, features=["a"]), learned):
+        assert set(table.stats()) <= set(re.findall(r"\w+", table.stats.__doc__))

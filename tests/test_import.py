@@ -44,6 +44,7 @@ def test_public_names():
         "layers",
         "legacy_optimizer",
         "numpy",
+        "optimizers",
         "read_gradient",
         "safe_embedding_lookup_sparse",
         "sparse_column_with_dynamic_dimension_embedding",
@@ -59,4 +60,5 @@ def test_public_names():
         "QREmbedding",
     ]
     assert bhe.callbacks.__all__ == ["EmbeddingStats"]
+    assert bhe.optimizers.__all__ == ["RowwiseAdagrad"]
     assert bhe.numpy.__all__ == ["binary_code_hash", "hash_ids", "string_keys"]

@@ -62,6 +62,12 @@ void Launch(const Stream& stream, int64_t tiles, const Kernel& kernel) {
 
 __device__ inline int CountBits(uint32_t word) { return __popc(word); }
 
+// It may give a stale value.
+template <typename T>
+__device__ T AtomicLoad(const T* from) {
+  return __ldca(from);
+}
+
 __device__ inline void AtomicOr(uint32_t* to, uint32_t bits) {
   atomicOr(to, bits);
 }

@@ -82,7 +82,7 @@ GradientRows GradientRows::Read(const Stream& stream, const RowScheme& scheme,
     keys.ForEachRow(scheme, i, [=](int, int64_t row) {
       // Looking first spares a hot row its atomics; a stale word only adds one.
       const uint32_t bit = 1u << (row & 31);
-      if (row != kMaskedRow && !(bitmap[row / 32] & bit))
+      if (row != kMaskedRow && !(AtomicLoad(bitmap + row / 32) & bit))
         AtomicOr(bitmap + row / 32, bit);
     });
   });

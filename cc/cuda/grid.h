@@ -9,7 +9,7 @@
 // value, and only they can reach shared memory. So what lies between them is
 // the same for all threads, and one processor can play a team by taking each
 // phase's threads in turn. nvcc gets device_grid.h, and any other compiler
-// simulated_grid.h; no other kernel code differs.
+// simulated_grid.h or threaded_grid.h; no other kernel code differs.
 #ifndef BHE_CUDA_GRID_H_
 #define BHE_CUDA_GRID_H_
 
@@ -32,6 +32,8 @@ struct alignas(sizeof(T) * kSize) Pack {
 
 #ifdef __CUDACC__
 #include "cc/cuda/device_grid.h"
+#elif defined(BHE_THREADED_GRID)
+#include "cc/cuda/threaded_grid.h"
 #else
 #include "cc/cuda/simulated_grid.h"
 #endif

@@ -64,13 +64,13 @@ struct CodeKernel {
 struct FindFault {
   BHE_DEVICE void operator()(int64_t i) const {
     if (i < keys.count && !keys.masked(i)) {
-      if (static_cast<uint64_t>(keys.values[i]) > max_key) *fault = 1;
+      if (static_cast<uint64_t>(keys.values[i]) > max_key) AtomicMax(fault, 1);
     }
     if (bags.splits == nullptr || i > bags.count) return;
     const int64_t split = bags.splits[i];
     if ((i == 0 ? split != 0 : split < bags.splits[i - 1]) ||
         (i == bags.count && split != keys.count)) {
-      *fault = 1;
+      AtomicMax(fault, 1);
     }
   }
 

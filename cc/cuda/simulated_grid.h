@@ -1,8 +1,8 @@
 // A grid played by one processor, for tests. Include grid.h, which explains it.
 //
 // Tiles and threads run in another order each time, and shared memory starts as
-// rubbish, so a kernel that relies on either goes wrong. Threads never overlap:
-// a plain write that should have been atomic goes unnoticed.
+// rubbish, so a kernel that relies on either goes wrong. Threads never overlap,
+// so a missing atomic shows only on the grid of threaded_grid.h.
 #ifndef BHE_CUDA_SIMULATED_GRID_H_
 #define BHE_CUDA_SIMULATED_GRID_H_
 
@@ -13,6 +13,8 @@
 #include <random>
 #include <utility>
 #include <vector>
+
+#include "cc/cuda/simulated_memory.h"
 
 #define BHE_DEVICE
 #define BHE_UNROLL
@@ -45,6 +47,7 @@ void Launch(const Stream&, int64_t tiles, const Kernel& kernel) {
   std::vector<int64_t> order(tiles);
   std::iota(order.begin(), order.end(), 0);
   std::shuffle(order.begin(), order.end(), simulated_order);
+  const SimulatedMemory::Access access;
   for (const int64_t tile : order) {
     typename Kernel::Shared shared;
     std::memset(&shared, 0x7B, sizeof(shared));
@@ -53,6 +56,11 @@ void Launch(const Stream&, int64_t tiles, const Kernel& kernel) {
 }
 
 inline int CountBits(uint32_t word) { return __builtin_popcount(word); }
+
+template <typename T>
+T AtomicLoad(const T* from) {
+  return *from;
+}
 
 inline void AtomicOr(uint32_t* to, uint32_t bits) { *to |= bits; }
 

@@ -44,10 +44,12 @@ void Stream::Wait() const {
 #else
 
 void Stream::Zero(void* memory, int64_t bytes) const {
+  const SimulatedMemory::Access access;
   if (bytes > 0) std::memset(memory, 0, bytes);
 }
 
 void Stream::Copy(void* to, const void* from, int64_t bytes) const {
+  const SimulatedMemory::Access access;
   if (bytes > 0) std::memcpy(to, from, bytes);
 }
 

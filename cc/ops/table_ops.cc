@@ -273,7 +273,8 @@ settings: A value for each of setting_names. They are Keras's names, and those
 extra_gradient: Optional, [keys, width]. It is added before clipping.
 constrained: Optional, [2, keys, width]. A preview's result, and then that
   under a constraint.
-rule: "sgd", "adagrad", "adam", "adamw", "rmsprop", "ftrl" or "momentum".
+rule: "sgd", "adagrad", "adam", "adamw", "rmsprop", "ftrl", "momentum" or
+  "rowwiseadagrad".
 )doc");
 
 BHE_REGISTER_TABLE_UPDATE_OP("BheTableCommitRows", BHE_RECEIPTS)
@@ -390,6 +391,14 @@ keys_by_width: As BheTableStats gives it, for the keys below the first border,
   and then for those from each border up to the next.
 )doc");
 
+REGISTER_OP("BheTableStep")
+    .Input("table: resource")
+    .Output("step: int64")
+    .SetShapeFn(Ranks<0>)
+    .Doc(R"doc(
+A table's step. Unlike BheTableStats, it does not wait for a fold to finish.
+)doc");
+
 REGISTER_OP("BheTableStats")
     .Input("table: resource")
     .Output("keys_by_width: int64")
@@ -405,7 +414,8 @@ REGISTER_OP("BheTableStats")
 Counts of a table's keys, steps and bytes.
 
 keys_by_width: For each size class, from no columns up.
-scans: The passes that have been made over the whole table.
+scans: The passes that have been made over the whole table, at once or over
+  many steps.
 index_bytes: All that is not a live key's values or slots.
 )doc");
 

@@ -47,6 +47,11 @@ def calling_optimizer() -> keras.Optimizer | None:
     return _optimizers_locals().get("self")
 
 
+def variable_index(optimizer: keras.Optimizer, variable: Any) -> int:
+    """The place of `variable`, or of a replica's copy, among those that built the optimizer."""
+    return int(_private(optimizer, "_get_variable_index")(variable))
+
+
 def building_state_tree() -> bool:
     """Whether `Model.get_state_tree` is reading the weights, as it does for Orbax."""
     frames = traceback.walk_stack(sys._getframe())

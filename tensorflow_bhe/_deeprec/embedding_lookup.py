@@ -239,8 +239,17 @@ def safe_embedding_lookup_sparse(
     have more than two axes, of which the last is pooled.
 
     Args:
+        embedding_weights: A dynamic-dimension variable, or anything that TensorFlow's takes.
+        sparse_ids: A sparse or ragged tensor of IDs.
+        sparse_weights: A weight for each ID, in the same layout, or None for weights of 1.
+        combiner: `"sum"`, `"mean"` or `"sqrtn"`.
         default_id: What an empty bag reads, or None for zeros. With one `blocknums` for each ID, it
-            reads all its blocks. The other arguments are as for `embedding_lookup_sparse`.
+            reads all its blocks.
+        max_norm: Clips each ID's vector to this norm before pooling.
+        name: For the ops.
+        allow_fast_lookup: As for `embedding_lookup_sparse`.
+        blocknums: Without a policy, how many blocks each ID reads: one number, or one for each ID.
+        partition_strategy: As for `embedding_lookup_sparse`.
 
     Example:
         >>> items = bhe.get_dynamic_dimension_embedding_variable("items", 1, 1)

@@ -164,7 +164,7 @@ class Table(Restorable, Resource):
         """Those that the ops of a preview and of a commit share."""
         settings = list(update.settings.items())
         if update.schedule is not None:
-            step = ops.bhe_table_stats(self.resource_handle).step
+            step = ops.bhe_table_step(self.resource_handle)
             settings.append(("learning_rate", update.schedule(step)))
         if update.caller is not None:
             caller = update.caller._asdict()

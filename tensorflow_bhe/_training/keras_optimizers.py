@@ -8,6 +8,7 @@ import keras
 from tensorflow_bhe._compat import keras_internals
 from tensorflow_bhe._table.update import Update
 from tensorflow_bhe._training.callers import Applied
+from tensorflow_bhe._training.rowwise_adagrad import RowwiseAdagrad
 
 _ADAM = ("beta_1", "beta_2", "epsilon", "amsgrad")
 # The attributes that each rule reads. AdamW comes before Adam, whose subclass it is.
@@ -25,6 +26,7 @@ SETTINGS = {
         "l2_shrinkage_regularization_strength",
         "beta",
     ),
+    "RowwiseAdagrad": ("initial_accumulator_value", "epsilon"),
 }
 
 
@@ -54,7 +56,8 @@ def known_class(cls: type, known: Sequence[type], methods: Sequence[str], of: An
 def _rule_of(optimizer: Any) -> str:
     if isinstance(optimizer, str):
         _refuse_optimizer(repr(optimizer), SETTINGS)
-    known = [getattr(keras.optimizers, name) for name in SETTINGS]
+    known = [getattr(keras.optimizers, name) for name in SETTINGS if name != "RowwiseAdagrad"]
+    known.append(RowwiseAdagrad)
     return known_class(type(optimizer), known, keras_internals.STEP_METHODS, optimizer).__name__
 
 

@@ -40,9 +40,11 @@ class AdaptiveEmbedding(TableOwner, BudgetedEmbedding):
             The features share the budget.
         features: Names, or a dict from names to `bhe.Feature`. The layer then takes a dict of
             IDs and gives a dict of vectors. They share the budget.
-        embeddings_initializer: By default uniform in +-0.05. An ID starts as the mean of two draws.
+        embeddings_initializer: By default uniform in +-0.05. A new ID's vector is the mean of two
+            shared rows, each drawn from it.
         embeddings_regularizer: Acts on the vectors of the IDs in a step.
         embeddings_constraint: Acts on the stored rows that a step can have changed.
+        **kwargs: Those of any Keras layer.
 
     Example:
         >>> layer = bhe.layers.AdaptiveEmbedding(16, "64KB", num_features=2)
@@ -103,7 +105,21 @@ class AdaptiveEmbedding(TableOwner, BudgetedEmbedding):
         return BudgetOptions.checked(self.output_dim, memory, self.num_features, self._spaces())
 
     def stats(self) -> dict[str, Any]:
-        """Counts of keys, steps and evictions, and the bytes when frozen and in training."""
+        """What the layer holds.
+
+        Returns:
+            A dict of tensors:
+
+            - `keys`: The IDs that have columns of their own.
+            - `keys_by_width`: How many of them have each width of `layer.widths`.
+            - `bytes`, `shared_bytes`: Of the layer if it were frozen now, and of its shared rows.
+            - `value_bits`: For each frozen value: the most of 32, 8 and 4 that fits the budget.
+            - `training_bytes`: What the layer takes now, with slots, counts and gradients.
+            - `gradient_bytes`: Of the gradients that have not been applied.
+            - `step`: The optimizer steps that the layer has taken.
+            - `evictions`: How often an ID has lost its last own column.
+            - `features`: With named features, a dict of each one's `keys` and `keys_by_width`.
+        """
         return dict(self._table.budget_stats()) | stats_by_feature(self.features, self._table, 1)
 
     def resize(self, memory: int | str) -> None:
@@ -111,6 +127,9 @@ class AdaptiveEmbedding(TableOwner, BudgetedEmbedding):
 
         A larger budget changes no output, and training then fills it. A smaller one keeps the
         hottest IDs' first columns, and the shared rows learn what they can of the others.
+
+        Args:
+            memory: The new budget, as for the constructor.
 
         Example:
             >>> layer = bhe.layers.AdaptiveEmbedding(16, "64KB")

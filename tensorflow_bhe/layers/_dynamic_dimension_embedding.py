@@ -24,9 +24,25 @@ class DynamicDimensionEmbedding(TableReader):
         mask_value: The ID that stands for padding. It reads as zeros and is never stored.
         features: Names, or a dict from names to `bhe.Feature`. The layer then takes a dict of
             IDs and gives a dict of vectors.
-        partition_num: The number of shards.
-        **kwargs: Those of any Keras layer. The other arguments are as in
-            `bhe.get_dynamic_dimension_embedding_variable`.
+        partition_num: The number of shards, which matters on parameter servers.
+        steps_to_live: Evicts a key that no step has updated for more steps than this.
+        max_keys: After each step, evicts the coldest keys beyond this many.
+        steps_to_live_l2reg: Evicts a key that has been idle for more steps than this, if its
+            vector `w` also has `0.5 * sum(w**2) < l2reg_theta`.
+        l2reg_theta: See `steps_to_live_l2reg`.
+        optimizer: A Keras optimizer that trains this table in place of the model's.
+        value_dtype: How values are stored: float32, float16 or bfloat16. Arithmetic is in float32.
+        seed: For initial values and rounding. By default it is drawn from Keras's global seed.
+        embeddings_initializer: Gives an ID's values until they are trained; by default uniform in
+            +-0.05.
+        embeddings_regularizer: Acts at each step on the rows that the step touches.
+        embeddings_constraint: Acts after each step on those rows, as a matrix; use `axis=1`.
+        **kwargs: Those of any Keras layer.
+
+    Call arguments:
+        ids: Integers or strings, dense, ragged or sparse.
+        blocknums: Without a policy, how many blocks each ID reads: one number, or one for each ID.
+        weights: With a combiner, a weight for each ID.
 
     Example:
         >>> layer = bhe.layers.DynamicDimensionEmbedding(8, 4, combiner="mean")

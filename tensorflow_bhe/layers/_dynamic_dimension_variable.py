@@ -44,9 +44,28 @@ class TableDelta(NamedTuple):
 class DynamicDimensionVariable(TableOwner, TableVariable):
     """An unbounded map from key to vector, in which only a key's own blocks take memory.
 
-    Make one with `bhe.get_dynamic_dimension_embedding_variable`, which explains the arguments, and
-    read it with `bhe.embedding_lookup`. It is a Keras layer, so a model that holds it trains and
-    saves it.
+    Make one with `bhe.get_dynamic_dimension_embedding_variable`, and read it with
+    `bhe.embedding_lookup`. A `DynamicDimensionEmbedding` has one as `layer.variable`. It is a Keras
+    layer, so a model that holds it trains and saves it.
+
+    Args:
+        embedding_block_dimension: The values in a block.
+        embedding_block_num: The most blocks that a key can own.
+        key_dtype: int64, int32 or string, or None for any of them.
+        initializer: Gives a key's values until they are trained; by default uniform in +-0.05.
+        regularizer: Acts at each step on the rows that the step touches.
+        constraint: Acts after each step on those rows, as a matrix; use `axis=1`.
+        partition_num: The number of shards, which matters on parameter servers.
+        policy: Chooses each key's width. Without one, each lookup passes `blocknums`.
+        steps_to_live: Evicts a key that no step has updated for more steps than this.
+        max_keys: After each step, evicts the coldest keys beyond this many.
+        steps_to_live_l2reg: Evicts a key that has been idle for more steps than this, if its
+            vector `w` also has `0.5 * sum(w**2) < l2reg_theta`.
+        l2reg_theta: See `steps_to_live_l2reg`.
+        optimizer: A Keras optimizer that trains this table in place of the model's.
+        value_dtype: How values are stored: float32, float16 or bfloat16. Arithmetic is in float32.
+        seed: For initial values and rounding. By default it is drawn from Keras's global seed.
+        **kwargs: Those of any Keras layer.
 
     Example:
         >>> items = bhe.get_dynamic_dimension_embedding_variable("items", 2, 2)
@@ -103,10 +122,12 @@ class DynamicDimensionVariable(TableOwner, TableVariable):
 
     @property
     def policy(self) -> FrequencyPolicy | None:
+        """What chooses each key's width, or None if the lookups do."""
         return self._options.policy
 
     @property
     def optimizer(self) -> keras.Optimizer | None:
+        """The table's own optimizer, or None if it follows the one that is applied."""
         return self._optimizer
 
     def _keys(self, ids: Any, feature: str | None) -> tf.Tensor:
@@ -124,17 +145,33 @@ class DynamicDimensionVariable(TableOwner, TableVariable):
         return self.stats()["features"][feature]["keys"]
 
     def blocknums(self, ids: Any, feature: str | None = None) -> tf.Tensor:
-        """The width that the policy gives each ID or, without one, its stored blocks."""
+        """The blocks that the policy gives each ID or, without a policy, its stored blocks.
+
+        Args:
+            ids: Dense integers or strings. The result has their shape.
+            feature: With named features, the one that these IDs belong to.
+        """
         return self._table.describe(self._keys(ids, feature))[0]
 
     def frequencies(self, ids: Any, feature: str | None = None) -> tf.Tensor:
-        """The policy's frequency of each ID or, without one, how often it has been trained."""
+        """The policy's frequency of each ID or, without a policy, how often it has been trained.
+
+        Args:
+            ids: Dense integers or strings. The result has their shape.
+            feature: With named features, the one that these IDs belong to.
+        """
         return self._table.describe(self._keys(ids, feature))[1]
 
     def export(self, feature: str | None = None) -> TableExport:
-        """The keys that store a block, ascending, with their zero-padded values in float32.
+        """All keys that store a block, with their vectors.
 
-        With `feature`, they are those of its space, as `upsert` takes them for that feature.
+        Args:
+            feature: With named features, gives only the IDs of this one's space, in the form that
+                `upsert` takes for it.
+
+        Returns:
+            A named tuple of the ascending `keys`, each one's `blocknums`, and its `values` in
+            float32, padded with zeros. A string comes out as its int64 key.
         """
         if feature is None:
             keys, *rest = self._table.export()
@@ -155,7 +192,16 @@ class DynamicDimensionVariable(TableOwner, TableVariable):
         frequencies: Any = None,
         feature: str | None = None,
     ) -> tf.Operation | None:
-        """Stores the first `blocknums` blocks, by default all, of each key's full-width values."""
+        """Sets the vectors of keys, and adds those that the table lacks.
+
+        Args:
+            keys: Dense integers or strings. One that comes twice takes its last vector.
+            values: A full-width vector for each key.
+            blocknums: How many of each vector's first blocks to store; by default all. Blocks that
+                a key had before keep their optimizer's slots.
+            frequencies: What the policy is to take as each key's frequency.
+            feature: With named features, the one that these IDs belong to.
+        """
         blocknums = self._options.embedding_block_num if blocknums is None else blocknums
         return self._table.upsert(
             self._keys(keys, feature),
@@ -165,7 +211,12 @@ class DynamicDimensionVariable(TableOwner, TableVariable):
         )
 
     def remove(self, keys: Any, feature: str | None = None) -> tf.Operation | None:
-        """Forgets the keys, with their slots and counters."""
+        """Forgets keys, with their slots and counters.
+
+        Args:
+            keys: Dense integers or strings. Those that the table lacks are passed over.
+            feature: With named features, the one that these IDs belong to.
+        """
         return self._table.remove(self._keys(keys, feature))
 
     def evict(self) -> tf.Operation | None:
@@ -173,13 +224,31 @@ class DynamicDimensionVariable(TableOwner, TableVariable):
         return self._table.evict()
 
     def stats(self) -> dict[str, Any]:
-        """Counts of keys, steps, evictions and bytes, and of each named feature's keys."""
+        """What the table holds. It first finishes any fold, so it does not belong in every step.
+
+        Returns:
+            A dict of tensors:
+
+            - `keys_by_width`: How many keys store 0 blocks, 1 block, and so on.
+            - `keys_by_shard`: The keys in each shard.
+            - `step`: The optimizer steps that the table has taken.
+            - `evictions`: The keys that have expired, or were beyond `max_keys`.
+            - `scans`: Passes over the whole table in this process, at once or over many steps.
+            - `value_bytes`, `slot_bytes`: Of the stored vectors, and of their optimizers' state.
+            - `gradient_bytes`: Of the gradients that have not been applied.
+            - `index_bytes`: Of the keys, their counters and free rows.
+            - `features`: With named features, a dict of each one's `keys` and `keys_by_width`.
+        """
         return dict(self._table.stats()) | stats_by_feature(self.features, self._table, 0)
 
     def export_delta(self, since: Any) -> TableDelta:
-        """What has changed after step `since`, removals included, for a copy at that step.
+        """What has changed since a step, removals included, for a copy that is at that step.
 
-        With None, the delta holds the whole table and suits a copy at any step.
+        Args:
+            since: The copy's step. With None, the delta holds the whole table and suits any copy.
+
+        Returns:
+            A named tuple of the `data`, a scalar string, and the `step`, which is the next `since`.
         """
         if since is None:
             since = core.ANY_STEP
@@ -192,7 +261,12 @@ class DynamicDimensionVariable(TableOwner, TableVariable):
             return TableDelta(*ops.bhe_table_export_delta(handle, tf.cast(since, tf.int64)))
 
     def apply_delta(self, delta: Any) -> tf.Tensor:
-        """Brings a copy up to date with a delta or its `.data`, and returns the new step."""
+        """Brings a copy up to date, and returns its new step.
+
+        Args:
+            delta: What `export_delta` returned, or its `data`. One that is out of order, damaged
+                or from another table is refused, and the copy stays as it was.
+        """
         data = delta.data if isinstance(delta, TableDelta) else delta
         with refusal_as_value_error():
             return ops.bhe_table_apply_delta(self._whole_table(), data)

@@ -35,6 +35,13 @@ class LearnedCodeEmbedding(RowSettings, KeyReader):
 
     The constructor takes what `get_config` gives, and makes a layer to load weights into.
 
+    Args:
+        output_dim: The width of the result.
+        layout: The sizes of the codes and codebooks, from a config.
+        kept: What `stats()` reports by that name.
+        error: What `stats()` reports by that name.
+        **kwargs: `combiner`, `mask_value`, `features`, `num_features`, and those of any layer.
+
     Example:
         >>> keys, vectors = tf.range(5000) * 7, tf.random.normal([5000, 8])
         >>> layer = bhe.layers.LearnedCodeEmbedding.from_vectors(keys, vectors, "1/10")

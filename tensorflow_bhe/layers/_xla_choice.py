@@ -20,6 +20,7 @@ class XlaChoice(keras.layers.Layer):
 
     @property
     def supports_jit(self) -> bool:
+        """Tells Keras whether XLA can compile the layer, for the IDs that it has seen."""
         if not self._jit_allowed or self._kinds_seen & {"string", "sparse"}:
             return False
         if (model := model_choosing_jit()) is None:

@@ -38,6 +38,13 @@ inline TableOptions BudgetedOptions(int64_t width, int64_t memory) {
   return {width, 1, std::make_shared<BudgetOptions>(memory)};
 }
 
+// While it lives, tables count as large from so many keys on.
+struct LargeFrom {
+  explicit LargeFrom(int64_t keys) : usual(std::exchange(large_table, keys)) {}
+  ~LargeFrom() { large_table = usual; }
+  int64_t usual;
+};
+
 inline bool HasBudget(const TableOptions& options) {
   return options.policy_as<BudgetOptions>() != nullptr;
 }
@@ -53,7 +60,7 @@ inline std::vector<float> LookUpWithGradient(const Executor& executor,
       {keys.data(), count}, Combiner::kMean, {count / 2, nullptr, 2}};
   std::vector<float> output(count / 2 * table.options().width()),
       receipt(kReceiptSize);
-  table.Read([&](const TableState& state) {
+  table.LookUp(executor, count, [&](const TableState& state) {
     LookupInTable(executor, state, batch, output.data(), blocks.data());
   });
   batch.blocknums = blocks.data();

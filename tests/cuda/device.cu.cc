@@ -1,21 +1,16 @@
 #include "tests/cuda/device.h"
 
 #include <chrono>
-#include <cstdlib>
-#include <cstring>
 
 #include "cc/cuda/grid.h"
 
 namespace bhe::testing {
-namespace {
-
-constexpr int kRubbish = 0x7B;
-
-}  // namespace
 
 #ifdef __CUDACC__
 
 using cuda::Check;
+
+constexpr int kRubbish = 0x7B;
 
 static std::shared_ptr<void> NewStream() {
   cudaStream_t stream;
@@ -58,8 +53,9 @@ static std::shared_ptr<void> NewStream() { return nullptr; }
 std::string Device::Name() { return "a simulated GPU"; }
 
 void* Device::Allocate(int64_t bytes) {
-  return std::memset(memory_.emplace_back(std::malloc(bytes), std::free).get(),
-                     kRubbish, bytes);
+  const auto memory = std::make_shared<cuda::SimulatedMemory>(bytes);
+  memory_.push_back(memory);
+  return memory->data();
 }
 
 double Device::Seconds(const std::function<void()>& queue) const {

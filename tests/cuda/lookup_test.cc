@@ -106,6 +106,12 @@ TEST(GpuLookupsOfEveryWidthEqualTheCores) {
   }
 }
 
+// Few enough for the grid of real threads to run at every change.
+TEST(GpuThreadsShareNothingUnguarded) {
+  for (int round = 0; round < 18; ++round)
+    CheckAgainstCore(RandomLookup<float>(round, 600, 3 + round % 6), round);
+}
+
 TEST(GpuLookupsOfEvenBagsEqualTheCores) {
   for (int round = 0; round < 60; ++round) {
     RandomLookup<float> test(round, 1500, 4 + round % 9 * 4 + round % 4 / 3);

@@ -49,6 +49,7 @@ def test_a_lookup_and_a_step_are_as_the_twin_has_them(stream, narrow):
         lambda: optimizers.SGD(0.01, momentum=0.9),
         lambda: optimizers.Adam(0.1, clipnorm=1),
         lambda: optimizers.RMSprop(0.01, centered=True),
+        lambda: bhe.optimizers.RowwiseAdagrad(0.1),
         lambda: optimizers.Adagrad(0.1, gradient_accumulation_steps=2),
     ],
 )

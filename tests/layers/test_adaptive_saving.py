@@ -80,15 +80,21 @@ def test_the_format_is_as_documented():
         chunks.append((magic, version, data[16 : 16 + size]))
         data = data[24 + size :]
     magics, versions, payloads = zip(*chunks, strict=True)
-    assert (magics[0], set(magics[1:]), versions[:2]) == (b"BHEA", {b"BHET"}, (2, 4))
+    assert (magics[0], set(magics[1:]), versions[:2]) == (b"BHEA", {b"BHET"}, (3, 4))
     head = struct.unpack_from("<4q4d2q5dQ", payloads[0])
     assert head[:4] == (1000, len(twin.wide) // 2, len(twin.narrow) // 3, 1000)
     assert (head[7], head[8], head[10]) == (1, twin.places, 64 * int(layer.stats()["step"]))
-    assert len(payloads[0]) == 128 + 2 * 8 * head[-1]
+    assert len(payloads[0]) == 144 + 2 * 8 * head[-1]
     assert twin.places > len(twin.narrow) // 3
     ids = once(50)
     np.testing.assert_allclose(layer(ids), [twin.read(id_) for id_ in ids], atol=1e-6)
-    wide, narrow = twin.wide.tobytes(), twin.narrow.tobytes()
+    # Rows are saved in the order of their births, and the codebooks take turns.
+    rows, places = len(twin.narrow) // 3, twin.places
+    k = max(k for k in range(32) if -(-places >> k) >= rows)
+    split = rows + (-places >> k + 1)
+    starts = [max(row, 2 * (row - split)) << k for row in range(rows)]
+    order = sorted(range(rows), key=lambda row: (-(starts[row] & -starts[row] or 2**40), row))
+    wide, narrow = twin.wide.tobytes(), twin.narrow.reshape(3, rows).T[order].tobytes()
     assert (payloads[2], payloads[4]) == (wide, narrow)
     assert [len(payloads[k]) for k in (3, 5, 6)] == [len(wide), len(narrow), 2000]
     key, size_class = struct.unpack_from("<qB", payloads[7])

@@ -39,6 +39,7 @@ GOOD = {
     "accumulate": {name: value for name, value in UPDATE.items() if name != "extra_gradient"}
     | {"version_1_receipts": UPDATE["receipts"]},
     "gradient_bytes": {},
+    "step": {},
     "preview_taken": TAKEN,
     "commit_taken": {**TAKEN, "constrained": []},
     "pack": {"granted": True},

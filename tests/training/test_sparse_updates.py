@@ -53,6 +53,7 @@ def densely(model, steps):
     [
         ("code", lambda: optimizers.Adam(0.05, clipnorm=0.1), {}),
         ("lstm", lambda: optimizers.Adagrad(0.1), {}),
+        ("hash", lambda: bhe.optimizers.RowwiseAdagrad(0.1), {}),
         ("qr", lambda: optimizers.AdamW(0.01, weight_decay=0.5), {}),
         ("hash", lambda: optimizers.Ftrl(0.1), {}),
         ("hash", lambda: optimizers.SGD(0.01, 0.5, gradient_accumulation_steps=2), {}),

@@ -17,6 +17,7 @@ RULES = {
     "momentum": lambda rate, **more: optimizers.SGD(rate, momentum=0.8, **more),
     "nesterov": lambda rate, **more: optimizers.SGD(rate, momentum=0.8, nesterov=True, **more),
     "adagrad": lambda rate, **more: optimizers.Adagrad(rate, 0.3, **more),
+    "rowwise": lambda rate, **more: bhe.optimizers.RowwiseAdagrad(rate, 0.3, **more),
     "adam": lambda rate, **more: optimizers.Adam(rate, beta_1=0.8, **more),
     "amsgrad": lambda rate, **more: optimizers.Adam(rate, beta_2=0.5, amsgrad=True, **more),
     "adamw": lambda rate, **more: optimizers.AdamW(rate, **{"weight_decay": 0.3, **more}),
@@ -65,7 +66,8 @@ class Dense:
         steps = int(self.optimizer.iterations.numpy())
         self.optimizer.apply(tape.gradient(value, [self.matrix]))
         for variable, old in zip((self.matrix, *moving), before, strict=True):
-            variable.assign(np.where(self.read, variable.numpy(), old))
+            read = self.read.any(1, keepdims=True) if old.shape[1] == 1 else self.read
+            variable.assign(np.where(read, variable.numpy(), old))
         if self.optimizer.iterations.numpy() > steps:
             self.stored |= self.read
             if self.constraint:

@@ -3,8 +3,13 @@
 #ifndef BHE_CORE_BASE_EXECUTOR_H_
 #define BHE_CORE_BASE_EXECUTOR_H_
 
+#include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <functional>
+#include <new>
+#include <utility>
+#include <vector>
 
 #include "cc/core/base/simd.h"
 
@@ -15,6 +20,27 @@ namespace bhe {
 inline constexpr int64_t kCostPerRow = 16;
 // Finding a key in a hash table is two misses of the cache.
 inline constexpr int64_t kCostPerFind = 8 * kCostPerRow;
+
+// A list that several tasks have made, one part each.
+template <typename T>
+using Parts = std::vector<std::vector<T>>;
+
+template <typename T>
+int64_t SizeOf(const Parts<T>& parts) {
+  int64_t size = 0;
+  for (const std::vector<T>& part : parts) size += part.size();
+  return size;
+}
+
+template <typename T>
+std::vector<T> Join(Parts<T> parts) {
+  if (parts.size() == 1) return std::move(parts[0]);
+  std::vector<T> all;
+  all.reserve(SizeOf(parts));
+  for (const std::vector<T>& part : parts)
+    all.insert(all.end(), part.begin(), part.end());
+  return all;
+}
 
 class Executor {
  public:
@@ -41,11 +67,52 @@ class Executor {
     RunTasks(count, threads, std::cref(task));  // A reference is not allocated.
   }
 
+  // The same for tasks that may run out of memory. It then throws, once the
+  // others are done.
+  template <typename Task>
+  void RunAllocating(int64_t count, int threads, const Task& task) const {
+    std::atomic<bool> ran_out = false;
+    Run(count, threads, [&](int64_t index) {
+      try {
+        task(index);
+      } catch (const std::bad_alloc&) {
+        ran_out = true;
+      }
+    });
+    if (ran_out) throw std::bad_alloc();
+  }
+
   // Covers [0, count) with calls of `range(begin, end)`, in the same way.
   template <typename Range>
   void ForRanges(int64_t count, double cost_per_item,
                  const Range& range) const {
     RunRanges(count, cost_per_item, std::cref(range));
+  }
+
+  // Calls `visit(i, results)` for each i below `count`, and returns all that it
+  // appended, in the order of i.
+  template <typename Result, typename Visit>
+  std::vector<Result> Collect(int64_t count, double cost_per_item,
+                              const Visit& visit) const {
+    const int threads = ThreadsFor(count * cost_per_item);
+    const int64_t size = RangeSize(count, threads);
+    return Join(InParts<Result>(
+        (count + size - 1) / size, threads, [&](int64_t part, auto& results) {
+          const int64_t end = std::min(count, (part + 1) * size);
+          for (int64_t i = part * size; i < end; ++i) visit(i, results);
+        }));
+  }
+  // Calls `task(index, results)` for each index, and returns each one's
+  // results.
+  template <typename Result, typename Task>
+  Parts<Result> InParts(int64_t count, int threads, const Task& task) const {
+    Parts<Result> parts(count);
+    RunAllocating(count, threads, [&](int64_t index) {
+      std::vector<Result> results;  // Not in a cache line with the other parts.
+      task(index, results);
+      parts[index] = std::move(results);
+    });
+    return parts;
   }
 
  private:

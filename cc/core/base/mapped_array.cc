@@ -52,6 +52,14 @@ void Populate(const Executor& executor, void* begin, void* end) {
                });
 }
 
+void Mapping::Discard(const void* begin, const void* end) {
+  const auto below = [&](const void* address) {
+    return (static_cast<const char*>(address) - data_) / kHugePage * kHugePage;
+  };
+  if (below(end) > below(begin))
+    madvise(data_ + below(begin), below(end) - below(begin), MADV_DONTNEED);
+}
+
 void Mapping::Resize(size_t bytes) {
   const size_t size = RoundUp(bytes, sysconf(_SC_PAGESIZE));
   if (size < size_) {

@@ -27,6 +27,10 @@ class Mapping {
   // throw std::bad_alloc and change nothing.
   void Resize(size_t bytes);
 
+  // Gives back the pages below `end`, which are never read again. Those below
+  // `begin` have had such a call.
+  void Discard(const void* begin, const void* end);
+
   // Called with the bytes to be added. Tests use it to run out of memory.
   static inline void (*before_growth)(size_t) = nullptr;
 
@@ -45,6 +49,7 @@ class MappedArray {
  public:
   T* data() const { return static_cast<T*>(mapping_.data()); }
   void Resize(int64_t count) { mapping_.Resize(count * sizeof(T)); }
+  void Discard(const T* begin, const T* end) { mapping_.Discard(begin, end); }
 
  private:
   Mapping mapping_;

@@ -4,18 +4,12 @@
 #include <cmath>
 #include <cstring>
 
+#include "cc/core/base/bit_cast.h"
 #include "cc/core/base/errors.h"
 #include "cc/core/base/hash.h"
 
 namespace bhe {
 namespace {
-
-template <typename To, typename From>
-To BitCast(From from) {
-  To to;
-  std::memcpy(&to, &from, sizeof(to));
-  return to;
-}
 
 constexpr uint32_t kExponentShift = (127 - 15) << 23;
 constexpr uint32_t kHalfInfinity = 0x7C00;

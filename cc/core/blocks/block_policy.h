@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "cc/core/blocks/cold_keys.h"
 #include "cc/core/blocks/eviction.h"
 #include "cc/core/table/state.h"
 
@@ -34,6 +35,27 @@ class BlockPolicy : public WidthPolicy {
   // initial values.
   virtual int BlocksToFreeze(Row row, bool earned) const = 0;
 
+  // To change the counters of distinct keys, call these three in turn. Threads
+  // may call the second at once. Only the first can throw.
+  std::vector<Row> FindToChange(const Executor& executor,
+                                const std::vector<int64_t>& keys,
+                                TableState& state);
+  template <typename Body>
+  BHE_INLINE void Change(int64_t i, Row row, const Body& body) {
+    if (changes_.empty()) return body(row.counters());
+    changes_[i].before = StandingOf(row);
+    body(row.counters());
+    changes_[i].after = StandingOf(row);
+    changes_[i].key = row.key();
+    changes_[i].exists = true;
+  }
+  void FinishChanges();
+  // After counters have changed in any other way.
+  virtual void ForgetStandings() { cold_keys_.Clear(); }
+
+  // Evicts all that have expired, and then those beyond max_keys.
+  void Evict(const Executor& executor, TableState& state);
+
   std::vector<int64_t> SizeClasses() const final;
   void ReadUnstored(int64_t key, int64_t begin, int64_t end,
                     float* to) const final {
@@ -42,11 +64,18 @@ class BlockPolicy : public WidthPolicy {
   std::vector<Row> Admit(const Executor& executor,
                          const SparseGradient& gradient,
                          TableState& state) final;
-  void NoteUpdated(const Row* rows, const float* occurrences, int64_t count,
-                   int64_t step) const override;
-  void FinishStep(const Executor& executor, TableState& state) override;
+  void NoteErasing(Row row) override;
+  void NoteUpdated(const SparseGradient& gradient, const std::vector<Row>& rows,
+                   int64_t begin, int64_t end, int64_t step) override;
+  void FinishStep(const Executor& executor, TableState& state) final;
 
  protected:
+  struct Changed {
+    int64_t key;
+    Standing before, after;
+    bool existed, exists;
+  };
+
   BlockPolicy(const BlockOptions& options, const TableOptions& table,
               const InitialValues& initial, int min_blocks, bool reads_counters)
       : WidthPolicy(min_blocks, reads_counters),
@@ -55,7 +84,43 @@ class BlockPolicy : public WidthPolicy {
         num_blocks_(table.num_blocks),
         initial_(initial) {}
 
+  int64_t block_dim() const { return block_dim_; }
+
+  // The hooks of a policy that folds.
+
+  // A row may be outdated.
+  virtual Standing StandingOf(Row row) const {
+    return {0, row.counters().last_step};
+  }
+  // Brings these rows up to date. Returns whether any has moved or gone.
+  virtual bool CatchUpRows(const Executor&, const std::vector<Row>&,
+                           TableState&) {
+    return false;
+  }
+  virtual void CatchUpRange(const Executor&, KeyRange, TableState&) {}
+  // Whether it needs to hear of changes. The second must not throw.
+  virtual bool follows_changes() const { return false; }
+  virtual void NoteChanges(const std::vector<Changed>&) {}
+  virtual void Fold(const Executor&, TableState&) {}
+  // At most so many outdated rows are of keys that the fold has forgotten.
+  virtual int64_t most_forgotten() const { return 0; }
+  // Whether the row is such a one, and whether its key could rank below one.
+  virtual bool IsForgotten(Row) const { return false; }
+  virtual bool RanksAmongForgotten(Row) const { return false; }
+
+  ColdKeys cold_keys_;
+
  private:
+  // These are in eviction.cc.
+  void EvictExpired(const Executor& executor, KeyRange range,
+                    TableState& state);
+  void EvictExpiredIfDue(const Executor& executor, TableState& state);
+  void EvictColdest(const Executor& executor, TableState& state);
+
+  // Of the change under way. The first is empty if nothing needs it.
+  std::vector<Changed> changes_;
+  int64_t step_keys_ = 0, new_keys_ = 0;
+
   const EvictionOptions eviction_;
   const int64_t block_dim_, num_blocks_;
   const InitialValues& initial_;

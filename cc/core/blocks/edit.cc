@@ -23,7 +23,7 @@ void Upsert(const Executor& executor, const TableBatch& batch,
   }
   state.journal.Open(state.step);
   const TableOptions& options = state.options;
-  const BlockPolicy& policy = *state.policy_as<BlockPolicy>();
+  BlockPolicy& policy = *state.policy_as<BlockPolicy>();
   const bool ranked = policy.ranks_keys();
   std::vector<int64_t> keys, removed;
   std::vector<int32_t> places = LastPlaces(batch.keys.values, batch.keys.count);
@@ -33,7 +33,7 @@ void Upsert(const Executor& executor, const TableBatch& batch,
     if (kept) places[keys.size()] = i;
     (kept ? keys : removed).push_back(batch.keys.values[i]);
   }
-  std::vector<Row> rows = state.store.Find(executor, keys);
+  std::vector<Row> rows = policy.FindToChange(executor, keys, state);
   std::vector<Resizing> changes;
   changes.reserve(keys.size());
   for (int64_t k = 0; k < static_cast<int64_t>(keys.size()); ++k) {
@@ -52,11 +52,14 @@ void Upsert(const Executor& executor, const TableBatch& batch,
                    row.columns(), row.values());
       row.earned_blocks() = ranked ? row.size_class() : 0;
       row.warm_start() = ranked;
-      row.counters().last_step = static_cast<uint32_t>(state.step);
-      if (frequencies != nullptr)
-        policy.SetFrequency(frequencies[places[k]], row.counters());
+      policy.Change(k, row, [&](Counters& counters) {
+        counters.last_step = static_cast<uint32_t>(state.step);
+        if (frequencies != nullptr)
+          policy.SetFrequency(frequencies[places[k]], counters);
+      });
     }
   });
+  policy.FinishChanges();
   ++state.edits;
   state.journal.NoteUpsert(state.step);
   state.Erase(removed.data(), removed.size());
@@ -71,7 +74,7 @@ void Remove(const int64_t* keys, int64_t count, TableState& state) {
 
 void Evict(const Executor& executor, TableState& state) {
   ++state.edits;
-  EvictKeys(executor, /*expiry_due=*/true, state);
+  state.policy_as<BlockPolicy>()->Evict(executor, state);
 }
 
 }  // namespace bhe

@@ -1,7 +1,7 @@
+// The part of BlockPolicy that evicts.
 #include "cc/core/blocks/eviction.h"
 
 #include <algorithm>
-#include <tuple>
 #include <vector>
 
 #include "cc/core/blocks/block_policy.h"
@@ -11,70 +11,95 @@ namespace {
 
 constexpr int64_t kNever = EvictionOptions::kNever;
 
-// From this max_keys on, a scan at every step would dominate the step, so a
-// full table makes room for 1/kHeadroom of its keys at once.
-constexpr int64_t kLargeTable = 1 << 16;
-constexpr int64_t kHeadroom = 32;
+}  // namespace
 
-template <typename Doomed>
-void EvictIf(const Executor& executor, TableState& state,
-             const Doomed& doomed) {
-  ++state.scans;
-  const std::vector<int64_t> keys = state.store.Scan(executor, doomed);
-  state.Erase(keys.data(), keys.size());
-  state.evictions += keys.size();
-  state.store.Compact();
-}
-
-void EvictExpired(const Executor& executor, const EvictionOptions& options,
-                  TableState& state) {
-  if (options.steps_to_live == kNever && options.steps_to_live_l2reg == kNever)
-    return;
-  EvictIf(executor, state, [&](Row row) {
+void BlockPolicy::EvictExpired(const Executor& executor, KeyRange range,
+                               TableState& state) {
+  if (!eviction_.expires()) return;
+  CatchUpRange(executor, range, state);
+  const auto expired = [&](Row row) {
     const auto outlived = [&](int64_t steps) {
       return steps != kNever && state.Idle(row.counters()) > steps;
     };
-    if (outlived(options.steps_to_live)) return true;
-    if (!outlived(options.steps_to_live_l2reg)) return false;
+    if (outlived(eviction_.steps_to_live)) return true;
+    if (!outlived(eviction_.steps_to_live_l2reg)) return false;
     float values[kMaxTableWidth];
     state.Read(row.key(), row, row.columns(), values);
     double squares = 0;
     for (int64_t c = 0; c < row.columns(); ++c)
       squares += double{values[c]} * values[c];
-    return squares / 2 < options.l2reg_theta;
-  });
-}
-
-void EvictColdest(const Executor& executor, const BlockPolicy& policy,
-                  TableState& state) {
-  const int64_t limit = policy.eviction().max_keys;
-  if (limit == kNever || state.store.size() <= limit) return;
-  const bool by_frequency = policy.ranks_keys();
-  // The key settles ties, so that the layout of the table decides nothing.
-  using Warmth = std::tuple<float, uint32_t, int64_t>;
-  const auto warmth = [&](Row row) {
-    const Counters& counters = row.counters();
-    return Warmth(by_frequency ? policy.Frequency(counters) : 0,
-                  ~state.Idle(counters), row.key());
+    return squares / 2 < eviction_.l2reg_theta;
   };
-  std::vector<Warmth> all;
-  all.reserve(state.store.size());
-  state.store.Scan(Executor(), [&](Row row) {
-    all.push_back(warmth(row));
-    return false;
-  });
-  const auto last =
-      all.end() - 1 - (limit - (limit >= kLargeTable ? limit / kHeadroom : 0));
-  std::nth_element(all.begin(), last, all.end());
-  EvictIf(executor, state, [&](Row row) { return warmth(row) <= *last; });
+  const std::vector<int64_t> keys = state.store.Scan(executor, expired, range);
+  state.Erase(keys.data(), keys.size());
+  state.evictions += keys.size();
+  state.scans += range.begin == 0;
 }
 
-}  // namespace
+void BlockPolicy::EvictExpiredIfDue(const Executor& executor,
+                                    TableState& state) {
+  if (!eviction_.expires()) return;
+  // Forgotten keys must not count, or a save in between would change the run.
+  if (const int64_t spare = state.store.size() - kExpiryInParts;
+      spare >= 0 && spare < most_forgotten())
+    CatchUpRange(executor, {}, state);
+  const int64_t turn = state.step % kStepsBetweenExpiry;
+  if (state.store.size() >= kExpiryInParts) {
+    EvictExpired(executor, KeyRange::Part(turn, kStepsBetweenExpiry), state);
+  } else if (turn == 0) {
+    EvictExpired(executor, {}, state);
+  }
+}
 
-void EvictKeys(const Executor& executor, bool expiry_due, TableState& state) {
-  const BlockPolicy& policy = *state.policy_as<BlockPolicy>();
-  if (expiry_due) EvictExpired(executor, policy.eviction(), state);
-  EvictColdest(executor, policy, state);
+void BlockPolicy::EvictColdest(const Executor& executor, TableState& state) {
+  const int64_t limit = eviction_.max_keys;
+  RowStore& store = state.store;
+  if (limit == kNever) return;
+  if (store.size() <= limit / 2) return cold_keys_.Clear();
+  // A large table starts to look for cold keys a while before it is full.
+  if (!cold_keys_.active() &&
+      store.size() <= limit - (limit >= large_table ? limit / 8 : 0))
+    return;
+  const auto standing_of = [this](Row row) { return StandingOf(row); };
+  const int64_t room = limit - store.size();
+  const double share = room > 0 ? 1. * new_keys_ / (room + new_keys_) : 1;
+  state.scans +=
+      cold_keys_.Prepare(executor, store, state.step, share, standing_of);
+
+  while (store.size() > limit) {
+    const std::vector<Warmth> coldest =
+        cold_keys_.Take(executor, store, store.size() - limit, standing_of);
+    std::vector<int64_t> keys(coldest.size());
+    for (size_t i = 0; i < keys.size(); ++i) keys[i] = coldest[i].key;
+    // Forgotten keys go first anyway, unless a key that counts is as cold.
+    bool in_doubt = false;
+    store.FindEachCounters(
+        keys.data(), 0, most_forgotten() > 0 ? keys.size() : 0,
+        [&](int64_t, Row row) {
+          in_doubt |= RanksAmongForgotten(row) && !IsForgotten(row);
+        });
+    if (in_doubt) {
+      CatchUpRange(executor, {}, state);
+      cold_keys_.Clear();
+      return EvictColdest(executor, state);
+    }
+    store.Erase(keys.data(), keys.size(), [&](Row row) {
+      state.evictions += !IsForgotten(row);
+      state.NoteErasing(row);
+    });
+  }
+}
+
+void BlockPolicy::Evict(const Executor& executor, TableState& state) {
+  try {
+    CatchUpRange(executor, {}, state);
+    EvictExpired(executor, {}, state);
+    EvictColdest(executor, state);
+  } catch (...) {
+    ForgetStandings();
+    throw;
+  }
+  state.store.Compact(executor);
   state.journal.Trim(state.store.size());
 }
 

@@ -4,18 +4,15 @@
 
 #include <cstdint>
 
-#include "cc/core/base/executor.h"
-#include "cc/core/table/state.h"
-
 namespace bhe {
 
 struct EvictionOptions {
   static constexpr int64_t kNever = -1;
 
-  bool any() const {
-    return steps_to_live != kNever || steps_to_live_l2reg != kNever ||
-           max_keys != kNever;
+  bool expires() const {
+    return steps_to_live != kNever || steps_to_live_l2reg != kNever;
   }
+  bool any() const { return expires() || max_keys != kNever; }
 
   int64_t max_keys = kNever;
   int64_t steps_to_live = kNever;
@@ -23,12 +20,10 @@ struct EvictionOptions {
   double l2reg_theta = 0;
 };
 
-// Expired keys are looked for at every step whose number this divides.
+// Each key is checked for expiry once in so many steps. A table of at least
+// kExpiryInParts keys checks an equal part of them at every step.
 inline constexpr int64_t kStepsBetweenExpiry = 100;
-
-// Evicts the keys that have expired if `expiry_due`, and then those beyond
-// max_keys. The table has a BlockPolicy.
-void EvictKeys(const Executor& executor, bool expiry_due, TableState& state);
+inline constexpr int64_t kExpiryInParts = 1 << 16;
 
 }  // namespace bhe
 

@@ -1,4 +1,10 @@
 // Keys earn blocks by their rank in frequency, and lose them at folds.
+//
+// A fold has the result of one pass at the end of its step, but a large table
+// spreads the work. The fold's step only sets the thresholds, and outdates all
+// rows. Each later step takes a range of keys, folds their rows, and tallies
+// their frequencies for the next fold. Meanwhile a lookup works out what an
+// outdated row will become, and a commit folds the rows that it changes.
 #ifndef BHE_CORE_BLOCKS_FREQUENCY_POLICY_H_
 #define BHE_CORE_BLOCKS_FREQUENCY_POLICY_H_
 
@@ -45,9 +51,13 @@ class FrequencyPolicy final : public BlockPolicy {
   }
   int Blocks(Row row) const override { return BlocksRead(row); }
   int BlocksToFreeze(Row row, bool earned) const override;
-  void NoteUpdated(const Row* rows, const float* occurrences, int64_t count,
-                   int64_t step) const override;
-  void FinishStep(const Executor& executor, TableState& state) override;
+  void ForgetStandings() override;
+  int64_t ColumnsStored(Row row) const override;
+  void CatchUp(const Executor& executor, double most_keys,
+               TableState& state) override;
+  void NoteErasing(Row row) override;
+  void NoteUpdated(const SparseGradient& gradient, const std::vector<Row>& rows,
+                   int64_t begin, int64_t end, int64_t step) override;
 
  private:
   int BlocksFor(const Counters& counters) const override {
@@ -56,9 +66,35 @@ class FrequencyPolicy final : public BlockPolicy {
   bool FoldsAfter(int64_t step) const {
     return step % rule_.settings().update_every == 0;
   }
-  void Fold(const Executor& executor, TableState& state);
+  bool IsOutdated(Row row) const { return row.mark() == outdated_mark_; }
+  int BlocksOfOutdated(Row row) const override;
+  Standing StandingOf(Row row) const override;
+  bool CatchUpRows(const Executor& executor, const std::vector<Row>& rows,
+                   TableState& state) override;
+  void CatchUpRange(const Executor& executor, KeyRange range,
+                    TableState& state) override;
+  bool follows_changes() const override { return tallied_.end > 0; }
+  void NoteChanges(const std::vector<Changed>& changes) override;
+  void Fold(const Executor& executor, TableState& state) override;
+  int64_t most_forgotten() const override { return most_forgotten_; }
+  bool IsForgotten(Row row) const override;
+  bool RanksAmongForgotten(Row row) const override;
+
+  // Brings a row up to date, unless it has to be narrowed or erased for that.
+  bool FoldInPlace(Row row, const RowStore& store) const;
+  // Does so for the keys that FoldInPlace has left.
+  void FoldByMoving(const std::vector<int64_t>& keys, TableState& state);
+  void NoteFolded(KeyRange range);
+  // Folds and tallies the keys up to this position.
+  void Sweep(const Executor& executor, int64_t end, TableState& state);
 
   FrequencyRule rule_;
+  // Of the keys in `tallied_`, none of which is outdated: what the next fold
+  // would make of their freq_acc, if that has a rank.
+  Tally tally_;
+  KeyRange tallied_ = {0, 0};
+  int64_t folded_ = kPositions;  // No row below this position is outdated.
+  int64_t most_forgotten_ = 0;
 };
 
 }  // namespace bhe

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
 #include <utility>
 
 #include "cc/core/base/errors.h"
@@ -47,52 +46,43 @@ void FrequencyRule::Restore(int64_t folds, std::vector<double> thresholds) {
   thresholds_ = std::move(thresholds);
 }
 
-bool FrequencyRule::Decay(Counters& counters) const {
-  counters.freq_acc = static_cast<float>(settings_.beta * counters.freq_acc +
-                                         (1 - settings_.beta) * counters.speed);
-  counters.speed = 0;
-  return counters.freq_acc > settings_.min_frequency;
-}
-
-void FrequencyRule::SetThresholds(std::vector<float> frequencies) {
-  Restore(folds_ + 1, std::move(thresholds_));
+void FrequencyRule::SetThresholds(const Tally& frequencies) {
+  std::vector<double> thresholds = thresholds_;
   const bool stable = settings_.rule == PolicyRule::kStable;
-  const auto total = static_cast<int64_t>(frequencies.size());
+  const int64_t total = frequencies.size();
   const auto n = static_cast<int>(thresholds_.size());
   const long double p = settings_.p;
-  // Ranks fall from block to block, so each search is within the last one's
-  // top.
-  auto end = frequencies.end();
   for (int k = 1; k <= n; ++k) {
     // Multiplied first, so that a whole rank comes out whole.
     const long double rank =
         (std::pow(p, n + 1 - k) - 1) * total / (std::pow(p, n + 1) - 1);
     const auto place =
         static_cast<int64_t>(stable ? std::ceil(rank) + 1 : std::floor(rank));
-    if (place < 1 || place > total) {
-      thresholds_[k - 1] = stable ? 0 : INFINITY;
-      continue;
-    }
-    const auto nth = frequencies.begin() + (place - 1);
-    std::nth_element(frequencies.begin(), nth, end, std::greater<>());
-    thresholds_[k - 1] = stable ? *nth / correction_ : *nth;
-    end = nth + 1;
+    thresholds[k - 1] = place >= 1 && place <= total
+                            ? frequencies.Largest(place)
+                        : stable ? 0
+                                 : INFINITY;
   }
+  Restore(folds_ + 1, std::move(thresholds));
+  for (double& threshold : thresholds_) threshold /= stable ? correction_ : 1;
 }
 
-int FrequencyRule::Regrade(Row row) const {
-  const bool warm = std::exchange(row.warm_start(), false);
-  if (settings_.rule == PolicyRule::kDeepRec) {
-    if (!warm) row.earned_blocks() = 0;
-    return row.size_class();
+FrequencyRule::Folded FrequencyRule::Fold(Row row) const {
+  const float frequency = Decayed(row.counters());
+  const bool warm = row.warm_start();
+  int earned = warm ? row.earned_blocks() : 0, stored = row.size_class();
+  if (settings_.rule == PolicyRule::kStable) {
+    const double a = frequency / correction_;
+    const int kept =
+        warm ? earned : Count([=](double bar) { return a >= bar / 2; });
+    const int gained = Count([=](double bar) { return a > bar; });
+    earned = std::max(gained, std::min<int>(row.earned_blocks(), kept));
+    stored = std::min<int>(stored, std::max<int>(earned, settings_.min_blocks));
   }
-  const double a = row.counters().freq_acc / correction_;
-  const int kept = warm ? row.earned_blocks()
-                        : Count([=](double bar) { return a >= bar / 2; });
-  const int gained = Count([=](double bar) { return a > bar; });
-  row.earned_blocks() =
-      std::max(gained, std::min<int>(row.earned_blocks(), kept));
-  return std::max<int>(row.earned_blocks(), settings_.min_blocks);
+  return {{frequency, 0, row.counters().last_step},
+          earned,
+          stored,
+          stored == 0 && !Ranks(frequency)};
 }
 
 }  // namespace bhe

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "cc/core/blocks/tally.h"
 #include "cc/core/store/row.h"
 
 namespace bhe {
@@ -68,12 +69,31 @@ class FrequencyRule {
                       Count([=](double bar) { return frequency > bar; }));
   }
 
-  // A fold is Decay on every key, then SetThresholds with each freq_acc for
-  // which Decay said true, then Regrade on every key.
-  bool Decay(Counters& counters) const;
-  void SetThresholds(std::vector<float> frequencies);
-  // Returns how many blocks the key may go on storing.
-  int Regrade(Row row) const;
+  // What the next fold makes of freq_acc.
+  float Decayed(const Counters& counters) const {
+    return static_cast<float>(settings_.beta * counters.freq_acc +
+                              (1 - settings_.beta) * counters.speed);
+  }
+  // Whether a key with this freq_acc has a rank.
+  bool Ranks(float frequency) const {
+    return frequency > settings_.min_frequency;
+  }
+
+  // A fold is SetThresholds with what Decayed gives for all keys that then have
+  // a rank, and then Fold on every key.
+  void SetThresholds(const Tally& frequencies);
+  struct Folded {
+    void WriteTo(Row row) const {
+      row.counters() = counters;
+      row.earned_blocks() = earned_blocks;
+      row.warm_start() = false;
+    }
+    Counters counters;
+    int earned_blocks;
+    int stored_blocks;
+    bool forgotten;
+  };
+  Folded Fold(Row row) const;
 
  private:
   template <typename Passes>

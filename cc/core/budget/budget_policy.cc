@@ -1,6 +1,7 @@
 #include "cc/core/budget/budget_policy.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "cc/core/budget/frozen_size.h"
@@ -15,8 +16,9 @@ constexpr double kMostHarm = 1. / 24;
 // In its first steps a table knows little, but its first keys have taken whole
 // rows. It may then lose a few times what the step has brought.
 constexpr int64_t kFirstSteps = 12;
-// In occurrences for each byte of the budget.
-constexpr double kHalfLife = 32;
+// In occurrences for each byte of the budget: the time between halvings of the
+// counts, and that which one takes under a large budget.
+constexpr double kHalfLife = 32, kHalvingTime = 0.25;
 
 constexpr int64_t kPrefetchKeys = 8;
 
@@ -64,8 +66,8 @@ BudgetPolicy::BudgetPolicy(int64_t memory, int64_t width,
     : WidthPolicy(/*min_blocks=*/1), memory(memory), census(memory) {
   static_assert(kWideCodebooks * WideRowsFor(kMaxMemory, 1) <= kInitialRows);
   shared.salt = Salt(initial.seed(), 0, 0);
-  shared.wide =
-      SharedMatrix(kWideCodebooks, WideRowsFor(memory, width), width, 0);
+  shared.wide = SharedMatrix(kWideCodebooks, WideRowsFor(memory, width), width,
+                             SlotCount());
   for (int64_t i = 0; i < shared.wide.rows * width; ++i)
     shared.wide.values.data()[i] = initial.rows()[i] / kWideCodebooks;
 }
@@ -83,9 +85,10 @@ int BudgetPolicy::FinestBits(const RowStore& store) const {
 }
 
 int64_t BudgetPolicy::TrainingBytes(const SlotLayout& layout) const {
-  const int64_t values =
-      shared.wide.rows * shared.wide.width + shared.narrow.rows;
-  return values * (1 + layout.count()) * sizeof(float) +
+  const auto floats = [&](const SharedMatrix& matrix) {
+    return matrix.rows * (matrix.width + layout.all().Floats(matrix.width));
+  };
+  return (floats(shared.wide) + floats(shared.narrow)) * sizeof(float) +
          sketch.size() * sizeof(*sketch.data()) +
          2 * census.sample.cells().size() * sizeof(KeySample::Member);
 }
@@ -108,15 +111,16 @@ void BudgetPolicy::SetSlotLayout(SlotLayout layout, const SlotSources& sources,
 }
 
 void BudgetPolicy::CopySharedSlots(const WidthPolicy& from,
-                                   const SlotSources& sources) {
+                                   const SlotSources& sources,
+                                   const SlotLayout& layout) {
   const SharedRows& other = static_cast<const BudgetPolicy&>(from).shared;
-  shared.wide.CopySlots(other.wide, sources);
-  shared.narrow.CopySlots(other.narrow, sources);
+  shared.wide.CopySlots(other.wide, sources, layout);
+  shared.narrow.CopySlots(other.narrow, sources, layout);
 }
 
 std::unique_ptr<SharedUpdate> BudgetPolicy::PrepareSharedUpdate(
-    int64_t num_keys, int first_slot) {
-  return MakeSharedGradient(shared, num_keys, first_slot);
+    const Executor& executor, int64_t num_keys, SlotCount before) {
+  return MakeSharedGradient(executor, shared, num_keys, before);
 }
 
 std::vector<Row> BudgetPolicy::Admit(const Executor& executor,
@@ -128,7 +132,7 @@ std::vector<Row> BudgetPolicy::Admit(const Executor& executor,
   if (const double most = 2 * kHalfLife * memory;
       census.gauges.total > 2 * most) {
     const float factor = most / census.gauges.total;
-    ScaleCounts(factor, state);
+    ScaleCounts(executor, factor, {}, state);
     census.Fade(factor);
   }
   const int top = store.num_size_classes() - 1;
@@ -137,48 +141,74 @@ std::vector<Row> BudgetPolicy::Admit(const Executor& executor,
     bars[c] = kHysteresis * gauges.price * Demand(store.columns(c + 1));
 
   std::vector<Row> rows = store.Find(executor, gradient.keys);
-  std::vector<Resizing> promotions;
-  std::vector<std::pair<int64_t, float>> newcomers;  // Places and counts.
-  const bool sketched = sketch.size() > 0;
-  const double counted = census.gauges.total;
-  for (int64_t i = 0; i < gradient.size(); ++i)
-    census.Add(shared.HashOf(gradient.keys[i]), gradient.counts[i]);
-  occurrences_ = census.gauges.total - counted;
+  const int64_t size = step_keys_ = gradient.size();
+  const auto sampled = [&](int64_t i, std::vector<int64_t>& places) {
+    if (census.Samples(shared.HashOf(gradient.keys[i]))) places.push_back(i);
+  };
+  for (const int64_t i :
+       executor.Collect<int64_t>(size, 4 * kCostPerRow, sampled))
+    census.AddToSample(shared.HashOf(gradient.keys[i]), gradient.counts[i]);
+  occurrences_ =
+      std::accumulate(gradient.counts.begin(), gradient.counts.end(), 0.);
+  census.AddToTotal(occurrences_);
   gauges.since_halving += occurrences_;
   gauges.since_review += occurrences_;
+
+  const bool sketched = sketch.size() > 0;
   // Below this, the sketch cannot tell that a key has come before.
   const float doubt = 2 + 2 * sketch.Noise(), promise = Promise(census);
   promotions_.clear();
   taught_keys.clear();
-  for (int64_t i = 0; i < gradient.size(); ++i) {
-    if (const int64_t later = i + kPrefetchKeys; later < gradient.size()) {
-      if (rows[later]) {
-        rows[later].PrefetchCounters();
-      } else if (sketched) {
-        sketch.Prefetch(shared.HashOf(gradient.keys[later]));
-      }
-    }
-    const float occurrences = gradient.counts[i];
-    const uint64_t hash = shared.HashOf(gradient.keys[i]);
-    const int own = rows[i] ? rows[i].size_class() : 0;
-    const float count = rows[i] ? rows[i].counters().freq_acc += occurrences
-                                : (sketched ? sketch.Count(hash) : 0) +
-                                      occurrences + Jitter(hash);
-    const float worth = !rows[i] && count < doubt ? promise * count : count;
-    int due = own;
-    while (due < top && worth > bars[due]) ++due;
-    if (due > own) {
-      promotions.push_back({i, due});
-      promotions_.push_back({gradient.keys[i], own});
-      if (!rows[i]) newcomers.emplace_back(i, worth);
-    } else if (!rows[i]) {
-      sketch.RaiseTo(hash, count);  // There is one, as there is a price.
-    }
-  }
+  // The new count of each key that had no row, and else -1.
+  const std::unique_ptr<float[]> counts(new float[size]);
+  const std::vector<Resizing> promotions = executor.Collect<Resizing>(
+      size, kCostPerFind, [&](int64_t i, auto& results) {
+        if (i + 2 * kPrefetchKeys < size)
+          rows[i + 2 * kPrefetchKeys].PrefetchKey();
+        if (const int64_t later = i + kPrefetchKeys; later < size) {
+          if (rows[later]) {
+            rows[later].PrefetchCounters();
+          } else if (sketched) {
+            sketch.Prefetch(shared.HashOf(gradient.keys[later]));
+          }
+        }
+        const float occurrences = gradient.counts[i];
+        const uint64_t hash = shared.HashOf(gradient.keys[i]);
+        const int own = rows[i] ? rows[i].size_class() : 0;
+        const float count = rows[i] ? rows[i].count() += occurrences
+                                    : (sketched ? sketch.Count(hash) : 0) +
+                                          occurrences + Jitter(hash);
+        const float worth = !rows[i] && count < doubt ? promise * count : count;
+        int due = own;
+        while (due < top && worth > bars[due]) ++due;
+        if (due > own) results.push_back({i, due});
+        counts[i] = rows[i] ? -1 : due > own ? worth : count;
+      });
+  promotions_.resize(promotions.size());
+  executor.ForRanges(
+      promotions.size(), 4 * kCostPerRow, [&](int64_t m, int64_t end) {
+        for (; m < end; ++m) {
+          const int64_t i = promotions[m].place;
+          promotions_[m] = {gradient.keys[i],
+                            counts[i] < 0 ? rows[i].size_class() : 0};
+        }
+      });
 
   store.Resize(executor, gradient.keys, promotions, this, state.step, rows);
-  for (const auto& [place, count] : newcomers)
-    rows[place].counters().freq_acc = count;
+  executor.ForRanges(size, kCostPerFind, [&](int64_t i, int64_t end) {
+    for (; i < end; ++i) {
+      if (const int64_t later = i + kPrefetchKeys;
+          later < end && sketched && !rows[later])
+        sketch.Prefetch(shared.HashOf(gradient.keys[later]));
+      if (counts[i] < 0) continue;
+      if (rows[i]) {
+        rows[i].count() = counts[i];
+      } else {
+        // There is a sketch, as there is a price.
+        sketch.RaiseTo(shared.HashOf(gradient.keys[i]), counts[i]);
+      }
+    }
+  });
   return rows;
 }
 
@@ -187,20 +217,37 @@ void BudgetPolicy::FinishStep(const Executor& executor, TableState& state) {
   const double harm = state.step > kFirstSteps
                           ? kMostHarm
                           : std::clamp(3 * brought, kMostHarm, 1.);
-  if (gauges.since_halving >= kHalfLife * memory) {
-    census.Forget();
-    ScaleCounts(0.5f, state);
-    gauges.since_halving = 0;
-  }
+  HalveCountsIfDue(executor, state);
   Squeeze(executor, Review(harm, state), harm, {}, state);
-  promotions_ = {};
+  promotions_ = std::vector<Promotion>();
+  // Faster than the squeezes, which leave the holes.
+  state.store.Compact(executor, 2 * std::max(KeysToVisit(step_keys_),
+                                             std::exchange(keys_squeezed_, 0)));
+  if (IsLarge() && sketch.size() == 0) {
+    const int64_t room = Room(shared.narrow.codebook_rows);
+    sketch.Prepare(executor, memory, 2. * OwnBytes(state.store) / room - 1);
+  }
 }
 
-void BudgetPolicy::ScaleCounts(float factor, TableState& state) {
-  state.store.ForEachCounters([=](int, Counters* counters, int64_t count) {
-    for (int64_t i = 0; i < count; ++i) counters[i].freq_acc *= factor;
-  });
-  sketch.Scale(factor);
+// A large budget takes a range of the keys at each step.
+void BudgetPolicy::HalveCountsIfDue(const Executor& executor,
+                                    TableState& state) {
+  if (halved == 0 && gauges.since_halving < kHalfLife * memory) return;
+  const KeyRange range = KeyRange::From(
+      halved, IsLarge() ? occurrences_ / (kHalvingTime * memory) : 1);
+  ScaleCounts(executor, 0.5f, range, state);
+  halved = range.end % kPositions;
+  if (range.end < kPositions) return;
+  census.Forget();
+  gauges.since_halving = 0;
+}
+
+void BudgetPolicy::ScaleCounts(const Executor& executor, float factor,
+                               KeyRange range, TableState& state) {
+  state.store.Collect<char>(executor, range,
+                            [=](Row row, auto&) { row.count() *= factor; });
+  sketch.Scale(factor, range);
+  if (range.end < kPositions) return;
   census.Scale(factor);
   gauges.price *= factor;
   ++state.scans;

@@ -3,11 +3,12 @@
 //
 // Such a table has one block, which every key reads whole. A key owns its first
 // 1, 2, 4, ... columns, or has no row at all; its other columns are shared. Its
-// count of occurrences is its row's freq_acc, or else in the sketch.
+// count of occurrences is in its row, or else in the sketch.
 #ifndef BHE_CORE_BUDGET_BUDGET_POLICY_H_
 #define BHE_CORE_BUDGET_BUDGET_POLICY_H_
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -77,6 +78,7 @@ class BudgetPolicy final : public WidthPolicy {
 
   // Class 0 is never used.
   std::vector<int64_t> SizeClasses() const override;
+  bool needs_only_counts() const override { return true; }
   void ReadUnstored(int64_t key, int64_t begin, int64_t end,
                     float* to) const override {
     shared.Read(key, begin, end, to);
@@ -84,10 +86,11 @@ class BudgetPolicy final : public WidthPolicy {
   void PrefetchUnstored(int64_t key) const override { shared.Prefetch(key); }
   void SetSlotLayout(SlotLayout layout, const SlotSources& sources,
                      RowStore& store) override;
-  void CopySharedSlots(const WidthPolicy& from,
-                       const SlotSources& sources) override;
-  std::unique_ptr<SharedUpdate> PrepareSharedUpdate(int64_t num_keys,
-                                                    int first_slot) override;
+  void CopySharedSlots(const WidthPolicy& from, const SlotSources& sources,
+                       const SlotLayout& layout) override;
+  std::unique_ptr<SharedUpdate> PrepareSharedUpdate(const Executor& executor,
+                                                    int64_t num_keys,
+                                                    SlotCount before) override;
   // Also counts the keys.
   std::vector<Row> Admit(const Executor& executor,
                          const SparseGradient& gradient,
@@ -103,6 +106,10 @@ class BudgetPolicy final : public WidthPolicy {
   // What the last step made room for in each narrow codebook. Rows are split
   // only as the next step begins, since a constraint may yet change them.
   int64_t narrow_rows_due = 0;
+  // The position at which the next squeeze of a range of keys begins.
+  int64_t squeezed = 0;
+  // That up to which counts have been halved, or 0 if they are not being.
+  int64_t halved = 0;
   // Those whose narrow rows the last step changed, as it evicted them. Not
   // saved.
   std::vector<int64_t> taught_keys;
@@ -113,6 +120,8 @@ class BudgetPolicy final : public WidthPolicy {
     int from;  // The size class before.
   };
 
+  // Whether work that grows with the budget is spread over steps.
+  bool IsLarge() const { return memory > 32 * large_table; }
   // The bytes for own rows beside narrow codebooks of so many rows.
   int64_t Room(int64_t narrow_rows) const;
   int64_t MostNarrowRows() const;
@@ -134,16 +143,24 @@ class BudgetPolicy final : public WidthPolicy {
   // Returns the price that it needed.
   float Squeeze(const Executor& executor, int64_t narrow_rows, double harm,
                 const std::vector<float>& newcomers, TableState& state);
-  void UndoPromotions(std::vector<NarrowLesson>& lessons, TableState& state);
-  // For RowStore::Narrow. `lessons` must have room for one more.
-  int Demote(Row row, int size_class, std::vector<NarrowLesson>& lessons,
-             TableState& state);
-  // Of the rows, the sketch, the census and the price alike.
-  void ScaleCounts(float factor, TableState& state);
+  void UndoPromotions(const Executor& executor,
+                      std::vector<NarrowLesson>& lessons, TableState& state);
+  // Gives distinct keys with rows the lower class `size_class_of(i, row)`.
+  // Those that get class 0 are evicted, and add to `lessons`.
+  void Demote(const Executor& executor, const std::vector<int64_t>& keys,
+              const std::function<int(int64_t, Row)>& size_class_of,
+              std::vector<NarrowLesson>& lessons, TableState& state);
+  // Of the rows and the sketch in this range. With its end come those of the
+  // census, and the price.
+  void ScaleCounts(const Executor& executor, float factor, KeyRange range,
+                   TableState& state);
+  void HalveCountsIfDue(const Executor& executor, TableState& state);
 
   // Of the step that is being committed.
   std::vector<Promotion> promotions_;
   double occurrences_ = 0;
+  int64_t step_keys_ = 0;
+  double keys_squeezed_ = 0;
 };
 
 }  // namespace bhe

@@ -31,9 +31,14 @@ class KeySample {
   double KeysForEachCell() const {
     return 0x1p32 * cells_.size() / (sum_of_ranks_ + 1);
   }
+  bool MayEnter(uint64_t hash) const {
+    const uint64_t bits = hash * kMixer;
+    return static_cast<uint32_t>(bits >> 22) <=
+           cells_[bits >> 54 & (cells_.size() - 1)].rank;
+  }
   // The key's cell, or null if it is not in the sample.
   Member* Enter(uint64_t hash) {
-    const uint64_t bits = hash * 0x9E3779B97F4A7C15ull;
+    const uint64_t bits = hash * kMixer;
     Member& cell = cells_[bits >> 54 & (cells_.size() - 1)];
     const auto rank = static_cast<uint32_t>(bits >> 22);
     if (rank > cell.rank) return nullptr;
@@ -47,6 +52,8 @@ class KeySample {
   void Clear();
 
  private:
+  static constexpr uint64_t kMixer = 0x9E3779B97F4A7C15ull;
+
   std::vector<Member> cells_;
   uint64_t sum_of_ranks_ = 0;
 };
@@ -69,8 +76,18 @@ class Census {
   explicit Census(int64_t memory);
 
   void Add(uint64_t hash, float occurrences) {
+    AddToTotal(occurrences);
+    AddToSample(hash, occurrences);
+  }
+  // Add in two parts. The second may be left out for a key that fails Samples.
+  void AddToTotal(double occurrences) {
     gauges.total += occurrences;
     gauges.recent += occurrences;
+  }
+  bool Samples(uint64_t hash) const {
+    return sample.MayEnter(hash) || next.MayEnter(hash);
+  }
+  void AddToSample(uint64_t hash, float occurrences) {
     if (KeySample::Member* const cell = next.Enter(hash))
       cell->count += occurrences;
     if (KeySample::Member* const cell = sample.Enter(hash))

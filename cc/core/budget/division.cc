@@ -77,25 +77,33 @@ void BudgetPolicy::ForetellHeading(bool complete) {
 int64_t BudgetPolicy::Review(double harm, TableState& state) {
   const int64_t rows = shared.narrow.codebook_rows;
   const double window = kWindow * memory, elapsed = gauges.since_review;
-  if (elapsed < (NeedsMoreNarrowRows() ? kGrowEvery : kReviewEvery) * memory)
-    return rows;
-  gauges.since_review = 0;
-  ChooseHeading(census.gauges.total >= window);
-  census.SetBar(OwnWidths(shared.wide.width), Room(0));
-  // A young table's counts change fast, so it looks back less far.
-  const double horizon = std::min(2 * window, census.gauges.total / 2);
-  census.Fade(horizon / (horizon + elapsed));
+  const bool due =
+      elapsed >= (NeedsMoreNarrowRows() ? kGrowEvery : kReviewEvery) * memory;
+  if (!due && !IsLarge()) return rows;
+  if (due) {
+    gauges.since_review = 0;
+    ChooseHeading(census.gauges.total >= window);
+    census.SetBar(OwnWidths(shared.wide.width), Room(0));
+    // A young table's counts change fast, so it looks back less far.
+    const double horizon = std::min(2 * window, census.gauges.total / 2);
+    census.Fade(horizon / (horizon + elapsed));
+  }
 
+  // A large budget moves a little at each step, and a small one at reviews.
+  const double time = IsLarge() ? occurrences_ : elapsed;
   if (NeedsMoreNarrowRows()) {  // By up to a byte for each occurrence.
-    const auto bytes = static_cast<int64_t>(std::min(elapsed, harm * memory));
+    const auto bytes = static_cast<int64_t>(std::min(time, harm * memory));
     return std::min(rows + bytes / kNarrowCodebooks * 2, MostNarrowRows());
   }
   if (gauges.wants_narrow) return rows;
-  if (rows > 0)
-    ResizeNarrow(rows - 2 - rows / kMergedShare / 2 * 2, state.store);
+  if (rows > 0) {
+    const int64_t merged =
+        rows / kMergedShare * std::min(time / (kReviewEvery * memory), 1.);
+    ResizeNarrow(rows - 2 - merged / 2 * 2, state.store);
+  }
   // So many bytes are spare only if the price is too high.
   const int64_t room = Room(shared.narrow.codebook_rows);
-  if (OwnBytes(state.store) < room - room / 4) gauges.price /= 2;
+  if (due && OwnBytes(state.store) < room - room / 4) gauges.price /= 2;
   return shared.narrow.codebook_rows;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "cc/core/base/dealer.h"
 #include "cc/core/base/distinct_keys.h"
 
 namespace bhe {
@@ -13,6 +14,7 @@ constexpr int kSweeps = 6;
 
 // The rows of one narrow codebook that the lessons read.
 struct Codebook {
+  Codebook() = default;
   Codebook(const std::vector<NarrowLesson>& lessons, const SharedRows& shared,
            int number) {
     // To NumberKeys, a row is a key and a weight is a count.
@@ -38,20 +40,35 @@ struct Codebook {
 
 }  // namespace
 
-void TeachNarrowRows(std::vector<NarrowLesson> lessons, double background,
+void TeachNarrowRows(const Executor& executor,
+                     std::vector<NarrowLesson> lessons, double background,
                      SharedRows& shared) {
-  if (shared.narrow.rows == 0) return;
-  std::sort(lessons.begin(), lessons.end(),
-            [](const auto& a, const auto& b) { return a.key < b.key; });
-  // From here on, a lesson's value is the error that is left.
-  for (NarrowLesson& lesson : lessons) {
-    float read;
-    shared.Read(lesson.key, 0, 1, &read);
-    lesson.value -= read;
-  }
-  std::vector<Codebook> codebooks;
-  for (int c = 0; c < kNarrowCodebooks; ++c)
-    codebooks.emplace_back(lessons, shared, c);
+  if (shared.narrow.rows == 0 || lessons.empty()) return;
+  const int threads = executor.ThreadsFor(4. * lessons.size() * kCostPerFind);
+  // Sums must not depend on the order in which a scan met the keys. Each group
+  // is sorted, and from here on a lesson's value is the error that is left.
+  Dealer<NarrowLesson> dealer(lessons.size(), threads);
+  dealer.Deal(executor, lessons.size(),
+              [&](int64_t i, int64_t end, const auto& visit) {
+                for (; i < end; ++i) visit(lessons[i]);
+              });
+  executor.Run(dealer.groups(), threads, [&](int64_t group) {
+    NarrowLesson* const first = &*lessons.begin() + dealer.first(group);
+    NarrowLesson* const end =
+        std::copy_n(dealer.terms(group), dealer.size(group), first);
+    std::sort(first, end,
+              [](const auto& a, const auto& b) { return a.key < b.key; });
+    for (NarrowLesson* lesson = first; lesson != end; ++lesson) {
+      if (end - lesson > 8) shared.Prefetch(lesson[8].key);
+      float read;
+      shared.Read(lesson->key, 0, 1, &read);
+      lesson->value -= read;
+    }
+  });
+  Codebook codebooks[kNarrowCodebooks];
+  executor.RunAllocating(kNarrowCodebooks, threads, [&](int64_t c) {
+    codebooks[c] = Codebook(lessons, shared, c);
+  });
   const float others = background / shared.narrow.codebook_rows;
   std::vector<float> steps(lessons.size());
   for (int turn = 0; turn < kSweeps * kNarrowCodebooks; ++turn) {
@@ -66,10 +83,11 @@ void TeachNarrowRows(std::vector<NarrowLesson> lessons, double background,
     for (size_t i = 0; i < lessons.size(); ++i)
       lessons[i].value -= steps[places[i]];
   }
-  for (const auto& [rows, changes, places] : codebooks) {
+  executor.Run(kNarrowCodebooks, threads, [&](int64_t c) {
+    const auto& [rows, changes, places] = codebooks[c];
     for (size_t r = 0; r < rows.size(); ++r)
       *shared.narrow.row(rows[r].key) += changes[r];
-  }
+  });
 }
 
 void TeachWideRows(const std::vector<WideLesson>& lessons, double background,

@@ -21,7 +21,8 @@ struct NarrowLesson {
   float value;
 };
 // The order of the lessons changes nothing. Does nothing without narrow rows.
-void TeachNarrowRows(std::vector<NarrowLesson> lessons, double background,
+void TeachNarrowRows(const Executor& executor,
+                     std::vector<NarrowLesson> lessons, double background,
                      SharedRows& shared);
 
 // A key should read `vector` from column `begin` on.

@@ -34,19 +34,29 @@ inline int ClassAt(float price, float count, const RowStore& store) {
   return size_class;
 }
 
-// A price at which the own rows take at most `bytes` once frozen, and below
-// which they do not. `newcomers` are the counts of keys that are still to get
-// all the columns that they can afford.
-float ClearingPrice(const RowStore& store, int64_t bytes,
-                    const std::vector<float>& newcomers);
+// A key with a row.
+struct Holder {
+  int64_t key;
+  float count;
+  int size_class;
+};
+
+// A price for `holders` at which the own rows take at most `bytes` once frozen,
+// and below which they do not. `others` has the number of other keys in each
+// size class.
+float ClearingPrice(const Executor& executor, const RowStore& store,
+                    const Parts<Holder>& holders,
+                    const std::vector<int64_t>& others, int64_t bytes);
 
 // The highest price up to `price` that does no more than so much `harm`, or
 // else that narrows one key that recurs.
 //
 // The harm of a price is the share of their own columns that it takes from the
 // keys, averaged over their repeated occurrences and `other_repeats` more.
-float GentlePrice(const RowStore& store, float price, double harm,
-                  double other_repeats);
+// `holders` are this `share` of the keys, and no more than `all_repeats` exist.
+float GentlePrice(const Executor& executor, const RowStore& store,
+                  const Parts<Holder>& holders, double share, float price,
+                  double harm, double other_repeats, double all_repeats);
 
 }  // namespace bhe
 

@@ -11,10 +11,11 @@
 namespace bhe {
 
 // With all the memory that a step of `num_keys` keys needs. The rule's slots
-// start at `first_slot`.
-std::unique_ptr<SharedUpdate> MakeSharedGradient(SharedRows& shared,
+// come after `before`.
+std::unique_ptr<SharedUpdate> MakeSharedGradient(const Executor& executor,
+                                                 SharedRows& shared,
                                                  int64_t num_keys,
-                                                 int first_slot);
+                                                 SlotCount before);
 
 }  // namespace bhe
 

@@ -14,7 +14,7 @@ void Blend(const SharedMatrix& old, int64_t from, float weight, bool all,
   for (int64_t c = 0; c < width; ++c)
     matrix.row(to)[c] += weight * old.row(from)[c];
   if (all && weight == 1) {
-    std::copy_n(old.slots_of(from), old.num_slots * width, matrix.slots_of(to));
+    std::copy_n(old.slots_of(from), old.slot_floats, matrix.slots_of(to));
   }
 }
 
@@ -41,27 +41,39 @@ void SharedRows::ResizeNarrow(int64_t rows, int64_t first_places,
     narrow_map = NarrowMap();
     return;
   }
-  const NarrowMap old =
-      narrow_map.rows() > 0 ? narrow_map.Refined(rows) : NarrowMap();
-  const int64_t places = old.rows() > 0 ? old.places() : first_places;
-  const NarrowMap map(std::min(rows, places), places);
-  SharedMatrix matrix(kNarrowCodebooks, map.rows(), 1, layout);
-  // Each turn takes the places that one old row and one new row have in common.
-  for (int64_t place = 0, from = 0, to = 0; old.rows() > 0 && place < places;) {
-    const int64_t old_end = old.FirstPlace(from + 1);
-    const int64_t new_end = map.FirstPlace(to + 1);
-    const float common = std::min(old_end, new_end) - place;
-    const float weight = common / (new_end - map.FirstPlace(to));
-    const bool all = place == old.FirstPlace(from) && old_end <= new_end;
-    for (int c = 0; c < kNarrowCodebooks; ++c) {
-      Blend(narrow, c * old.rows() + from, weight, all, matrix,
-            c * map.rows() + to);
-    }
-    place = std::min(old_end, new_end);
-    from += place == old_end;
-    to += place == new_end;
+  if (narrow_map.rows() == 0) {
+    const NarrowMap map(std::min(rows, first_places), first_places);
+    narrow = SharedMatrix(kNarrowCodebooks, map.rows(), 1, layout);
+    narrow_map = map;
+    return;
   }
-  narrow = std::move(matrix);
+  const NarrowMap old = narrow_map.Refined(rows);
+  const NarrowMap map(std::min(rows, old.places()), old.places());
+  const bool grows = map.rows() > old.rows();
+  if (grows) narrow.Resize(kNarrowCodebooks, map.rows());
+  // Each turn splits a row off its parent, or merges it back.
+  int shift = old.shift();
+  for (int64_t turn = 0; turn < std::abs(map.rows() - old.rows()); ++turn) {
+    const int64_t child = grows ? old.rows() + turn : old.rows() - 1 - turn;
+    while (child >= map.RowsAt(shift)) --shift;
+    while (child < map.RowsAt(shift + 1)) ++shift;
+    const int64_t first = (child - map.RowsAt(shift + 1)) << (shift + 1);
+    const int64_t half = int64_t{1} << shift;
+    const float own = std::min(half, map.places() - first - half);
+    for (int c = 0; c < kNarrowCodebooks; ++c) {
+      const int64_t from = kNarrowCodebooks * map.BornAt(first) + c,
+                    to = kNarrowCodebooks * child + c;
+      if (grows) {
+        *narrow.row(to) = *narrow.row(from);
+      } else {
+        *narrow.row(from) +=
+            (*narrow.row(to) - *narrow.row(from)) * own / (own + half);
+      }
+      layout.Fill(0, 1, narrow.slots_of(from));
+      layout.Fill(0, 1, narrow.slots_of(to));
+    }
+  }
+  if (!grows) narrow.Resize(kNarrowCodebooks, map.rows());
   narrow_map = map;
 }
 

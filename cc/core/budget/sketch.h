@@ -6,6 +6,7 @@
 
 #include "cc/core/base/hash.h"
 #include "cc/core/base/mapped_array.h"
+#include "cc/core/store/key_range.h"
 
 namespace bhe {
 
@@ -48,22 +49,44 @@ class Sketch {
     for (int k = 1; size_ > 0 && k <= kProbes; ++k) sum += Count(k);
     return sum / kProbes;
   }
+  // Threads may call it at once, in any order.
   void RaiseTo(uint64_t hash, float count) {
     const auto capped = static_cast<uint16_t>(std::min<float>(count, 0xFFFF));
-    for (const int j : {0, 1})
-      Counter(hash, j) = std::max(Counter(hash, j), capped);
+    for (const int j : {0, 1}) {
+      uint16_t* const counter = &Counter(hash, j);
+      uint16_t old = __atomic_load_n(counter, __ATOMIC_RELAXED);
+      while (old < capped &&
+             !__atomic_compare_exchange_n(counter, &old, capped, true,
+                                          __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+      }
+    }
   }
-  void Scale(float factor) {
-    for (int64_t i = 0; i < size_; ++i) data()[i] *= factor;
+  // Scales the same share of the counters as the range has of the keys.
+  void Scale(float factor, KeyRange range) {
+    for (int64_t i = At(range.begin); i < At(range.end); ++i)
+      data()[i] *= factor;
+  }
+  // Makes this share of the pages for a sketch of `size`, ahead of Allocate.
+  // Its first step would otherwise touch them all.
+  void Prepare(const Executor& executor, int64_t size, double share) {
+    counters_.Resize(size);
+    const auto ready = static_cast<int64_t>(std::min(share, 1.) * size);
+    if (ready <= prepared_) return;
+    Populate(executor, data() + prepared_, data() + ready);
+    prepared_ = ready;
   }
 
  private:
+  int64_t At(int64_t position) const {
+    return static_cast<int64_t>(__int128_t{position} * size_ / kPositions);
+  }
   uint16_t& Counter(uint64_t hash, int j) const {
     return data()[bhe::Scale(Fmix64(hash) >> 32 * j, size_)];
   }
 
   MappedArray<uint16_t> counters_;
   int64_t size_ = 0;
+  int64_t prepared_ = 0;
 };
 
 }  // namespace bhe

@@ -11,8 +11,11 @@
 namespace bhe {
 namespace {
 
-// A squeeze scans the table, so it frees 1/kHeadroom of the own rows' bytes.
+// A squeeze scans the keys, so it frees 1/kHeadroom of their rows' bytes.
 constexpr int64_t kHeadroom = 32;
+// A squeeze of part of the keys takes so many that it need not free more than
+// 1/kDeepest of their bytes.
+constexpr double kDeepest = 8;
 
 }  // namespace
 
@@ -43,25 +46,66 @@ float BudgetPolicy::Squeeze(const Executor& executor, int64_t narrow_rows,
     return 0;
   }
   const double background = Background();
-  float price = ClearingPrice(store, room - room / kHeadroom, newcomers);
+  // In a step, a large table squeezes only the range of keys whose turn it is.
+  const int64_t bytes = OwnBytes(store);
+  double share = std::max(KeysToVisit(step_keys_) / (store.size() + 1),
+                          kDeepest * (bytes - room) / (bytes + 1));
+  if (!in_step || share > 0.5) share = 1;
+  const KeyRange range =
+      share < 1 ? KeyRange::From(squeezed, share) : KeyRange();
+  const auto list = [&](KeyRange part) {
+    return store.Collect<Holder>(executor, part, [](Row row, auto& results) {
+      results.push_back({row.key(), row.count(), row.size_class()});
+    });
+  };
+  Parts<Holder> holders = list(range);
+  const KeyRange wrapped{
+      0, static_cast<int64_t>((share - range.share()) * kPositions)};
+  for (auto& part : list(wrapped)) holders.push_back(std::move(part));
+  keys_squeezed_ = SizeOf(holders);
+  const int64_t goal_of_part = share * (room - room / kHeadroom);
+  std::vector<int64_t> others = store.KeysBySizeClass();
+  const int threads =
+      executor.ThreadsFor(1. * SizeOf(holders) * 2 * kCostPerRow);
+  const auto count_part = [&](int64_t p, std::vector<int64_t>& counts) {
+    counts.resize(others.size());
+    for (const Holder& each : holders[p]) ++counts[each.size_class];
+  };
+  for (const auto& counts :
+       executor.InParts<int64_t>(holders.size(), threads, count_part)) {
+    for (size_t c = 0; c < others.size(); ++c) others[c] -= counts[c];
+  }
+  const int64_t goal =
+      std::min(room, OwnBytes(store, others, kFewestBits) + goal_of_part);
+
+  holders.emplace_back();
+  for (const float count : newcomers)
+    holders.back().push_back({0, count, store.num_size_classes() - 1});
+  float price = ClearingPrice(executor, store, holders, others, goal);
+  holders.pop_back();
   if (harm < 1) {
-    price = GentlePrice(store, price, harm,
-                        census.Occurrences(1, kHysteresis * gauges.price));
+    price = GentlePrice(executor, store, holders, share, price, harm,
+                        census.Occurrences(1, kHysteresis * gauges.price),
+                        census.gauges.total);
   }
   if (sketch.size() == 0) sketch.Allocate(memory);
   gauges.price = std::max<double>(gauges.price, price);
-  const std::vector<int64_t> too_wide = store.Scan(executor, [&](Row row) {
-    return !(row.counters().freq_acc / Demand(row.columns()) > price);
-  });
+  const auto select = [&](int64_t p, std::vector<int64_t>& keys) {
+    for (const auto [key, count, size_class] : holders[p]) {
+      if (!(count / Demand(store.columns(size_class)) > price))
+        keys.push_back(key);
+    }
+  };
   std::vector<NarrowLesson> lessons;
-  lessons.reserve(too_wide.size() + promotions_.size());
-  store.Narrow(too_wide.data(), too_wide.size(), [&](Row row) {
-    return Demote(row, ClassAt(price, row.counters().freq_acc, store), lessons,
-                  state);
-  });
-  ++state.scans;
-  UndoPromotions(lessons, state);
-  store.Compact();
+  Demote(
+      executor,
+      Join(executor.InParts<int64_t>(holders.size(), threads, select)),
+      [&](int64_t, Row row) { return ClassAt(price, row.count(), store); },
+      lessons, state);
+  squeezed = wrapped.end > 0 ? wrapped.end : range.end % kPositions;
+  state.scans += range.end == kPositions;
+  UndoPromotions(executor, lessons, state);
+  if (!in_step) store.Compact(executor);
   // Only a step that ran out of memory can have left more than it promoted.
   if (OwnBytes(store) > Room(shared.narrow.codebook_rows)) Fit(executor, state);
 
@@ -69,43 +113,86 @@ float BudgetPolicy::Squeeze(const Executor& executor, int64_t narrow_rows,
   if (shared.narrow.rows > 0 && in_step) {
     for (const NarrowLesson& each : lessons) taught_keys.push_back(each.key);
   }
-  TeachNarrowRows(std::move(lessons), background, shared);
+  TeachNarrowRows(executor, std::move(lessons), background, shared);
   return price;
 }
 
 // The new columns know only one step, so they are the cheapest to give up.
-void BudgetPolicy::UndoPromotions(std::vector<NarrowLesson>& lessons,
+void BudgetPolicy::UndoPromotions(const Executor& executor,
+                                  std::vector<NarrowLesson>& lessons,
                                   TableState& state) {
   RowStore& store = state.store;
   const int64_t room = Room(shared.narrow.codebook_rows);
   if (OwnBytes(store) <= room) return;
-  std::vector<std::tuple<float, int64_t, int>> order;  // By price limit.
-  for (const auto& [key, from] : promotions_) {
-    Row row;
-    store.Find(&key, 1, &row);
-    for (int c = row ? row.size_class() : 0; c > from; --c) {
-      order.emplace_back(row.counters().freq_acc / Demand(store.columns(c)),
-                         key, c - 1);
-    }
-  }
+  std::vector<int64_t> keys;
+  for (const Promotion& each : promotions_) keys.push_back(each.key);
+  const std::vector<Row> rows = store.Find(executor, keys);
+  // By price limit, and then by key, with a key's widest class first.
+  using Loss = std::tuple<float, int64_t, int, int64_t>;
+  std::vector<Loss> order = executor.Collect<Loss>(
+      keys.size(), kCostPerFind, [&](int64_t i, auto& losses) {
+        for (int c = rows[i] ? rows[i].size_class() : 0;
+             c > promotions_[i].from; --c)
+          losses.emplace_back(rows[i].count() / Demand(store.columns(c)),
+                              keys[i], -c, i);
+      });
   std::sort(order.begin(), order.end());
-  for (const auto& [limit, key, size_class] : order) {
-    if (OwnBytes(store) <= room) return;
-    store.Narrow(&key, 1, [&, to = size_class](Row row) {
-      return Demote(row, std::min(to, row.size_class()), lessons, state);
-    });
+  keys.clear();
+  std::vector<int64_t> sizes = store.KeysBySizeClass(), places(rows.size(), -1);
+  std::vector<int> classes;
+  for (const auto& [limit, key, minus_class, i] : order) {
+    if (OwnBytes(store, sizes, kFewestBits) <= room) break;
+    --sizes[-minus_class];
+    ++sizes[-minus_class - 1];
+    if (places[i] < 0) {
+      places[i] = keys.size();
+      keys.push_back(key);
+      classes.emplace_back();
+    }
+    classes[places[i]] = -minus_class - 1;
   }
+  Demote(
+      executor, keys, [&](int64_t i, Row) { return classes[i]; }, lessons,
+      state);
 }
 
-int BudgetPolicy::Demote(Row row, int size_class,
-                         std::vector<NarrowLesson>& lessons,
-                         TableState& state) {
-  if (size_class > 0) return size_class;
-  const float count = row.counters().freq_acc;
-  sketch.RaiseTo(shared.HashOf(row.key()), std::max(count, 1.f));
-  if (count > 0) lessons.push_back({row.key(), count, row.floats()[0]});
-  ++state.evictions;
-  return RowStore::kErased;
+void BudgetPolicy::Demote(const Executor& executor,
+                          const std::vector<int64_t>& keys,
+                          const std::function<int(int64_t, Row)>& size_class_of,
+                          std::vector<NarrowLesson>& lessons,
+                          TableState& state) {
+  constexpr int64_t kAhead = 8;
+  const int64_t count = keys.size();
+  std::vector<Row> rows = state.store.Find(executor, keys);
+  std::vector<int> classes(count);
+  const std::vector<Resizing> narrowed = executor.Collect<Resizing>(
+      count, kCostPerFind, [&](int64_t i, auto& changes) {
+        if (i + kAhead < count) rows[i + kAhead].PrefetchCounters();
+        classes[i] = size_class_of(i, rows[i]);
+        if (classes[i] > 0) changes.push_back({i, classes[i]});
+      });
+  state.store.Resize(executor, keys, narrowed, nullptr, state.step, rows);
+
+  std::vector<int64_t> evicted;
+  for (int64_t i = 0; i < count; ++i) {
+    if (classes[i] == 0) evicted.push_back(keys[i]);
+  }
+  const auto note = [&](int64_t i, std::vector<NarrowLesson>& results) {
+    if (const int64_t later = i + kAhead;
+        later < count && classes[later] == 0) {
+      rows[later].PrefetchValues();
+      sketch.Prefetch(shared.HashOf(keys[later]));
+    }
+    if (classes[i] > 0) return;
+    const float weight = rows[i].count();
+    sketch.RaiseTo(shared.HashOf(keys[i]), std::max(weight, 1.f));
+    if (weight > 0) results.push_back({keys[i], weight, rows[i].floats()[0]});
+  };
+  const auto fresh = executor.Collect<NarrowLesson>(
+      count, 2. * kCostPerFind * evicted.size() / (count + 1), note);
+  lessons.insert(lessons.end(), fresh.begin(), fresh.end());
+  state.store.Erase(evicted.data(), evicted.size(), [](Row) {});
+  state.evictions += evicted.size();
 }
 
 }  // namespace bhe

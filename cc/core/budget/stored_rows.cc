@@ -67,8 +67,8 @@ void PackOwnRows(const TableState& state, int64_t* hashes, float* values) {
   std::vector<Entry> entries;
   entries.reserve(state.store.size());
   state.store.ForEach([&](Row row) {
-    entries.push_back({static_cast<int32_t>(row.columns()),
-                       -row.counters().freq_acc, row.key(), row.floats()});
+    entries.push_back({static_cast<int32_t>(row.columns()), -row.count(),
+                       row.key(), row.floats()});
   });
   // The key settles ties, so that the layout of the table decides nothing.
   std::sort(entries.begin(), entries.end(), [](const Entry& a, const Entry& b) {

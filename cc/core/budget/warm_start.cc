@@ -48,7 +48,7 @@ void WarmStart(const Executor& executor, const int64_t* given_keys,
   std::vector<float> counts(size), before(size);
   for (int64_t k = 0; k < size; ++k) keys[k] = given_keys[places[k]];
   store.FindEach(keys, [&](int64_t k, Row row) {
-    before[k] = row ? row.counters().freq_acc : 0;
+    before[k] = row ? row.count() : 0;
     counts[k] = given_counts != nullptr ? given_counts[places[k]]
                                         : std::max(before[k], kDefaultCount);
   });
@@ -61,7 +61,7 @@ void WarmStart(const Executor& executor, const int64_t* given_keys,
     // Large counts need more, or it would be rounded away.
     counts[k] += Jitter(hash) * std::max(counts[k] * 0x1p-8f, 1.f);
   }
-  store.Erase(keys.data(), size, [](int64_t) {});
+  store.Erase(keys.data(), size, [](Row) {});
   const float price = budget.MakeRoom(executor, counts, state);
 
   std::vector<Resizing> changes;
@@ -84,10 +84,10 @@ void WarmStart(const Executor& executor, const int64_t* given_keys,
   for (const auto [k, size_class] : changes) {
     std::copy_n(vectors + places[k] * width, rows[k].columns(),
                 rows[k].floats());
-    rows[k].counters().freq_acc = counts[k];
+    rows[k].count() = counts[k];
   }
   TeachWideRows(wide, background, budget.shared);
-  TeachNarrowRows(std::move(narrow), background, budget.shared);
+  TeachNarrowRows(executor, std::move(narrow), background, budget.shared);
 }
 
 }  // namespace bhe

@@ -20,9 +20,8 @@ void BudgetSection::ListArrays(const TableState& state) {
   const BudgetPolicy& budget = *state.policy_as<BudgetPolicy>();
   for (const SharedMatrix* matrix :
        {&budget.shared.wide, &budget.shared.narrow}) {
-    const int64_t count = matrix->rows * matrix->width;
-    add(matrix->values.data(), count);
-    add(matrix->slots.data(), count * state.store.slot_layout().count());
+    add(matrix->values.data(), matrix->rows * matrix->width);
+    add(matrix->slots.data(), matrix->rows * matrix->slot_floats);
   }
   add(budget.sketch.data(), budget.sketch.size());
 }
@@ -48,6 +47,8 @@ std::string BudgetSection::PutHead(const TableState& state,
   chunk.Put<uint64_t>(budget.census.sample.cells().size());
   for (const KeySample* each : {&budget.census.sample, &budget.census.next})
     chunk.Put(each->cells().data(), each->cells().size());
+  chunk.Put<int64_t>(budget.squeezed);
+  chunk.Put<int64_t>(budget.halved);
   head_due_ = false;
   ListArrays(state);
   return chunk.Finish(checksum);
@@ -83,7 +84,12 @@ void BudgetSection::GetHead(ChunkReader& stream, uint64_t& checksum) {
       *each = KeySample(std::move(cells));
     }
   }
-  RequireSound(chunk.empty());
+  in_frozen_order_ = chunk.version() < 3;
+  if (!in_frozen_order_) {
+    squeezed_ = GetCount(chunk);
+    halved_ = GetCount(chunk);
+  }
+  RequireSound(std::max(squeezed_, halved_) < kPositions && chunk.empty());
 }
 
 void BudgetSection::CheckWidth(int64_t width) const {
@@ -110,9 +116,11 @@ void BudgetSection::Prepare(TableState& state) {
     RequireSound(gauge >= 0 && std::isfinite(gauge));
   }
   BudgetPolicy& budget = *state.policy_as<BudgetPolicy>();
-  const int slots = state.store.slot_layout().count();
+  const SlotCount slots = state.store.slot_layout().all();
   budget.memory = memory;
   budget.narrow_rows_due = narrow_rows_due_;
+  budget.squeezed = squeezed_;
+  budget.halved = halved_;
   budget.census = *census_;
   budget.shared.wide =
       SharedMatrix(kWideCodebooks, wide_rows, state.options.width(), slots);
@@ -144,6 +152,18 @@ void BudgetSection::Finish(TableState& state) const {
     return live.policy_as<BudgetPolicy>()->memory;
   });
   BudgetPolicy& budget = *state.policy_as<BudgetPolicy>();
+  if (SharedMatrix& read = budget.shared.narrow;
+      in_frozen_order_ && read.rows > 0) {
+    SharedMatrix ordered(kNarrowCodebooks, read.codebook_rows, 1,
+                         state.store.slot_layout().all());
+    int64_t from = 0;
+    budget.shared.ForEachNarrowRow([&](int64_t to) {
+      *ordered.row(to) = *read.row(from);
+      std::copy_n(read.slots_of(from++), read.slot_floats,
+                  ordered.slots_of(to));
+    });
+    read = std::move(ordered);
+  }
   // It may have been saved after a step that ran out of memory.
   budget.Fit(Executor(), state);
   budget.Resize(Executor(), memory, state);

@@ -1,6 +1,6 @@
 // All that a snapshot has only if its table has a budget: a first chunk, and
 // after the header the shared rows and the sketch. For any other table nothing
-// is ever due, and the checks pass. docs/saving.md describes the format.
+// is ever due, and the checks pass. docs/formats.md describes the format.
 #ifndef BHE_CORE_SNAPSHOT_BUDGET_SECTION_H_
 #define BHE_CORE_SNAPSHOT_BUDGET_SECTION_H_
 
@@ -62,6 +62,8 @@ class BudgetSection {
   Head head_ = {};
   int64_t narrow_places_ = 0;
   int64_t narrow_rows_due_ = 0;
+  int64_t squeezed_ = 0, halved_ = 0;
+  bool in_frozen_order_ = false;  // The narrow rows, before version 3.
   std::optional<Census> census_;
   std::deque<Bytes> arrays_;  // What is still to be written or read.
 };

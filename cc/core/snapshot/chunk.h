@@ -1,4 +1,4 @@
-// The framing of a snapshot. docs/saving.md describes the format.
+// The framing of a snapshot. docs/formats.md describes the format.
 #ifndef BHE_CORE_SNAPSHOT_CHUNK_H_
 #define BHE_CORE_SNAPSHOT_CHUNK_H_
 
@@ -25,7 +25,7 @@ inline constexpr size_t kChunkHeadBytes = 16;
 
 // The format version that this release writes. It reads all up to that.
 constexpr uint32_t VersionOf(uint32_t magic) {
-  return magic == kSnapshotMagic ? 4 : magic == kBudgetMagic ? 2 : 1;
+  return magic == kSnapshotMagic ? 4 : magic == kBudgetMagic ? 3 : 1;
 }
 
 template <typename... Pieces>

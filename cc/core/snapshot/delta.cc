@@ -1,6 +1,7 @@
 #include "cc/core/snapshot/delta.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <optional>
 #include <utility>
@@ -210,6 +211,7 @@ void CheckIsCopy(const Head& head, const TableDigest& digest,
 }
 
 void Merge(const Head& head, TableState& changes, TableState& live) {
+  live.policy_as<BlockPolicy>()->ForgetStandings();
   live.SetOptimizers(changes.optimizers.Replacing(live.optimizers));
   Remove(head.removed.data(), head.removed.size(), live);
   if (const int64_t behind = FoldsBehind(live, changes); behind > 0) {
@@ -257,6 +259,7 @@ int64_t ApplyDelta(Table& table, std::string_view delta) {
   }
   int64_t step = 0;
   reader.FinishWith([&](TableState& live, TableState& changes) {
+    live.policy->CatchUp(Executor(), INFINITY, live);
     CheckOrder(head, live, changes, table.name());
     CheckPolicy(head, live, table.name());
     if (head.whole) {

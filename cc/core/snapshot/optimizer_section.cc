@@ -22,7 +22,7 @@ void PutOptimizers(const Optimizers& optimizers, ChunkWriter& chunk) {
 RuleSlots GetRuleSlots(ChunkReader& chunk) {
   const RuleSlots slots{chunk.Get<RuleKind>(), chunk.Get<uint8_t>(),
                         chunk.Get<float>()};
-  RequireSound(slots.kind <= RuleKind::kMomentum &&
+  RequireSound(slots.kind <= RuleKind::kRowwiseAdagrad &&
                slots.count() <= kMaxRuleSlots);
   return slots;
 }

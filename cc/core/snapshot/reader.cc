@@ -175,7 +175,7 @@ void SnapshotReader::GetHeader(ChunkReader& chunk) {
     chunk.GetVector(edited.removed, chunk.Get<uint64_t>());
   }
   CheckNamedFeatures(chunk, table_);
-  num_slots_ = optimizers.Layout().count();
+  slots_ = optimizers.Layout().all();
   keeps_slots_ = false;
   if ((part_.index - options.part.index) % Period() != 0) return;
 
@@ -242,7 +242,7 @@ RowImage SnapshotReader::GetEntry(ChunkReader& chunk) {
   const int64_t columns = store.columns(image.size_class);
   image.values = chunk.GetBytes(columns * SizeOf(store.value_type())).data();
   const std::string_view slots =
-      chunk.GetBytes(columns * num_slots_ * sizeof(float));
+      chunk.GetBytes(slots_.Floats(columns) * sizeof(float));
   if (keeps_slots_) image.slots = slots.data();
   return image;
 }

@@ -1,4 +1,4 @@
-// A table as a stream of chunks. docs/saving.md describes the format.
+// A table as a stream of chunks. docs/formats.md describes the format.
 #ifndef BHE_CORE_SNAPSHOT_SNAPSHOT_H_
 #define BHE_CORE_SNAPSHOT_SNAPSHOT_H_
 
@@ -84,7 +84,7 @@ class SnapshotReader {
 
   // Of the part that is being read.
   Part part_;
-  int num_slots_ = 0;
+  SlotCount slots_;
   bool keeps_slots_ = false;  // Whether they are those of the whole table.
   bool header_due_ = true;
   uint64_t keys_left_ = 0;

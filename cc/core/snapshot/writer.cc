@@ -93,7 +93,7 @@ void SnapshotWriter::PutEntries(ChunkWriter& chunk) {
     chunk.Put<uint8_t>(row.size_class());
     chunk.Put<uint8_t>(row.earned_blocks());
     chunk.Put<uint8_t>(row.warm_start());
-    chunk.Put(row.counters());
+    chunk.Put(row.GetCounters());
     chunk.Put(row.values(), row.value_bytes());
     chunk.Put(row.slots(), row.slot_floats());
   } while (++keys_done_ < keys_.size() && chunk.size() < chunk_bytes_);

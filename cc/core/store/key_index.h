@@ -1,17 +1,22 @@
 // From a key to where its row is: open addressing with linear probing.
 //
-// A cell takes 16 bytes and a growing index is 50% to 75% full, so a key costs
-// 21 to 32 bytes here. A flag tells the used cells, so no key is reserved.
+// A cell takes 16 bytes and a growing index is 57% to 75% full, so a key costs
+// 21 to 28 bytes here. A mark tells the used cells, so no key is reserved.
+//
+// The index changes size a little at a time. Cells keep their order at any
+// size, so those below a position have moved to the new array, and the others
+// are still in the old one. Either way a search visits one array.
 #ifndef BHE_CORE_STORE_KEY_INDEX_H_
 #define BHE_CORE_STORE_KEY_INDEX_H_
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
-#include <utility>
 
 #include "cc/core/base/executor.h"
 #include "cc/core/base/hash.h"
 #include "cc/core/base/mapped_array.h"
+#include "cc/core/store/key_range.h"
 
 namespace bhe {
 
@@ -20,26 +25,38 @@ struct Cell {
   // The key's row in the slab of its size class.
   uint32_t row;
   uint8_t size_class;
-  // cc/core/store/row.h explains these two.
+  // cc/core/store/row.h explains these three. An unused cell has the mark 0.
   uint8_t earned_blocks;
   bool warm_start;
-  bool used;
+  uint8_t mark;
+};
+
+// The cells in which one array has the keys of a range.
+struct CellSpan {
+  int64_t size() const { return end - begin; }
+  BHE_INLINE bool Holds(const Cell* cell) const {
+    if (cell >= sure_begin && cell < sure_end) return cell->mark != 0;
+    return cell->mark != 0 && range.Holds(cell->key);
+  }
+
+  KeyRange range = {};
+  // Only near its ends can it have other keys too.
+  Cell *begin = nullptr, *sure_begin = nullptr;
+  Cell *sure_end = nullptr, *end = nullptr;
 };
 
 // Only Reserve, Erase and Shrink move cells.
 class KeyIndex {
  public:
-  KeyIndex() { cells_.Resize(capacity_); }
+  KeyIndex() { arrays_[kNew] = Array(kMinCapacity); }
 
   int64_t size() const { return size_; }
-  Cell* cells() const { return cells_.data(); }
-  int64_t capacity() const { return capacity_; }
-  int64_t bytes() const { return capacity_ * sizeof(Cell); }
+  int64_t bytes() const;
 
   // Where the search for `key` starts.
-  Cell* Home(int64_t key) const {
-    return cells_.data() +
-           static_cast<int64_t>(__uint128_t{Fmix64(key)} * capacity_ >> 64);
+  BHE_INLINE Cell* Home(int64_t key) const {
+    const uint64_t hash = Fmix64(key);
+    return ArrayOf(hash).Home(hash);
   }
   // The same, and asks for the cells by which most searches have ended.
   BHE_INLINE Cell* PrefetchHome(int64_t key) const {
@@ -48,8 +65,8 @@ class KeyIndex {
     __builtin_prefetch(home + 2);
     return home;
   }
-  Cell* Find(int64_t key, Cell* home) const {
-    for (Cell* cell = home; cell->used; cell = Next(cell)) {
+  BHE_INLINE static Cell* Find(int64_t key, Cell* home) {
+    for (Cell* cell = home; cell->mark != 0; ++cell) {
       if (cell->key == key) return cell;
     }
     return nullptr;
@@ -57,93 +74,117 @@ class KeyIndex {
   Cell* Find(int64_t key) const { return Find(key, Home(key)); }
 
   // Makes room for `extra` insertions. Returns whether cells moved.
-  bool Reserve(int64_t extra, const Executor& executor = Executor()) {
-    if ((size_ + extra) * 4 <= capacity_ * 3) return false;
-    Rebuild(2 * (size_ + extra), executor);
-    return true;
-  }
+  bool Reserve(int64_t extra, const Executor& executor = Executor());
 
   // The key must be absent, and room reserved.
   Cell* Insert(const Cell& entry) {
-    ++size_;
+    CountInsertion(entry.key);
     return Place(entry);
   }
+  // The same in two parts. Threads may call Place at once, and nothing else.
+  void CountInsertion(int64_t key) {
+    ++size_;
+    fullest_ = std::max(fullest_, ++RegionOf(key));
+  }
+  Cell* Place(const Cell& entry) const { return Place(entry, Home(entry.key)); }
 
   // Closes the gap by moving later cells back, which leaves no tombstone.
   void Erase(Cell* gap) {
-    for (Cell* cell = Next(gap); cell->used; cell = Next(cell)) {
-      if (Distance(Home(cell->key), cell) >= Distance(gap, cell)) {
+    const Array& array = ArrayOf(Fmix64(gap->key));
+    --RegionOf(gap->key);
+    for (Cell* cell = gap + 1; cell->mark != 0; ++cell) {
+      if (array.Home(Fmix64(cell->key)) <= gap) {
         *gap = *cell;
         gap = cell;
       }
     }
-    gap->used = false;
+    gap->mark = 0;
     --size_;
   }
 
+  std::array<CellSpan, 2> Spans(KeyRange range) const;
   template <typename Visit>
-  void ForEach(const Visit& visit) const {
-    for (Cell* cell = cells_.data(); cell != end(); ++cell) {
-      if (cell->used) visit(*cell);
+  void ForEach(const Visit& visit, KeyRange range = {}) const {
+    for (const CellSpan& span : Spans(range)) {
+      for (Cell* cell = span.begin; cell != span.end; ++cell) {
+        if (span.Holds(cell)) visit(*cell);
+      }
     }
   }
 
-  // Gives back the memory of an index that is mostly empty.
-  void Shrink() {
-    if (capacity_ > 8 * std::max(size_, kMinCapacity))
-      Rebuild(std::max(2 * size_, kMinCapacity), Executor());
-  }
+  // Gives back the memory of an index that is mostly empty, or goes on with
+  // that. It moves about `most_keys` keys.
+  void Shrink(double most_keys);
 
  private:
   static constexpr int64_t kMinCapacity = 16;
+  static constexpr int kNew = 0, kOld = 1;
+  static constexpr int kRegions = 32;
 
-  Cell* end() const { return cells_.data() + capacity_; }
-  Cell* Next(Cell* cell) const {
-    return ++cell == end() ? cells_.data() : cell;
-  }
-  int64_t Distance(const Cell* from, const Cell* to) const {
-    return to - from + (to < from ? capacity_ : 0);
-  }
+  // No search wraps around. As many cells again follow the last home, in pages
+  // that take memory only if they are used.
+  struct Array {
+    Array() = default;
+    explicit Array(int64_t capacity) : capacity(capacity) {
+      cells.Resize(2 * capacity + 1);
+    }
+    BHE_INLINE Cell* Home(uint64_t hash) const {
+      return cells.data() +
+             static_cast<int64_t>(
+                 __uint128_t{hash} * static_cast<uint64_t>(capacity) >> 64);
+    }
+    // The home of the first key at a position.
+    Cell* At(int64_t position) const {
+      return position < kPositions ? Home(static_cast<uint64_t>(position) << 32)
+                                   : cells.data() + capacity;
+    }
+    CellSpan Span(KeyRange range) const;
 
-  Cell* Place(const Cell& entry) const {
-    Cell* cell = Home(entry.key);
-    while (cell->used) cell = Next(cell);
-    *cell = entry;
+    MappedArray<Cell> cells;
+    int64_t capacity = 0;
+  };
+
+  BHE_INLINE const Array& ArrayOf(uint64_t hash) const {
+    return arrays_[static_cast<int64_t>(hash >> 32) >= moved_];
+  }
+  BHE_INLINE static Cell* Place(const Cell& entry, Cell* cell) {
+    for (uint8_t unused = 0;; ++cell, unused = 0) {
+      if (__atomic_load_n(&cell->mark, __ATOMIC_RELAXED) == 0 &&
+          __atomic_compare_exchange_n(&cell->mark, &unused, entry.mark, false,
+                                      __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+        break;
+    }
+    cell->key = entry.key;
+    cell->row = entry.row;
+    cell->size_class = entry.size_class;
+    cell->earned_blocks = entry.earned_blocks;
+    cell->warm_start = entry.warm_start;
     return cell;
   }
 
-  // Homes keep their order at any capacity, so this reads and writes in order.
-  // In a larger index, keys that an empty cell separated stay apart, so threads
-  // can take the stretches between empty cells. A smaller one needs one thread.
-  void Rebuild(int64_t capacity, const Executor& executor) {
-    MappedArray<Cell> other;
-    other.Resize(capacity);
-    Populate(executor, other.data(), other.data() + capacity);
-    std::swap(cells_, other);
-    const int64_t count = std::exchange(capacity_, capacity);
-    const auto old = [&](int64_t i) -> const Cell& {
-      return other.data()[i < count ? i : i - count];
-    };
-    executor.ForRanges(count, 2 * kCostPerRow, [&](int64_t begin, int64_t end) {
-      while (old(begin).used) ++begin;
-      while (old(end).used) ++end;
-      // Picked out first, as a branch on `used` is a toss of a coin.
-      constexpr int64_t kRun = 256;
-      for (const Cell* run[kRun]; begin < end;) {
-        const Cell** last = run;
-        for (const int64_t stop = std::min(begin + kRun, end); begin < stop;
-             ++begin) {
-          *last = &old(begin);
-          last += old(begin).used;
-        }
-        std::for_each(run, last, [&](const Cell* cell) { Place(*cell); });
-      }
-    });
+  int64_t& RegionOf(int64_t key) {
+    return regions_[Scale(PositionOf(key), kRegions)];
   }
+  // The keys that the index has to be large enough for.
+  int64_t Load() const;
+  void FindFullest() {
+    fullest_ = *std::max_element(regions_.begin(), regions_.end());
+  }
+  bool moving() const { return moved_ < kPositions; }
+  void StartMoving(Array array, int64_t insertions_left);
+  // Moves the keys of this share of all positions.
+  void Move(double share, const Executor& executor);
 
-  MappedArray<Cell> cells_;
-  int64_t capacity_ = kMinCapacity;
+  Array arrays_[2];
+  // The positions below this are in the new array.
+  int64_t moved_ = kPositions;
+  // The move must be over after so many more.
+  int64_t insertions_left_ = 0;
   int64_t size_ = 0;
+  // Keys are erased a range at a time, so some parts of the index are fuller
+  // than others. These are the keys of each part, and at least the most of any.
+  std::array<int64_t, kRegions> regions_ = {};
+  int64_t fullest_ = 0;
 };
 
 }  // namespace bhe

@@ -1,6 +1,7 @@
 #include "cc/core/store/row_store.h"
 
 #include <algorithm>
+#include <memory>
 #include <utility>
 
 namespace bhe {
@@ -18,11 +19,12 @@ void CopyBytes(const void* from, int64_t count, void* to) {
 }  // namespace
 
 RowStore::RowStore(ValueType value_type, const std::vector<int64_t>& columns,
-                   int64_t num_shards)
+                   int64_t num_shards, bool only_counts)
     : value_type_(value_type), sharded_(num_shards > 1), shards_(num_shards) {
   for (Shard& shard : shards_) {
     for (const int64_t each : columns)
-      shard.slabs.emplace_back(each, SizeOf(value_type));
+      shard.slabs.emplace_back(each, SizeOf(value_type),
+                               only_counts ? sizeof(float) : sizeof(Counters));
   }
 }
 
@@ -56,7 +58,7 @@ StoreBytes RowStore::bytes() const {
       bytes.values += slab.live() * slab.value_bytes();
       bytes.slots += slab.live() * slot_bytes;
       bytes.overhead +=
-          slab.end() * sizeof(Counters) +
+          slab.end() * slab.counter_bytes() +
           (slab.end() - slab.live()) * (slab.value_bytes() + slot_bytes);
     }
   }
@@ -114,11 +116,12 @@ void RowStore::Fill(Row from, Row to, const ColumnSource* source,
   if (kept > 0) {
     CopyBytes(from.values(), kept * size, to.values());
     for (int s = 0; s < slot_layout_.count(); ++s)
-      std::copy_n(from.slots() + s * before, kept, to.slots() + s * after);
+      slot_layout_.Copy(slot_layout_.Before(s), from.slots(), before, s,
+                        to.slots(), after);
   }
   slot_layout_.Fill(kept, after, to.slots());
-  to.counters() =
-      from ? from.counters() : Counters{0, 0, static_cast<uint32_t>(step)};
+  to.SetCounters(from ? from.GetCounters()
+                      : Counters{0, 0, static_cast<uint32_t>(step)});
   if (source == nullptr || kept == after || size == 0) return;
   if (value_type_ == ValueType::kFloat32)
     return source->ReadUnstored(to.key(), kept, after, to.floats());
@@ -135,47 +138,62 @@ void RowStore::Resize(const Executor& executor,
                       std::vector<Row>& rows) {
   if (changes.empty()) return;
   const auto count = static_cast<int64_t>(changes.size());
-  std::vector<Cell> before(count);  // Not `used` for a new key.
+  // For each change, the row that it takes, and then the one that it gives up.
+  struct Move {
+    uint32_t row;
+    int size_class;
+  };
+  const std::unique_ptr<Move[]> moves(new Move[count]);
   if (Reserve(executor, keys, changes, rows)) {
     executor.ForRanges(keys.size(), kCostPerFind, [&](int64_t i, int64_t end) {
       Find(&keys[i], end - i, &rows[i]);
     });
   }
-
   for (int64_t m = 0; m < count; ++m) {
-    if (m + kPrefetchRows < count) {
-      const int64_t later = keys[changes[m + kPrefetchRows].place];
-      const Cell* const home = ShardOf(later).index.Home(later);
-      __builtin_prefetch(home);
-      __builtin_prefetch(home + 4);  // The search for a free cell is longer.
-    }
     const auto [place, size_class] = changes[m];
     Shard& shard = ShardOf(keys[place]);
-    Row& row = rows[place];
-    if (row) {
-      before[m] = *row.cell_;
-    } else {
-      row = shard.View(shard.index.Insert({keys[place], 0, 0, 0, false, true}));
-    }
-    row.cell_->row = shard.slabs[size_class].Allocate();
-    row.cell_->size_class = static_cast<uint8_t>(size_class);
+    if (!rows[place]) shard.index.CountInsertion(keys[place]);
+    moves[m] = {shard.slabs[size_class].Allocate(), size_class};
   }
 
-  const auto old_row = [&](int64_t m) {
-    return before[m].used ? ShardOf(before[m].key).View(&before[m]) : Row();
-  };
-  const double cost = 4 * columns(num_size_classes() - 1) + kCostPerFind;
+  const double cost = 16 * columns(num_size_classes() - 1) + 2 * kCostPerFind;
   executor.ForRanges(count, cost, [&](int64_t begin, int64_t end) {
     for (int64_t m = begin; m < end; ++m) {
       if (m + kPrefetchRows < end) {
-        rows[changes[m + kPrefetchRows].place].PrefetchKey();
-        if (const Row later = old_row(m + kPrefetchRows)) later.PrefetchAll();
+        const int64_t later = keys[changes[m + kPrefetchRows].place];
+        const Cell* const home = ShardOf(later).index.Home(later);
+        __builtin_prefetch(home);
+        __builtin_prefetch(home + 4);  // The search for a free cell is longer.
       }
-      Fill(old_row(m), rows[changes[m].place], source, step);
+      if (const int64_t k = m + kPrefetchRows / 2;
+          k < end && rows[changes[k].place])
+        rows[changes[k].place].PrefetchAll();
+      const int64_t key = keys[changes[m].place];
+      const Shard& shard = ShardOf(key);
+      Row& row = rows[changes[m].place];
+      const auto size_class = static_cast<uint8_t>(moves[m].size_class);
+      if (!row) {
+        row = shard.View(shard.index.Place(
+            {key, moves[m].row, size_class, 0, false, mark_}));
+        Fill(Row(), row, source, step);
+        moves[m].size_class = kErased;
+        continue;
+      }
+      Cell before{key,
+                  std::exchange(row.cell_->row, moves[m].row),
+                  std::exchange(row.cell_->size_class, size_class),
+                  0,
+                  false,
+                  0};
+      Fill(shard.View(&before), row, source, step);
+      moves[m] = {before.row, before.size_class};
     }
   });
-  for (const Cell& cell : before) {
-    if (cell.used) ShardOf(cell.key).slabs[cell.size_class].Free(cell.row);
+  for (int64_t m = 0; m < count; ++m) {
+    if (moves[m].size_class == kErased) continue;
+    ShardOf(keys[changes[m].place])
+        .slabs[moves[m].size_class]
+        .Free(moves[m].row);
   }
 }
 
@@ -194,7 +212,7 @@ void RowStore::Insert(const RowImage* images, int64_t count) {
         image.size_class,
         image.earned_blocks,
         image.warm_start,
-        true};
+        mark_};
     if (cell == nullptr) {
       cell = shard.index.Insert(entry);
     } else {
@@ -202,7 +220,7 @@ void RowStore::Insert(const RowImage* images, int64_t count) {
       *cell = entry;
     }
     const Row row = shard.View(cell);
-    row.counters() = image.counters;
+    row.SetCounters(image.counters);
     CopyBytes(image.values, row.value_bytes(), row.values());
     if (image.slots != nullptr) {
       CopyBytes(image.slots, row.slot_floats() * sizeof(float), row.slots());
@@ -220,7 +238,7 @@ void RowStore::Insert(const RowStore& other) {
   other.ForEach([&](Row row) {
     const RowImage image{row.key(),           row.cell_->size_class,
                          row.earned_blocks(), row.warm_start(),
-                         row.counters(),      row.values(),
+                         row.GetCounters(),   row.values(),
                          row.slots()};
     Insert(&image, 1);
   });
@@ -264,16 +282,17 @@ void RowStore::SetSlotLayout(SlotLayout layout, const SlotSources& sources) {
     std::vector<MappedArray<float>> arrays;
     for (const Shard& shard : shards_) {
       for (const Slab& slab : shard.slabs)
-        arrays.push_back(slab.MakeSlots(slab.columns() * layout.count()));
+        arrays.push_back(slab.MakeSlots(layout.all().Floats(slab.columns())));
     }
     auto array = arrays.begin();
     for (Shard& shard : shards_) {
       for (Slab& slab : shard.slabs) {
-        const int64_t width = slab.columns(), floats = width * layout.count();
+        const int64_t width = slab.columns(),
+                      floats = layout.all().Floats(width);
         for (int64_t row = 0; row < slab.end(); ++row) {
           float* const to = array->data() + row * floats;
           layout.Fill(0, width, to);
-          sources.Copy(slab.slots(row), width, to, width);
+          sources.Copy(slab.slots(row), width, layout, to, width);
         }
         slab.SetSlots(std::move(*array++), floats);
       }
@@ -288,25 +307,62 @@ void RowStore::CopySlots(const RowStore& from, const SlotSources& sources) {
     Row old;
     from.Find(&key, 1, &old);
     if (old)
-      sources.Copy(old.slots(), old.columns(), row.slots(), row.columns());
+      sources.Copy(old.slots(), old.columns(), slot_layout_, row.slots(),
+                   row.columns());
   });
 }
 
-void RowStore::Compact() {
-  for (Shard& shard : shards_) {
-    shard.index.Shrink();
-    std::vector<char> sparse;
-    for (const Slab& slab : shard.slabs)
-      sparse.push_back(slab.end() - slab.live() > slab.live() / 4);
-    if (std::count(sparse.begin(), sparse.end(), true) == 0) continue;
-    shard.index.ForEach([&](Cell& cell) {
-      if (sparse[cell.size_class])
-        cell.row = shard.slabs[cell.size_class].Lower(cell.row);
-    });
-    for (size_t c = 0; c < sparse.size(); ++c) {
-      if (sparse[c]) shard.slabs[c].Trim();
+void RowStore::Compact(const Executor& executor, double most_keys) {
+  for (Shard& shard : shards_) shard.index.Shrink(most_keys / shards_.size());
+  CompactSlabs(executor, most_keys);
+}
+
+void RowStore::CompactSlabs(const Executor& executor, double most_keys) {
+  // Returns whether rows have to move. They do so in a pass over the index,
+  // which a few small holes are not worth.
+  const auto trim = [&] {
+    bool stuck = false;
+    for (Shard& shard : shards_) {
+      for (Slab& slab : shard.slabs) {
+        const auto is_sparse = [&] {
+          const int64_t holes = slab.end() - slab.live();
+          return holes > slab.live() / 4 &&
+                 holes * slab.row_bytes() > shard.index.size() / 2;
+        };
+        stuck |= is_sparse() && !slab.Trim(most_keys / shards_.size()) &&
+                 is_sparse();
+      }
     }
+    return stuck;
+  };
+  if (!trim() && compacted_ == 0) return;
+
+  struct Move {
+    Row row;
+    uint32_t place;
+  };
+  const KeyRange range = KeyRange::From(compacted_, most_keys / (size() + 1));
+  Parts<Move> parts = Collect<Move>(executor, range, [](Row row, auto& moves) {
+    if (row.cell_->row >= row.slab().live())
+      moves.push_back({row, row.cell_->row});
+  });
+  for (std::vector<Move>& moves : parts) {
+    for (auto& [row, place] : moves)
+      place = ShardOf(row.key()).slabs[row.size_class()].Lower(place);
   }
+  executor.Run(parts.size(),
+               executor.ThreadsFor(4. * SizeOf(parts) * kCostPerFind),
+               [&](int64_t p) {
+                 const std::vector<Move>& moves = parts[p];
+                 for (size_t m = 0; m < moves.size(); ++m) {
+                   if (m + kPrefetchRows < moves.size())
+                     moves[m + kPrefetchRows].row.PrefetchAll();
+                   const auto [row, place] = moves[m];
+                   row.slab().Copy(std::exchange(row.cell_->row, place), place);
+                 }
+               });
+  compacted_ = range.end % kPositions;
+  if (compacted_ == 0) trim();
 }
 
 }  // namespace bhe

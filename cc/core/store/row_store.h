@@ -16,7 +16,9 @@
 #define BHE_CORE_STORE_ROW_STORE_H_
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "cc/core/base/executor.h"
@@ -55,13 +57,6 @@ struct RowImage {
   const void* slots;  // Null for fresh ones.
 };
 
-// One of `count` ranges of about equal size. Together they hold each key once,
-// if the store does not change in between.
-struct ScanRange {
-  int64_t index = 0;
-  int64_t count = 1;
-};
-
 struct StoreBytes {
   int64_t values = 0;
   int64_t slots = 0;
@@ -73,9 +68,10 @@ class RowStore {
   // As a size class that Narrow is to give a key, this erases it.
   static constexpr int kErased = -1;
 
-  // `columns` has the width of each size class, ascending.
+  // `columns` has the width of each size class, ascending. With `only_counts`,
+  // a row has one of its three counters.
   RowStore(ValueType value_type, const std::vector<int64_t>& columns,
-           int64_t num_shards);
+           int64_t num_shards, bool only_counts = false);
 
   ValueType value_type() const { return value_type_; }
   const SlotLayout& slot_layout() const { return slot_layout_; }
@@ -106,6 +102,21 @@ class RowStore {
     FindEach(keys.data(), 0, keys.size(), [](int64_t) {}, visit);
   }
 
+  // Calls `visit(i, row)` likewise, with the row's counters on their way.
+  template <typename Visit>
+  void FindEachCounters(const int64_t* keys, int64_t begin, int64_t end,
+                        const Visit& visit) const {
+    constexpr int64_t kChunk = 64;
+    for (Row rows[kChunk]; begin < end; begin += kChunk) {
+      const int64_t count = std::min(kChunk, end - begin);
+      Find(keys + begin, count, rows);
+      for (int64_t i = 0; i < count; ++i) {
+        if (rows[i]) rows[i].PrefetchCounters();
+      }
+      for (int64_t i = 0; i < count; ++i) visit(begin + i, rows[i]);
+    }
+  }
+
   // Inserting and resizing.
 
   // Gives distinct keys a first row, or one of another class. `rows` has the
@@ -134,40 +145,44 @@ class RowStore {
   // does so before the first call.
   template <typename SizeClassOf>
   void NarrowAll(const SizeClassOf& size_class_of);
-  // Calls `erased(key)` for each key that was present. It needs no memory.
-  template <typename Erased>
-  void Erase(const int64_t* keys, int64_t count, const Erased& erased) {
+  // Calls `erasing(row)` for each key that is present. It needs no memory.
+  template <typename Erasing>
+  void Erase(const int64_t* keys, int64_t count, const Erasing& erasing) {
     Narrow(keys, count, [&](Row row) {
-      erased(row.key());
+      erasing(row);
       return kErased;
     });
   }
 
+  // Marking, for a change to all rows that is made a few at a time.
+
+  // All rows must be up to date. Returns the mark that they now have, which new
+  // rows do not get.
+  uint8_t Outdate() { return std::exchange(mark_, 3 - mark_); }
+  void MarkUpToDate(Row row) const { row.cell_->mark = mark_; }
+
   // Scanning. The order follows the layout, so no result may depend on it.
 
-  // Calls `select(row)` for each key of the range, on any number of threads,
-  // and returns the keys for which it said true. It must not throw. The keys
-  // come in the order in which Narrow and Erase find them fastest.
+  // Calls `visit(row, results)` for each key of the range, on any number of
+  // threads, and returns all that it appended. Counters are asked for ahead.
+  // If memory runs out, some keys have been visited.
+  template <typename Result, typename Visit>
+  Parts<Result> Collect(const Executor& executor, KeyRange range,
+                        const Visit& visit) const;
+  // The keys for which `select(row)` says true, in the order in which Narrow
+  // and Erase find them fastest.
   template <typename Select>
   std::vector<int64_t> Scan(const Executor& executor, const Select& select,
-                            ScanRange range = {}) const;
+                            KeyRange range = {}) const {
+    return Join(Collect<int64_t>(executor, range, [&](Row row, auto& keys) {
+      if (select(row)) keys.push_back(row.key());
+    }));
+  }
   // Calls `visit(row)` for each key, on the calling thread.
   template <typename Visit>
   void ForEach(const Visit& visit) const {
     for (const Shard& shard : shards_)
       shard.index.ForEach([&](Cell& cell) { visit(shard.View(&cell)); });
-  }
-  // Calls `visit(size_class, counters, count)` with arrays that hold all keys'
-  // counters, which is far quicker than meeting them by key. Among them are
-  // those of free rows, whose frequencies are zero and must stay so.
-  template <typename Visit>
-  void ForEachCounters(const Visit& visit) const {
-    for (const Shard& shard : shards_) {
-      for (int c = 0; c < num_size_classes(); ++c) {
-        const Slab& slab = shard.slabs[c];
-        if (slab.end() > 0) visit(c, &slab.counters(0), slab.end());
-      }
-    }
   }
   std::vector<int64_t> SortedKeys(int min_size_class = 0) const;
 
@@ -179,8 +194,9 @@ class RowStore {
   // Copies slots from the rows that another store has for the same keys.
   void CopySlots(const RowStore& from, const SlotSources& sources);
   // Gives back the memory of an index or slabs that are mostly holes. A few
-  // holes stay, for new keys to fill.
-  void Compact();
+  // holes stay, for new keys to fill. It visits about `most_keys` keys, and the
+  // next call goes on from there.
+  void Compact(const Executor& executor, double most_keys = INFINITY);
 
  private:
   struct Shard {
@@ -209,11 +225,15 @@ class RowStore {
   // Fills `to` from `from`, which may be none.
   void Fill(Row from, Row to, const ColumnSource* source, int64_t step) const;
   void NarrowCell(Shard& shard, Cell& cell, int size_class);
+  void CompactSlabs(const Executor& executor, double most_keys);
 
   ValueType value_type_;
   SlotLayout slot_layout_;
   bool sharded_;
+  uint8_t mark_ = 1;  // Of the rows that are up to date: 1 or 2.
   std::vector<Shard> shards_;
+  // How far Compact has come with the slabs, or 0 if it is not at work.
+  int64_t compacted_ = 0;
 };
 
 }  // namespace bhe

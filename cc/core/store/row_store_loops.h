@@ -24,6 +24,7 @@ BHE_INLINE inline void RowStore::FindEach(const int64_t* keys, int64_t begin,
   const auto shard_of = [&](int64_t key) BHE_INLINE -> const Shard& {
     return only != nullptr ? *only : shards_[ShardIndex(key)];
   };
+  const uint8_t mark = mark_;
   Row ring[kRing];
   for (int64_t i = begin - 2 * kAhead; i < end; ++i) {
     if (const int64_t k = i + 2 * kAhead; k < end)
@@ -34,6 +35,7 @@ BHE_INLINE inline void RowStore::FindEach(const int64_t* keys, int64_t begin,
           shard.View(shard.index.Find(keys[k], ring[k % kRing].cell_));
       ring[k % kRing] = row;
       row ? row.PrefetchValues() : missing(keys[k]);
+      if (row && row.mark() != mark) row.PrefetchCounters();
     }
     if (i >= begin) visit(i, ring[i % kRing]);
   }
@@ -66,50 +68,50 @@ void RowStore::NarrowAll(const SizeClassOf& size_class_of) {
   }
 }
 
-template <typename Select>
-std::vector<int64_t> RowStore::Scan(const Executor& executor,
-                                    const Select& select,
-                                    ScanRange range) const {
-  constexpr int64_t kRun = 64;  // Cells, one for each bit of a word.
-  std::vector<int64_t> keys;
+template <typename Result, typename Visit>
+Parts<Result> RowStore::Collect(const Executor& executor, KeyRange range,
+                                const Visit& visit) const {
+  constexpr int64_t kRun = 128, kCellsInTask = 64 * kRun;
+  struct Task {
+    const Shard* shard;
+    CellSpan span;
+  };
+  std::vector<Task> tasks;
   for (const Shard& shard : shards_) {
-    const auto border = [&](int64_t index) {
-      return static_cast<int64_t>(__int128_t{shard.index.capacity()} * index /
-                                  range.count);
-    };
-    Cell* const cells = shard.index.cells() + border(range.index);
-    const int64_t count = border(range.index + 1) - border(range.index);
-    const int64_t runs = (count + kRun - 1) / kRun;
-    const auto lowest_of = [&](int64_t run, uint64_t bits) {
-      return shard.View(cells + run * kRun + __builtin_ctzll(bits));
-    };
-    // The index meets counters in no order, so they are asked for a run ahead.
-    const auto used_in = [&](int64_t run) {
-      uint64_t used = 0;
-      for (int64_t i = 0; i < std::min(kRun, count - run * kRun); ++i)
-        used |= uint64_t{cells[run * kRun + i].used} << i;
-      for (uint64_t left = used; left != 0; left &= left - 1)
-        lowest_of(run, left).PrefetchCounters();
-      return used;
-    };
-    std::vector<uint64_t> chosen(runs);
-    executor.ForRanges(
-        runs, kRun * kCostPerRow, [&](int64_t begin, int64_t end) {
-          uint64_t next = used_in(begin);
-          for (int64_t run = begin; run < end; ++run) {
-            uint64_t left = next, bits = 0;
-            if (run + 1 < end) next = used_in(run + 1);
-            for (; left != 0; left &= left - 1)
-              bits |= select(lowest_of(run, left)) ? left & -left : 0;
-            chosen[run] = bits;
-          }
-        });
-    for (int64_t run = 0; run < runs; ++run) {
-      for (uint64_t left = chosen[run]; left != 0; left &= left - 1)
-        keys.push_back(lowest_of(run, left).key());
+    for (CellSpan rest : shard.index.Spans(range)) {
+      while (rest.size() > 0) {
+        CellSpan span = rest;
+        rest.begin = span.end =
+            span.begin + std::min(kCellsInTask, rest.size());
+        tasks.push_back({&shard, span});
+      }
     }
   }
-  return keys;
+  const double cost = range.share() * size() * kCostPerFind;
+  return executor.InParts<Result>(
+      tasks.size(), executor.ThreadsFor(cost), [&](int64_t t, auto& results) {
+        const Shard& shard = *tasks[t].shard;
+        const CellSpan span = tasks[t].span;
+        results.reserve(span.size());
+        // The index meets counters in no order, so they are asked for a run
+        // ahead.
+        Cell* runs[2][kRun];
+        int64_t ready = 0;
+        for (int64_t first = 0, turn = 0; first < span.size() + kRun;
+             first += kRun, turn ^= 1) {
+          int64_t found = 0;
+          for (int64_t i = first; i < std::min(first + kRun, span.size());
+               ++i) {
+            runs[turn][found] = span.begin + i;
+            found += span.Holds(span.begin + i);
+          }
+          for (int64_t i = 0; i < std::max(found, ready); ++i) {
+            if (i < found) shard.View(runs[turn][i]).PrefetchCounters();
+            if (i < ready) visit(shard.View(runs[turn ^ 1][i]), results);
+          }
+          ready = found;
+        }
+      });
 }
 
 }  // namespace bhe

@@ -17,13 +17,14 @@ class OwnUpdate {
  public:
   OwnUpdate(const Update& update, const FinalGradient& final_gradient,
             const std::vector<Row>& rows, const UpdateRule& rule,
-            int first_slot, const TableState& state)
+            SlotCount before, bool shares_rows, const TableState& state)
       : update_(update),
         gradient_(*update.sum.gradient),
         final_gradient_(final_gradient),
         rows_(rows),
         rule_(rule),
-        first_slot_(first_slot),
+        before_(before),
+        shares_rows_(shares_rows),
         state_(state),
         noise_salt_(Salt(state.initial->seed(), 1, state.step)) {}
 
@@ -37,8 +38,7 @@ class OwnUpdate {
           rows_[i + kPrefetchKeys].PrefetchAll();
         if (rows_[i]) ApplyTo(i, rows_[i]);
       }
-      state_.policy->NoteUpdated(&rows_[first], &gradient_.counts[first],
-                                 last - first, state_.step);
+      state_.policy->NoteUpdated(gradient_, rows_, first, last, state_.step);
     }
   }
 
@@ -57,7 +57,8 @@ class OwnUpdate {
                           : update_.rows != nullptr ? update_.rows + i * width
                                                     : row.floats();
     rule_.Apply(final_gradient_.Get(i, buffer), read, values,
-                row.slots() + first_slot_ * stored, stored);
+                row.slots() + before_.Floats(stored), stored,
+                shares_rows_ ? stored : width);
     if (in_place) return;
     for (int64_t c = 0; update_.constrained != nullptr && c < stored; ++c) {
       const float before = update_.constrained[i * width + c];
@@ -74,7 +75,9 @@ class OwnUpdate {
   const FinalGradient& final_gradient_;
   const std::vector<Row>& rows_;
   const UpdateRule& rule_;
-  const int first_slot_;
+  const SlotCount before_;
+  // Then the columns that a key does not store belong to other rows.
+  const bool shares_rows_;
   const TableState& state_;
   const uint64_t noise_salt_;
 };
@@ -115,19 +118,22 @@ void PreviewUpdate(const Executor& executor, const TableState& state,
         float slots[kMaxRuleSlots * kMaxTableWidth], buffer[kMaxTableWidth];
         std::fill(before + begin * width, before + end * width, 0.f);
         for (int64_t i = begin; i < end; ++i) {
-          const int64_t stored = rows[i] ? rows[i].columns() : 0;
+          const int64_t stored =
+              rows[i] ? state.policy->ColumnsStored(rows[i]) : 0;
           const int64_t read = gradient.blocks[i] * state.options.block_dim;
-          state.Read(gradient.keys[i], rows[i], std::max(stored, read),
-                     before + i * width);
+          state.Read(gradient.keys[i], rows[i], stored, before + i * width);
+          if (stored < read)
+            state.policy->ReadUnstored(gradient.keys[i], stored, read,
+                                       before + i * width);
           std::copy_n(before + i * width, width, after + i * width);
 
           const int64_t kept = index == Optimizers::kNone ? 0 : stored;
           for (int s = 0; kept > 0 && s < layout.count(); ++s)
-            std::copy_n(rows[i].slots() + (first_slot + s) * kept, kept,
-                        slots + s * width);
+            layout.Copy(state.store.slot_layout().Before(first_slot + s),
+                        rows[i].slots(), rows[i].columns(), s, slots, width);
           layout.Fill(kept, width, slots);
           rule.Apply(final_gradient.Get(i, buffer), read, after + i * width,
-                     slots, width);
+                     slots, width, width);
         }
       });
 }
@@ -140,9 +146,10 @@ void ApplyUpdate(const Executor& executor, const Update& update,
   const Caller& caller = update.caller;
   const Optimizer optimizer = caller.Followed(SlotsFor(update.settings));
   const int index = state.Claim(optimizer);
-  const int first_slot = state.optimizers.FirstSlot(index);
+  const SlotCount before =
+      state.store.slot_layout().Before(state.optimizers.FirstSlot(index));
   const std::unique_ptr<SharedUpdate> shared =
-      state.policy->PrepareSharedUpdate(count, first_slot);
+      state.policy->PrepareSharedUpdate(executor, count, before);
   if (shared != nullptr && update.constrained != nullptr)
     Refuse("a table with shared rows takes its constraint after the commit");
   const std::vector<Row> rows = state.policy->Admit(executor, gradient, state);
@@ -160,19 +167,14 @@ void ApplyUpdate(const Executor& executor, const Update& update,
   state.edits = 0;
 
   const UpdateRule rule(update.settings, states[index].steps);
-  const OwnUpdate own(update, final_gradient, rows, rule, first_slot, state);
-  // Task 0 has the shared rows, and each other task a range of keys.
-  const int threads = executor.ThreadsFor(count * (4. * width + kCostPerFind));
-  const int64_t size = Executor::RangeSize(count, threads);
-  executor.Run(1 + (count + size - 1) / size, threads, [&](int64_t task) {
-    if (task > 0) {
-      Dispatch(executor.isa(), [&](auto) BHE_INLINE {
-        own.Apply((task - 1) * size, std::min(task * size, count));
+  const OwnUpdate own(update, final_gradient, rows, rule, before,
+                      shared != nullptr, state);
+  executor.ForRanges(
+      count, 4. * width + kCostPerFind, [&](int64_t begin, int64_t end) {
+        Dispatch(executor.isa(),
+                 [&](auto) BHE_INLINE { own.Apply(begin, end); });
       });
-    } else if (shared != nullptr) {
-      shared->Apply(executor.isa(), gradient, final_gradient, rows, rule);
-    }
-  });
+  if (shared != nullptr) shared->Apply(gradient, final_gradient, rows, rule);
 }
 
 std::vector<ScaledGradient> Accumulate(const Update& update,

@@ -1,7 +1,6 @@
 #include "cc/core/table/state.h"
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
 namespace bhe {
@@ -11,7 +10,8 @@ TableState::TableState(const TableOptions& unchecked, uint64_t seed,
     : options(unchecked.Check()),
       initial(std::make_unique<InitialValues>(options, seed, rows)),
       policy(options.policy->Make(options, *initial)),
-      store(options.value_type, policy->SizeClasses(), options.num_shards) {}
+      store(options.value_type, policy->SizeClasses(), options.num_shards,
+            policy->needs_only_counts()) {}
 
 void TableState::Read(int64_t key, Row row, int64_t columns, float* to) const {
   const int64_t stored = row ? std::min(row.columns(), columns) : 0;
@@ -31,8 +31,12 @@ int64_t TableState::AccumulatedBytes() const {
 }
 
 void TableState::Erase(const int64_t* keys, int64_t count) {
-  store.Erase(keys, count,
-              [&](int64_t key) { journal.NoteRemoval(step, key); });
+  store.Erase(keys, count, [&](Row row) { NoteErasing(row); });
+}
+
+void TableState::NoteErasing(Row row) {
+  policy->NoteErasing(row);
+  journal.NoteRemoval(step, row.key());
 }
 
 void TableState::SetOptimizers(OptimizersChange change) {
@@ -54,13 +58,11 @@ void TableState::KeepOptimizersOf(const TableState& live, bool weights_only) {
   OptimizersChange change = optimizers.WithLive(live.optimizers, weights_only);
   const SlotSources from_live = change.sources;
   const int own = store.slot_layout().count();
-  std::vector<int>& sources = change.sources.slots;
-  std::iota(sources.begin(), sources.begin() + own, 0);
-  std::fill(sources.begin() + own, sources.end(), SlotSources::kNone);
+  change.sources = SlotSources::Keeping(change.optimizers.Layout(), own);
   SetOptimizers(std::move(change));
   if (store.slot_layout().count() == own) return;
   store.CopySlots(live.store, from_live);
-  policy->CopySharedSlots(*live.policy, from_live);
+  policy->CopySharedSlots(*live.policy, from_live, store.slot_layout());
 }
 
 }  // namespace bhe

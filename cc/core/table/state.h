@@ -41,6 +41,8 @@ struct TableState {
 
   // Forgets the keys, and tells the journal. It needs no memory.
   void Erase(const int64_t* keys, int64_t count);
+  // What Erase does for each row, for those who erase through the store.
+  void NoteErasing(Row row);
   // Gives the rows the slots of these optimizers. It does all or nothing.
   void SetOptimizers(OptimizersChange change);
   // Makes sure that `optimizer` has a state, and returns its index.
@@ -60,7 +62,7 @@ struct TableState {
   // Changes made by hand since the last step. They order its deltas.
   int64_t edits = 0;
   Journal journal;
-  // Passes over the whole table, which an ordinary step never makes. Not saved.
+  // Passes over the whole table, at once or spread over steps. Not saved.
   int64_t scans = 0;
 };
 

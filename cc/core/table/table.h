@@ -6,10 +6,13 @@
 #define BHE_CORE_TABLE_TABLE_H_
 
 #include <algorithm>
+#include <atomic>
+#include <cmath>
 #include <condition_variable>
 #include <mutex>
 #include <shared_mutex>
 #include <string>
+#include <utility>
 
 #include "cc/core/table/commit.h"
 #include "cc/core/table/state.h"
@@ -29,13 +32,22 @@ class Table {
   const std::string& name() const { return name_; }
   const TableOptions& options() const { return options_; }
 
-  // Each returns `body(state)`.
+  // Each returns `body(state)`. Read first brings outdated rows up to date,
+  // while in the other two the body has to allow for them.
   template <typename Body>
   auto Read(const Body& body) const {
     std::unique_lock<std::mutex> turn(turn_);
+    CatchUp();
     const std::shared_lock<std::shared_mutex> lock(state_mutex_);
     turn.unlock();
-    return body(state_);
+    return body(std::as_const(state_));
+  }
+  template <typename Body>
+  auto ReadAtOnce(const Body& body) const {
+    std::unique_lock<std::mutex> turn(turn_);
+    const std::shared_lock<std::shared_mutex> lock(state_mutex_);
+    turn.unlock();
+    return body(std::as_const(state_));
   }
   template <typename Body>
   auto Write(const Body& body) {
@@ -43,6 +55,17 @@ class Table {
     no_snapshots_.wait(turn, [this] { return snapshots_ == 0; });
     const std::lock_guard<std::shared_mutex> lock(state_mutex_);
     return body(state_);
+  }
+
+  // ReadAtOnce for a lookup of so many keys. Outdated rows are slower to read,
+  // so once training has paused, each lookup brings some more up to date.
+  template <typename Body>
+  auto LookUp(const Executor& executor, int64_t keys, const Body& body) const {
+    if (++lookups_since_step_ > kLookupsInAStep) {
+      const std::lock_guard<std::mutex> turn(turn_);
+      CatchUp(executor, 1024. + 2 * keys);
+    }
+    return ReadAtOnce(body);
   }
 
   // Returns `body(pending)`. It may be called inside Read or Write.
@@ -61,6 +84,7 @@ class Table {
               const std::vector<ScaledGradient>& terms) {
     Write([&](TableState& state) {
       if (terms.empty()) return Settle(update, state);
+      lookups_since_step_ = 0;
       ApplyUpdate(executor, update, state);
       WithPending([&](PendingGradients& pending) { pending.Release(terms); });
       try {
@@ -94,6 +118,7 @@ class Table {
    public:
     explicit Pause(Table& table) : table_(table) {
       const std::lock_guard<std::mutex> turn(table_.turn_);
+      table_.CatchUp();
       ++table_.snapshots_;
     }
     Pause(const Pause&) = delete;
@@ -109,6 +134,16 @@ class Table {
   };
 
  private:
+  // Under turn_. No row is outdated while a snapshot is open.
+  void CatchUp(const Executor& executor = Executor(),
+               double most_keys = INFINITY) const {
+    if (!state_.policy->has_outdated_rows()) return;
+    const std::lock_guard<std::shared_mutex> lock(state_mutex_);
+    state_.policy->CatchUp(executor, most_keys, state_);
+  }
+
+  static constexpr int64_t kLookupsInAStep = 8;
+
   const std::string name_;
   const TableOptions options_;
 
@@ -117,9 +152,11 @@ class Table {
   mutable std::mutex turn_;
   std::condition_variable no_snapshots_;
   int snapshots_ = 0;
+  mutable std::atomic<int64_t> lookups_since_step_ = 0;
 
   mutable std::shared_mutex state_mutex_;
-  TableState state_;
+  mutable TableState
+      state_;  // Readers change it only in ways that none can see.
 
   std::mutex pending_mutex_;
   PendingGradients pending_;

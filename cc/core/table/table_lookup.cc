@@ -17,6 +17,49 @@ struct Job {
   int64_t* blocks_read;
 };
 
+// The usual case, in which every key reads all of its float32 values.
+template <bool kPooled, typename Tiling>
+BHE_INLINE inline void ReadWholeRows(const Job job, const Tiling tiling,
+                                     int64_t begin, int64_t end) {
+  const TableState& state = job.state;
+  const WidthPolicy& policy = *state.policy;
+  const Keys keys = job.batch.keys;
+  const int64_t width = tiling.width;
+  std::fill(job.blocks_read + begin, job.blocks_read + end,
+            state.options.num_blocks);
+  float buffer[kMaxTableWidth];
+  const auto missing = [&](int64_t key)
+                           BHE_INLINE { policy.PrefetchUnstored(key); };
+  state.store.FindEach(
+      keys.values, begin, end, missing, [&](int64_t i, Row row) BHE_INLINE {
+        const float* from = buffer;
+        if (row && row.columns() == width) {
+          from = row.floats();
+        } else {
+          state.Read(keys.values[i], row, width, buffer);
+        }
+        if constexpr (kPooled) {
+          AddScaled(tiling, 1, from, job.shares[i].factor,
+                    job.output + job.shares[i].bag * width);
+        } else {
+          tiling.ForEach([&](auto tile, int64_t column) BHE_INLINE {
+            tile.Load(from + column);
+            tile.Store(job.output + i * width + column);
+          });
+        }
+      });
+}
+
+bool ReadsWholeRows(const TableState& state, const TableBatch& batch) {
+  if (state.options.value_type != ValueType::kFloat32 || batch.keys.mask)
+    return false;
+  if (batch.blocknums == nullptr)
+    return !state.policy->has_outdated_rows() &&
+           state.policy->BlocksRead(Row()) == state.options.num_blocks;
+  return batch.blocknums_stride == 0 &&
+         batch.blocks_at(0) == state.options.num_blocks;
+}
+
 template <typename Tiling>
 BHE_INLINE inline void ReadKeys(const Job job, const Tiling tiling,
                                 int64_t begin, int64_t end) {
@@ -81,12 +124,24 @@ void LookupInTable(const Executor& executor, const TableState& state,
                         first_bag, end_bag, job.shares);
           std::fill(output + first_bag * width, output + end_bag * width, 0.f);
         }
-        DispatchTiled<float>(executor.isa(), state.options.block_dim,
-                             [&](auto tiling) BHE_INLINE {
-                               ReadKeys(job, tiling,
-                                        batch.bags.first_key(first_bag),
-                                        batch.bags.first_key(end_bag));
-                             });
+        const int64_t begin = batch.bags.first_key(first_bag),
+                      end = batch.bags.first_key(end_bag);
+        const auto run = [&](int64_t columns, const auto& body) {
+          DispatchTiled<float>(executor.isa(), columns, body);
+        };
+        if (!ReadsWholeRows(state, batch)) {
+          run(state.options.block_dim, [&](auto tiling) BHE_INLINE {
+            ReadKeys(job, tiling, begin, end);
+          });
+        } else if (pooled) {
+          run(width, [&](auto tiling) BHE_INLINE {
+            ReadWholeRows<true>(job, tiling, begin, end);
+          });
+        } else {
+          run(width, [&](auto tiling) BHE_INLINE {
+            ReadWholeRows<false>(job, tiling, begin, end);
+          });
+        }
       });
 }
 

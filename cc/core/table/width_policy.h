@@ -22,13 +22,21 @@ namespace bhe {
 
 struct TableState;
 
+// A pass over a table is spread over steps from this many keys on. Tests lower
+// it.
+inline int64_t large_table = 1 << 15;
+
+// How many keys of such a pass a step may visit, if it has so many of its own.
+inline double KeysToVisit(int64_t step_keys) {
+  return std::max<double>(large_table, 4. * step_keys);
+}
+
 // One step's update of the trained values that unstored columns read.
 class SharedUpdate {
  public:
   virtual ~SharedUpdate() = default;
-  // `rows` are those of the gradient's keys. It runs beside their update, and
-  // must not throw.
-  virtual void Apply(Isa isa, const SparseGradient& gradient,
+  // `rows` are those of the gradient's keys. It must not throw.
+  virtual void Apply(const SparseGradient& gradient,
                      const FinalGradient& final_gradient,
                      const std::vector<Row>& rows, const UpdateRule& rule) = 0;
 };
@@ -38,17 +46,32 @@ class WidthPolicy : public ColumnSource {
   // The columns of each of the store's size classes.
   virtual std::vector<int64_t> SizeClasses() const = 0;
 
+  // Whether a row's count is the only one of its counters that is ever read.
+  virtual bool needs_only_counts() const { return false; }
+
   // A lookup.
 
   // The blocks that a key reads if the lookup does not say. It may have no row.
   BHE_INLINE int BlocksRead(Row row) const {
     if (!row) return min_blocks_;
+    if (row.mark() == outdated_mark_) return BlocksOfOutdated(row);
     const int blocks = std::max<int>(row.earned_blocks(), min_blocks_);
     return reads_counters_ ? std::max(blocks, BlocksFor(row.counters()))
                            : blocks;
   }
   // Asks for the memory that ReadUnstored needs for a key with no row.
   virtual void PrefetchUnstored(int64_t /*key*/) const {}
+
+  // A fold reaches the rows of a large table over many steps. Until then a row
+  // is outdated, and only BlocksRead, ColumnsStored and a commit may see it.
+
+  bool has_outdated_rows() const { return outdated_mark_ != 0; }
+  virtual int64_t ColumnsStored(Row row) const { return row.columns(); }
+  // Brings about so many rows up to date, which changes no result.
+  virtual void CatchUp(const Executor&, double /*most_keys*/, TableState&) {}
+
+  // Hears of a row that is about to go. It must not throw.
+  virtual void NoteErasing(Row) {}
 
   // Slots.
 
@@ -58,13 +81,14 @@ class WidthPolicy : public ColumnSource {
     store.SetSlotLayout(std::move(layout), sources);
   }
   // Copies slots from the shared rows of another policy with the same options.
-  virtual void CopySharedSlots(const WidthPolicy&, const SlotSources&) {}
+  virtual void CopySharedSlots(const WidthPolicy&, const SlotSources&,
+                               const SlotLayout&) {}
 
   // A commit, in this order.
 
-  // Null if there are no shared rows. The rule's slots start at `first_slot`.
+  // Null if there are no shared rows. The rule's slots come after `before`.
   virtual std::unique_ptr<SharedUpdate> PrepareSharedUpdate(
-      int64_t /*num_keys*/, int /*first_slot*/) {
+      const Executor&, int64_t /*num_keys*/, SlotCount /*before*/) {
     return nullptr;
   }
   // Gives the gradient's keys the rows that they are due, which changes no
@@ -72,10 +96,12 @@ class WidthPolicy : public ColumnSource {
   virtual std::vector<Row> Admit(const Executor& executor,
                                  const SparseGradient& gradient,
                                  TableState& state) = 0;
-  // Hears of rows that `step` has just updated, and how often each key
-  // occurred. Threads call it at once with different rows. It must not throw.
-  virtual void NoteUpdated(const Row* /*rows*/, const float* /*occurrences*/,
-                           int64_t /*count*/, int64_t /*step*/) const {}
+  // Hears that `step` has just updated the rows of the gradient's keys from
+  // `begin` to `end`. Threads call it at once for different keys. It must not
+  // throw.
+  virtual void NoteUpdated(const SparseGradient&,
+                           const std::vector<Row>& /*rows*/, int64_t /*begin*/,
+                           int64_t /*end*/, int64_t /*step*/) {}
   // Narrows and evicts whatever is due after the step.
   virtual void FinishStep(const Executor& executor, TableState& state) = 0;
 
@@ -84,7 +110,11 @@ class WidthPolicy : public ColumnSource {
   explicit WidthPolicy(int min_blocks, bool reads_counters = false)
       : min_blocks_(min_blocks), reads_counters_(reads_counters) {}
 
+  uint8_t outdated_mark_ =
+      0;  // That of the outdated rows, or 0 if there is none.
+
  private:
+  virtual int BlocksOfOutdated(Row) const { return 0; }
   virtual int BlocksFor(const Counters&) const { return 0; }
 
   int min_blocks_;

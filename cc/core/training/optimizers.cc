@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <numeric>
 #include <tuple>
 #include <utility>
 
@@ -215,19 +214,18 @@ OptimizersChange Optimizers::WithLive(const Optimizers& live,
 }
 
 OptimizersChange Optimizers::Replacing(const Optimizers& earlier) const {
-  OptimizersChange change{*this,
-                          {std::vector(Layout().count(), SlotSources::kNone)}};
-  std::vector<int>& sources = change.sources.slots;
-  if (SameSlots(earlier)) std::iota(sources.begin(), sources.end(), 0);
-  return change;
+  const SlotLayout layout = Layout();
+  return {*this, SlotSources::Keeping(layout,
+                                      SameSlots(earlier) ? layout.count() : 0)};
 }
 
 void OptimizersChange::Append(OptimizerState state, const Optimizers& from,
                               int index) {
+  const SlotLayout layout = from.Layout();
   for (int s = 0; s < state.slots.count(); ++s) {
-    sources.slots.push_back(index == Optimizers::kNone
-                                ? SlotSources::kNone
-                                : from.FirstSlot(index) + s);
+    SlotSources::Source& source = sources.slots.emplace_back();
+    const int slot = from.FirstSlot(index) + s;
+    if (index != Optimizers::kNone) source = {slot, layout.Before(slot)};
   }
   optimizers.Append(std::move(state));
 }

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "cc/core/base/executor.h"
+#include "cc/core/base/recycler.h"
 #include "cc/core/base/table_batch.h"
 
 namespace bhe {
@@ -27,7 +28,7 @@ struct SparseGradient {
   std::vector<uint8_t> blocks;  // The most that one occurrence read.
   // Key i has values[offsets[i]] to values[offsets[i + 1]].
   std::vector<int64_t> offsets;
-  std::unique_ptr<float[]> values;
+  Scratch<float> values;
   double norm = 0;
 };
 

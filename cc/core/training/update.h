@@ -49,13 +49,15 @@ class FinalGradient {
     if (factor_ == 1 && extra_ == nullptr && scale_ == 1 && !(bound_ > 0))
       return from;
     const int64_t count = gradient_.offsets[i + 1] - gradient_.offsets[i];
-    for (int64_t c = 0; c < count; ++c) {
-      const float value =
-          (from[c] * factor_ + (extra_ ? extra_[i * width_ + c] : 0)) * scale_;
-      buffer[c] =
-          bound_ > 0 ? std::min(std::max(value, -bound_), bound_) : value;
-    }
+    for (int64_t c = 0; c < count; ++c) buffer[c] = Value(i, c);
     return buffer;
+  }
+  BHE_INLINE float Value(int64_t i, int64_t column) const {
+    const float value =
+        (gradient_.values[gradient_.offsets[i] + column] * factor_ +
+         (extra_ ? extra_[i * width_ + column] : 0)) *
+        scale_;
+    return bound_ > 0 ? std::min(std::max(value, -bound_), bound_) : value;
   }
 
  private:

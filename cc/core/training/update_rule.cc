@@ -8,8 +8,9 @@
 namespace bhe {
 
 RuleKind ParseRuleKind(std::string_view name) {
-  constexpr std::string_view kNames[] = {
-      "sgd", "adagrad", "adam", "adamw", "rmsprop", "ftrl", "momentum"};
+  constexpr std::string_view kNames[] = {"sgd",      "adagrad",       "adam",
+                                         "adamw",    "rmsprop",       "ftrl",
+                                         "momentum", "rowwiseadagrad"};
   for (size_t i = 0; i < std::size(kNames); ++i) {
     if (name == kNames[i]) return static_cast<RuleKind>(i + 1);
   }

@@ -22,7 +22,9 @@ enum class RuleKind : uint8_t {
   kRmsProp = 5,
   kFtrl = 6,
   // TensorFlow 1's, whose slot sums gradients where that of kSgd sums steps.
-  kMomentum = 7
+  kMomentum = 7,
+  // One accumulator for each row, which sums the means of squared gradients.
+  kRowwiseAdagrad = 8
 };
 
 inline constexpr int kMaxRuleSlots = 3;
@@ -33,12 +35,12 @@ struct RuleSlots {
                            kSecondOption = 2;  // amsgrad, centered
 
   int count() const {
-    constexpr int kAlways[] = {0, 0, 1, 2, 2, 1, 2, 1};
+    constexpr int kAlways[] = {0, 0, 1, 2, 2, 1, 2, 1, 1};
     return kAlways[static_cast<int>(kind)] + __builtin_popcount(options);
   }
   void AddTo(SlotLayout& layout) const {
     for (int s = 0; s < count(); ++s)
-      layout.starts.push_back(s == 0 ? first_value : 0);
+      layout.Add(s == 0 ? first_value : 0, kind == RuleKind::kRowwiseAdagrad);
   }
   bool SameRule(const RuleSlots& other) const {
     return kind == other.kind && options == other.options;
@@ -50,7 +52,8 @@ struct RuleSlots {
   float first_value = 0;
 };
 
-// Takes "sgd", "adagrad", "adam", "adamw", "rmsprop", "ftrl" or "momentum".
+// Takes "sgd", "adagrad", "adam", "adamw", "rmsprop", "ftrl", "momentum" or
+// "rowwiseadagrad".
 RuleKind ParseRuleKind(std::string_view name);
 
 // The optimizer's attributes, by Keras's names. A rule reads only its own; a
@@ -98,11 +101,19 @@ class UpdateRule {
 
   int num_slots() const { return layout_.count(); }
 
-  // Updates `count` values `w` by the gradient `g`. Slot s starts at
-  // slots[s * stride].
+  // The same rule for many rows of one value each, as if they were one row.
+  UpdateRule ForRowsOfOneValue() const {
+    UpdateRule rule = *this;
+    if (layout_.kind == RuleKind::kRowwiseAdagrad)
+      rule.layout_.kind = RuleKind::kAdagrad;
+    return rule;
+  }
+
+  // Updates `count` values `w` by the gradient `g`, in a row of `row_width`
+  // whose other values have no gradient. Slot s starts at slots[s * stride].
   BHE_INLINE void Apply(const float* __restrict g, int64_t count,
-                        float* __restrict w, float* slots,
-                        int64_t stride) const {
+                        float* __restrict w, float* slots, int64_t stride,
+                        int64_t row_width) const {
     const UpdateRule r = *this;  // A copy, which no store below can change.
     const auto each = [count](const auto& body) BHE_INLINE {
       for (int64_t i = 0; i < count; ++i) body(i);
@@ -138,6 +149,13 @@ class UpdateRule {
                   (std::sqrt(slots[i] + r.epsilon_) + r.outer_epsilon_);
         });
         break;
+      case RuleKind::kRowwiseAdagrad: {
+        if (count == 0) break;
+        *slots += SumOfSquares(g, count) / row_width;
+        const float rate = r.rate_ / std::sqrt(*slots + r.epsilon_);
+        each([&](int64_t i) BHE_INLINE { w[i] -= rate * g[i]; });
+        break;
+      }
       case RuleKind::kAdam:
       case RuleKind::kAdamW: {
         float* const m = slot(0);
@@ -193,6 +211,20 @@ class UpdateRule {
   }
 
  private:
+  // In lanes of a fixed number, so that all instruction sets agree.
+  BHE_INLINE static float SumOfSquares(const float* values, int64_t count) {
+    constexpr int kLanes = 8;
+    float sums[kLanes] = {}, rest = 0;
+    int64_t i = 0;
+    for (; i + kLanes <= count; i += kLanes) {
+      for (int lane = 0; lane < kLanes; ++lane)
+        sums[lane] += values[i + lane] * values[i + lane];
+    }
+    for (; i < count; ++i) rest += values[i] * values[i];
+    return rest + (((sums[0] + sums[4]) + (sums[2] + sums[6])) +
+                   ((sums[1] + sums[5]) + (sums[3] + sums[7])));
+  }
+
   RuleSlots layout_;
   bool nesterov_;
   float rate_, weight_decay_, epsilon_, outer_epsilon_, momentum_;

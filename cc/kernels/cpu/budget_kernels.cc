@@ -16,12 +16,6 @@ Table& WithBudget(TableResource& resource) {
   return resource.table;
 }
 
-absl::Status OutputShared(OpKernelContext* context, int index,
-                          const SharedMatrix& shared) {
-  return OutputCopy(context, index, {shared.rows, shared.width},
-                    shared.values.data());
-}
-
 absl::Status BudgetStats(TableResource& resource, OpKernelContext* context) {
   return WithBudget(resource).Read([&](const TableState& state) {
     const BudgetPolicy& budget = *state.policy_as<BudgetPolicy>();
@@ -50,8 +44,14 @@ absl::Status PackBudget(TableResource& resource, OpKernelContext* context) {
     TF_RETURN_IF_ERROR(AllocateOutput(context, 1, {store.size()}, &hashes));
     TF_RETURN_IF_ERROR(AllocateOutput(context, 2, {num_values}, &values));
     PackOwnRows(state, hashes, values);
-    TF_RETURN_IF_ERROR(OutputShared(context, 3, budget.shared.wide));
-    TF_RETURN_IF_ERROR(OutputShared(context, 4, budget.shared.narrow));
+    const SharedMatrix &wide = budget.shared.wide,
+                       &narrow = budget.shared.narrow;
+    TF_RETURN_IF_ERROR(
+        OutputCopy(context, 3, {wide.rows, wide.width}, wide.values.data()));
+    TF_RETURN_IF_ERROR(
+        AllocateOutput(context, 4, {narrow.rows, narrow.width}, &values));
+    budget.shared.ForEachNarrowRow(
+        [&](int64_t row) { *values++ = *narrow.row(row); });
     return OutputScalars(
         context, 5,
         {static_cast<int64_t>(state.initial->seed()), budget.FinestBits(store),
@@ -63,8 +63,8 @@ absl::Status BudgetKeys(TableResource& resource, OpKernelContext* context) {
   return WithBudget(resource).Read([&](const TableState& state) {
     const std::vector<int64_t> keys = state.store.SortedKeys(1);
     std::vector<float> counts(keys.size());
-    state.store.FindEach(
-        keys, [&](int64_t i, Row row) { counts[i] = row.counters().freq_acc; });
+    state.store.FindEach(keys,
+                         [&](int64_t i, Row row) { counts[i] = row.count(); });
     TF_RETURN_IF_ERROR(OutputVector(context, 0, keys));
     return OutputVector(context, 1, counts);
   });

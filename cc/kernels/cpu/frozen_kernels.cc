@@ -3,6 +3,7 @@
 #include "cc/core/frozen/reader.h"
 #include "cc/kernels/batch_inputs.h"
 #include "cc/kernels/cpu/core_kernel.h"
+#include "cc/kernels/cpu/recycled_output.h"
 #include "cc/kernels/cpu/table_kernel.h"
 #include "cc/ops/frozen_attrs.h"
 
@@ -55,7 +56,7 @@ class FrozenLookupKernel : public CoreKernel {
     reader->Check(batch, attrs_.label);
     TF_RETURN_IF_ERROR(shape.AddDimWithStatus(attrs_.width));
     float* output;
-    TF_RETURN_IF_ERROR(AllocateOutput(context, 0, shape, &output));
+    TF_RETURN_IF_ERROR(AllocateRecycledOutput(context, 0, shape, &output));
     FrozenLookup(executor, *reader, batch, padding, output);
     return absl::OkStatus();
   }

@@ -5,6 +5,7 @@
 #include "cc/core/hashed/lookup.h"
 #include "cc/core/hashed/lookup_gradient.h"
 #include "cc/kernels/cpu/core_kernel.h"
+#include "cc/kernels/cpu/recycled_output.h"
 #include "cc/kernels/cpu/table_kernel.h"
 #include "cc/kernels/lookup_inputs.h"
 
@@ -16,7 +17,8 @@ absl::Status Forward(OpKernelContext* context, const Executor& executor,
                      const LookupCall<T>& call) {
   CheckLookup(call.plan, call.inputs);
   T* output;
-  TF_RETURN_IF_ERROR(AllocateOutput(context, 0, call.output_shape, &output));
+  TF_RETURN_IF_ERROR(
+      AllocateRecycledOutput(context, 0, call.output_shape, &output));
   Lookup(executor, call.plan, call.inputs, output);
   return absl::OkStatus();
 }

@@ -141,6 +141,12 @@ absl::Status TableStats(TableResource& resource, OpKernelContext* context) {
   });
 }
 
+absl::Status TableStep(TableResource& resource, OpKernelContext* context) {
+  return resource.table.ReadAtOnce([&](const TableState& state) {
+    return OutputScalars(context, 0, {state.step});
+  });
+}
+
 absl::Status KeysByRange(TableResource& resource, OpKernelContext* context) {
   const auto borders = context->input(1).flat<int64_t>();
   const int64_t *first = borders.data(), *end = first + borders.size();
@@ -165,6 +171,7 @@ BHE_REGISTER_CPU("BheTableExport", FunctionKernel<TableResource, ExportKeys>);
 BHE_REGISTER_CPU("BheTablePack", FunctionKernel<TableResource, PackKeys>);
 BHE_REGISTER_CPU("BheTableKeysByRange",
                  FunctionKernel<TableResource, KeysByRange>);
+BHE_REGISTER_CPU("BheTableStep", FunctionKernel<TableResource, TableStep>);
 BHE_REGISTER_CPU("BheTableStats", FunctionKernel<TableResource, TableStats>);
 
 }  // namespace

@@ -3,11 +3,21 @@
 
 #include "cc/core/table/gather.h"
 #include "cc/core/table/table_lookup.h"
+#include "cc/kernels/cpu/recycled_output.h"
 #include "cc/kernels/cpu/table_kernel.h"
 #include "cc/ops/table_attrs.h"
 
 namespace bhe {
 namespace {
+
+// A batch that names its blocks could read those that a fold has taken away.
+template <typename Body>
+auto ReadFor(const Executor& executor, const TableBatch& batch,
+             const Table& table, const Body& body) {
+  return batch.blocknums != nullptr
+             ? table.Read(body)
+             : table.LookUp(executor, batch.keys.count, body);
+}
 
 // Returns the shape of the output, less its last axis.
 TensorShape ReadTableBatch(const Table& table, OpKernelContext* context,
@@ -70,10 +80,10 @@ class LookupKernel : public BatchKernel {
     TF_RETURN_IF_ERROR(Read(table, context, batch, shape));
     float* output;
     int64_t* blocks_read;
-    TF_RETURN_IF_ERROR(AllocateOutput(context, 0, shape, &output));
-    TF_RETURN_IF_ERROR(
-        AllocateOutput(context, 1, context->input(1).shape(), &blocks_read));
-    table.Read([&](const TableState& state) {
+    TF_RETURN_IF_ERROR(AllocateRecycledOutput(context, 0, shape, &output));
+    TF_RETURN_IF_ERROR(AllocateRecycledOutput(
+        context, 1, context->input(1).shape(), &blocks_read));
+    ReadFor(executor, batch, table, [&](const TableState& state) {
       LookupInTable(executor, state, batch, output, blocks_read);
     });
     return absl::OkStatus();
@@ -130,14 +140,15 @@ class GatherKernel : public TableKernel {
     TF_RETURN_IF_ERROR(AllocateOutput(context, 2, {gather.size()}, &distinct));
     TF_RETURN_IF_ERROR(AllocateOutput(context, 3, {gather.size()}, &blocks));
     TF_RETURN_IF_ERROR(AllocateOutput(context, 4, {gather.size()}, &counts));
-    TF_RETURN_IF_ERROR(table.Read([&](const TableState& state) {
-      const int64_t rows = gather.Find(executor, state);
-      float* packed;
-      TF_RETURN_IF_ERROR(
-          AllocateOutput(context, 0, {rows, block_dim_}, &packed));
-      gather.Pack(executor, state, packed);
-      return absl::OkStatus();
-    }));
+    TF_RETURN_IF_ERROR(
+        ReadFor(executor, batch, table, [&](const TableState& state) {
+          const int64_t rows = gather.Find(executor, state);
+          float* packed;
+          TF_RETURN_IF_ERROR(
+              AllocateOutput(context, 0, {rows, block_dim_}, &packed));
+          gather.Pack(executor, state, packed);
+          return absl::OkStatus();
+        }));
     gather.Describe(spans, distinct, blocks, counts);
     return absl::OkStatus();
   }

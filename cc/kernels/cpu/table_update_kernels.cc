@@ -59,7 +59,7 @@ absl::Status GradientBytes(TableResource& resource, OpKernelContext* context) {
   Table& table = resource.table;
   int64_t bytes = table.WithPending(
       [](const PendingGradients& pending) { return pending.bytes(); });
-  table.Read(
+  table.ReadAtOnce(
       [&](const TableState& state) { bytes += state.AccumulatedBytes(); });
   return OutputScalars(context, 0, {bytes});
 }
@@ -201,7 +201,7 @@ class UpdateKernel : public OptimizerKernel {
     TF_RETURN_IF_ERROR(AllocateOutput(context, 0, shape, &before));
     TF_RETURN_IF_ERROR(AllocateOutput(context, 1, shape, &after));
     if (!terms.empty()) {
-      table.Read([&](const TableState& state) {
+      table.ReadAtOnce([&](const TableState& state) {
         PreviewUpdate(executor, state, update, before, after);
       });
     }

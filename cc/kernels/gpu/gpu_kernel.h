@@ -3,6 +3,7 @@
 //
 // With BHE_SIMULATED_GPU, and cc/cuda on its simulated grid, these kernels take
 // the place of the CPU's, so that the Python tests reach them with no GPU.
+// Their inputs are then in simulated memory, which the host cannot read.
 #ifndef BHE_KERNELS_GPU_GPU_KERNEL_H_
 #define BHE_KERNELS_GPU_GPU_KERNEL_H_
 
@@ -16,6 +17,7 @@
 #include "tensorflow/core/framework/op_kernel.h"
 
 #ifdef BHE_SIMULATED_GPU
+#include "cc/kernels/gpu/simulated_inputs.h"
 #define BHE_ON_GPU(name) Name(name).Device(tensorflow::DEVICE_CPU).Priority(1)
 #else
 #include "xla/stream_executor/stream.h"
@@ -44,6 +46,7 @@ class GpuKernel : public tensorflow::OpKernel {
     };
 #ifdef BHE_SIMULATED_GPU
     void* const handle = nullptr;
+    const SimulatedInputs inputs(context);
 #else
     void* const handle = context->op_device_context()
                              ->stream()

@@ -40,9 +40,9 @@ TEST(ABudgetHoldsAfterEveryStep) {
 }
 
 TEST(ThreadsAndInstructionSetsChangeNoBitOfABudget) {
-  for (int kind = 1; kind <= 6; ++kind) {
+  for (int kind = 1; kind <= 8; ++kind) {
     const auto run = [&](const Executor& executor) {
-      const auto table = WithBudget(kind * 7 - 4, kind % 2 ? 2000 : 40000);
+      const auto table = WithBudget(kind % 7 * 7 + 3, kind % 2 ? 2000 : 40000);
       Train(executor, *table, 4, 12000, RuleKind(kind));
       CHECK(HasNarrowRows(*table) == kind % 2);
       return Save(*table);
@@ -72,7 +72,7 @@ TEST(EveryDamagedSnapshotOfABudgetIsRefused) {
 TEST(NarrowRowsCoverThePlacesInOrderAndGrowWithNoChange) {
   for (const int64_t places : {2, 6, 10, 64, 102}) {
     SharedRows shared;
-    shared.wide = SharedMatrix(kWideCodebooks, 2, 1, 0);
+    shared.wide = SharedMatrix(kWideCodebooks, 2, 1, SlotCount());
     std::vector<float> before(300);
     for (int64_t rows = 2; rows <= 3 * places; rows += 2) {
       shared.ResizeNarrow(rows, places, {});
@@ -82,7 +82,12 @@ TEST(NarrowRowsCoverThePlacesInOrderAndGrowWithNoChange) {
         CHECK(map.RowAt(map.FirstPlace(row)) == row);
         CHECK(map.RowAt(map.FirstPlace(row + 1) - 1) == row);
       }
+      std::vector<int64_t> trained;
+      shared.ForEachNarrowRow([&](int64_t row) { trained.push_back(row); });
+      CHECK(std::set(trained.begin(), trained.end()).size() == trained.size());
       for (int64_t key = 0; key < 300; ++key) {
+        CHECK(trained[map.RowOf(key, key % 3)] ==
+              shared.NarrowRow(key, key % 3));
         float now;
         shared.Read(key, 0, 1, &now);
         CHECK(now == before[key]);
@@ -95,12 +100,29 @@ TEST(NarrowRowsCoverThePlacesInOrderAndGrowWithNoChange) {
   }
 }
 
+TEST(MergedNarrowRowsHoldTheMeanOverTheirPlaces) {
+  SharedRows shared;
+  shared.ResizeNarrow(102, 102, {});
+  const auto at = [&](int64_t place) -> float& {
+    return *shared.narrow.row(3 * shared.narrow_map.TrainedRowAt(place) + 1);
+  };
+  for (int64_t place = 0; place < 102; ++place) at(place) = place;
+  for (const int64_t rows : {100, 52, 38, 6, 2}) {
+    shared.ResizeNarrow(rows, 102, {});
+    for (int64_t row = 0; row < rows; ++row) {
+      const int64_t first = shared.narrow_map.FirstPlace(row);
+      const int64_t last = shared.narrow_map.FirstPlace(row + 1) - 1;
+      CHECK(std::abs(at(first) - (first + last) / 2.) < 1e-4);
+    }
+  }
+}
+
 TEST(ALessonIsLearntAsFarAsTheOtherReadersAllow) {
   for (const double others : {0., 3., 27.}) {
     SharedRows shared;
-    shared.wide = SharedMatrix(kWideCodebooks, 2, 1, 0);
+    shared.wide = SharedMatrix(kWideCodebooks, 2, 1, SlotCount());
     shared.ResizeNarrow(100, 100, {});
-    TeachNarrowRows({{7, 1, 6}}, 100 * others, shared);
+    TeachNarrowRows(Executor(), {{7, 1, 6}}, 100 * others, shared);
     float read;
     shared.Read(7, 0, 1, &read);
     CHECK(std::abs(read - 6 * 3 / (3 + others)) < 1e-3);

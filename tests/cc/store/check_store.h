@@ -11,18 +11,14 @@ namespace bhe::testing {
 
 // Throws unless each key has a row to itself, and no row is without a key.
 inline void CheckStore(const RowStore& store) {
-  std::set<const Counters*> allocated, used;
-  store.ForEachCounters([&](int, const Counters* counters, int64_t count) {
-    for (int64_t i = 0; i < count; ++i) allocated.insert(counters + i);
-  });
+  std::set<const float*> used;
   std::vector<int64_t> by_class(store.num_size_classes());
   store.ForEach([&](Row row) {
     const int64_t key = row.key();
     Row found;
     store.Find(&key, 1, &found);
     CHECK(found && &found.earned_blocks() == &row.earned_blocks());
-    CHECK(allocated.count(&row.counters()) == 1);
-    CHECK(used.insert(&row.counters()).second);
+    CHECK(used.insert(&row.count()).second);
     ++by_class[row.size_class()];
   });
   CHECK(static_cast<int64_t>(used.size()) == store.size());

@@ -1,5 +1,6 @@
 #include "cc/core/store/key_index.h"
 
+#include <cmath>
 #include <map>
 #include <random>
 
@@ -21,7 +22,7 @@ TEST(TheIndexEqualsAMap) {
     CHECK(cell != nullptr ? map.at(key) == cell->row : map.count(key) == 0);
     if (cell == nullptr) {
       index.Reserve(1);
-      map[key] = index.Insert({key, round, 0, 0, false, true})->row;
+      map[key] = index.Insert({key, round, 0, 0, false, 1})->row;
     } else if (random() % 2) {
       index.Erase(cell);
       map.erase(key);
@@ -31,25 +32,69 @@ TEST(TheIndexEqualsAMap) {
         if (at->second % 50 != 0) index.Erase(index.Find(at->first));
         at = at->second % 50 != 0 ? map.erase(at) : std::next(at);
       }
-      index.Shrink();
+      index.Shrink(INFINITY);
       CHECK(index.bytes() <= 8 * 16 * std::max<int64_t>(index.size(), 16));
     }
     CHECK(index.size() == static_cast<int64_t>(map.size()));
   }
 }
 
-TEST(AnIndexGrowsOnManyThreads) {
+TEST(AnIndexMovesBitByBitOnManyThreadsAndLosesNoKey) {
   const Executor executor = testing::WithThreads(ActiveIsa(), 4);
   KeyIndex index;
-  for (uint32_t key = 0; key < 400000; ++key) {
-    const bool moved = index.Reserve(1, executor);
-    index.Insert({key, key, 0, 0, false, true});
-    for (uint32_t old = 0; moved && old <= key; ++old)
-      CHECK(index.Find(old) != nullptr && index.Find(old)->row == old);
+  uint32_t first = 0, end = 0;
+  const auto check = [&] {
+    for (uint32_t key = 0; key < end; key += 7) {
+      const Cell* const cell = index.Find(key);
+      CHECK(key < first ? cell == nullptr
+                        : cell != nullptr && cell->row == key);
+    }
+    int64_t used = 0;
+    for (int part = 0; part < 5; ++part)
+      index.ForEach([&](const Cell&) { ++used; }, KeyRange::Part(part, 5));
+    CHECK(used == end - first && used == index.size());
+  };
+  int moves = 0;
+  while (end < 300000) {
+    const int64_t before = index.bytes();
+    const bool moved = index.Reserve(2500, executor);
+    CHECK(index.bytes() - before < 2500 * 16 * 16);
+    for (int i = 0; i < 2500; ++i, ++end)
+      index.Insert({end, end, 0, 0, false, 1});
+    for (int i = 0; i < 500; ++i) index.Erase(index.Find(first++));
+    if (moved) check();
+    moves += moved;
   }
-  int64_t used = 0;
-  index.ForEach([&](const Cell&) { ++used; });
-  CHECK(used == 400000);
+  while (first < end - 9000) index.Erase(index.Find(first++));
+  int shrinks = 0;
+  for (; index.bytes() > 2 * 16 * 9000; ++shrinks) {
+    index.Shrink(5000);
+    check();
+  }
+  CHECK(moves > 20 && shrinks > 5);
+}
+
+TEST(AnIndexThatIsEmptiedWhileItGrowsShrinks) {
+  KeyIndex index;
+  int64_t keys = 0;
+  while (!index.Reserve(1) || keys < 20000)
+    index.Insert({keys++, 0, 0, 0, false, 1});
+  while (keys > 10) index.Erase(index.Find(--keys));
+  index.Shrink(INFINITY);
+  CHECK(index.bytes() < 1000 && index.Find(9) != nullptr);
+}
+
+TEST(AnIndexGrowsWhenOnePartOfItIsFull) {
+  KeyIndex index;
+  for (int64_t key = 0; key < 400000; ++key) {
+    index.Reserve(1);
+    Cell* const cell = index.Insert({key, 0, 0, 0, false, 1});
+    if (PositionOf(key) > kPositions / 3) index.Erase(cell);
+    if (key % 1000 == 0)
+      CHECK(index.Spans({0, kPositions / 3})[0].size() * 16 <
+            index.bytes() * 0.6 + 100000);
+  }
+  CHECK(index.bytes() > 16 * 400000);
 }
 
 TEST(ASlabReusesAndCompactsRows) {
@@ -59,19 +104,24 @@ TEST(ASlabReusesAndCompactsRows) {
   for (int i = 0; i < 10000; ++i) {
     rows.push_back(slab.Allocate());
     slab.values(rows[i])[4095] = static_cast<char>(i);
-    *slab.slots(rows[i]) = slab.counters(rows[i]).speed = i;
+    *slab.slots(rows[i]) = i;
+    slab.counters(rows[i])[11] = static_cast<char>(i);
   }
   for (int i = 0; i < 10000; ++i) {
     if (i % 7 != 0) slab.Free(rows[i]);
   }
   slab.Free(slab.Allocate());
   CHECK(slab.end() == 10000);
-  for (int i = 0; i < 10000; i += 7) rows[i] = slab.Lower(rows[i]);
-  slab.Trim();
+  for (int i = 0; i < 10000; i += 7) {
+    if (const uint32_t old = rows[i]; old >= slab.live())
+      slab.Copy(old, rows[i] = slab.Lower(old));
+  }
+  CHECK(slab.Trim(100) && slab.end() == 9900 && !slab.Trim(INFINITY));
   CHECK(slab.end() == 1429);
   for (int i = 0; i < 10000; i += 7) {
     CHECK(slab.values(rows[i])[4095] == static_cast<char>(i));
-    CHECK(*slab.slots(rows[i]) == i && slab.counters(rows[i]).speed == i);
+    CHECK(*slab.slots(rows[i]) == i &&
+          slab.counters(rows[i])[11] == static_cast<char>(i));
   }
 }
 

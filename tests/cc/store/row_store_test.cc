@@ -65,7 +65,9 @@ void ResizeSome(const Executor& executor, const std::vector<int64_t>& keys,
 
 RowStore MakeStore(int64_t shards) {
   RowStore store(ValueType::kFloat32, kColumns, shards);
-  store.SetSlotLayout({{0.5f}}, {{SlotSources::kNone}});
+  SlotLayout layout;
+  layout.Add(0.5f);
+  store.SetSlotLayout(layout, SlotSources::Keeping(layout, 0));
   return store;
 }
 
@@ -105,8 +107,8 @@ TEST(TheStoreEqualsAMap) {
         store.NarrowAll([&](Row row) { return narrower(row, 0); });
       } else {
         store.Erase(keys.data(), keys.size(),
-                    [&](int64_t key) { CHECK(model.erase(key) == 1); });
-        store.Compact();
+                    [&](Row row) { CHECK(model.erase(row.key()) == 1); });
+        store.Compact(executor, round % 4 == 1 ? 1500 : INFINITY);
       }
       CheckEqual(store, model);
     }
@@ -128,7 +130,8 @@ TEST(TheRangesOfAScanHoldEachKeyOnce) {
     std::vector<int64_t> found;
     for (int64_t index = 0; index < count; ++index) {
       const std::vector<int64_t> some = store.Scan(
-          executor, [](Row row) { return row.key() % 3 == 0; }, {index, count});
+          executor, [](Row row) { return row.key() % 3 == 0; },
+          KeyRange::Part(index, count));
       CHECK(static_cast<int64_t>(some.size()) < 2 * 70000 / 3 / count);
       found.insert(found.end(), some.begin(), some.end());
     }

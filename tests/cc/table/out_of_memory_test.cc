@@ -34,7 +34,7 @@ std::vector<float> Values(const Table& table) {
   return values;
 }
 
-TEST(ACommitThatRunsOutIsTakenWholeOrNotAtAll) {
+void RunOutInEachCommit() {
   TableOptions graded = GradedOptions(2, {500}, 1);
   graded.num_shards = 2;
   for (const TableOptions& options : {graded, BudgetedOptions(8, 2000)}) {
@@ -80,6 +80,13 @@ TEST(ACommitThatRunsOutIsTakenWholeOrNotAtAll) {
     }
     CHECK(refused > 10 && taken > 10);
   }
+}
+
+TEST(ACommitThatRunsOutIsTakenWholeOrNotAtAll) { RunOutInEachCommit(); }
+
+TEST(ACommitThatRunsOutInALargeTableIsTakenWholeOrNotAtAll) {
+  const LargeFrom large(50);
+  RunOutInEachCommit();
 }
 
 TEST(AnUpsertOrALoadThatRunsOutChangesNoKey) {

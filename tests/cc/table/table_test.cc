@@ -25,7 +25,7 @@ std::unique_ptr<Table> MakeTable(int64_t block_dim, int64_t shards = 1,
 }
 
 TEST(ThreadsShardsAndInstructionSetsChangeNoBit) {
-  for (int kind = 1; kind <= 6; ++kind) {
+  for (int kind = 1; kind <= 8; ++kind) {
     const auto run = [&](const Executor& executor, int shards) {
       const auto table = MakeTable(kind * 7 - 4, shards, ValueType(kind % 3));
       Train(executor, *table, 5, 12000, RuleKind(kind));

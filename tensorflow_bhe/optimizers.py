@@ -1,0 +1,5 @@
+"""Keras optimizers that suit embedding tables."""
+
+from tensorflow_bhe._training.rowwise_adagrad import RowwiseAdagrad
+
+__all__ = ["RowwiseAdagrad"]
