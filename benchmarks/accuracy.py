@@ -4,7 +4,6 @@ It runs the code of `tensorflow-bhe compare` on each file that it is given, and 
 which all IDs are equally frequent.
 """
 
-import argparse
 import pickle
 from fractions import Fraction
 from pathlib import Path
@@ -58,11 +57,8 @@ def print_markdown(panels: dict[str, Comparison]) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    for name in real_data.TITLES:
-        parser.add_argument(f"--{name.replace('_', '-')}", metavar="CSV")
+    parser = real_data.make_parser(__doc__)
     parser.add_argument("--flat", action="store_true")
-    parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument(
         "--out",
         type=Path,

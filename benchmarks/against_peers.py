@@ -12,14 +12,18 @@ from workload import (
     BLOCKS,
     DIMENSION,
     FEATURES,
+    LENGTH,
     NUM_KEYS,
     SKEW,
     WIDTH,
     Integers,
+    T,
     all_keys,
     draw_ranks,
     draw_stream,
 )
+
+from tensorflow_bhe.numpy import binary_code_hash, hash_ids
 
 # Enough for two folds.
 STEPS = 200
@@ -55,12 +59,22 @@ def binary_code() -> None:
         "`embedding_bag`, on ready indices": ("pytorch.BinaryCode", {}),
         "Keras `Hashing` with `Embedding`, one row": ("stock.Hashing", {}),
     }
-    with arena({k: (cls, {"batch": BATCH} | rest) for k, (cls, rest) in entries.items()}) as ring:
-        seconds = ring.race("lookup", keys=draw_stream(BATCH, STEPS))
-    times = summary(seconds, np.median, 1e9 / BATCH)
-    print_head("forward", "ns for each ID", "multiple")
-    for name, time in times.items():
-        print(f"| {name} | {time:.1f} | {time / times['bhe']:.1f}x |", flush=True)
+
+    def microseconds(batch: int) -> dict[str, float]:
+        keys = draw_stream(batch, STEPS)
+        rows = binary_code_hash(hash_ids(keys), LENGTH, T) + (np.arange(LENGTH // T) << T)
+        with arena({k: (cls, {"batch": batch} | x) for k, (cls, x) in entries.items()}) as ring:
+            ring.only(*list(entries)[:-1]).check(keys=keys[0], rows=rows[0], ranks=keys[0, :1])
+            return summary(ring.race("lookup", keys=keys, rows=rows), np.median, 1e6)
+
+    whole, empty = microseconds(BATCH), microseconds(1)
+    net = {name: time - empty[name] for name, time in whole.items()}
+    print_head("forward", "ns for each ID", "a call with one ID, µs", "ns less that call")
+    for name in entries:
+        gross, less = (
+            f"{x[name] * 1e3 / BATCH:.1f} ({x[name] / x['bhe']:.1f}x)" for x in (whole, net)
+        )
+        print(f"| {name} | {gross} | {empty[name]:.0f} | {less} |", flush=True)
 
 
 def tables(keys: int | None = None, ours: dict[str, Any] | None = None, **options: Any) -> Any:
@@ -79,6 +93,12 @@ def tables(keys: int | None = None, ours: dict[str, Any] | None = None, **option
 def whole_batches(keys: Integers, batch: int) -> Integers:
     """The last is filled up with the first keys."""
     return np.resize(keys, (-(-len(keys) // batch), batch))
+
+
+def check_values(ring: Arena, batch: int = BATCH) -> None:
+    """Before any other step, all read the same vectors, and move them alike."""
+    ranks = draw_ranks((batch,), 2000)
+    ring.check(keys=all_keys()[ranks], rows=ranks, ranks=ranks)
 
 
 def fill(
@@ -113,6 +133,8 @@ def race_tables(
 
 def whole_life(title: str, count: int, entries: dict[str, Entry]) -> None:
     with arena(entries) as ring:
+        if not entries["bhe"][1].get("policy"):  # Which gives most keys fewer values.
+            check_values(ring)
         filling, memory = fill(ring, "step", all_keys(count))
         print_row(f"step on new keys{title}", summary(filling, np.mean, 1e9 / BATCH))
         steps = race_tables(ring, title, count)
@@ -134,6 +156,12 @@ def headline() -> None:
         print_row("bytes for each key, 97% at one block", fill(ring, "step", all_keys())[1])
 
 
+def rowwise() -> None:
+    print_head("ns for each ID", *COLUMNS)
+    entries = tables(NUM_KEYS, rowwise=True)
+    whole_life(", row-wise", NUM_KEYS, {name: entries[name] for name in ("bhe", "FBGEMM")})
+
+
 def policy() -> None:
     print_head("ns for each ID", *COLUMNS)
     whole_life(", by policy", NUM_KEYS, tables(ours={"policy": True}))
@@ -150,6 +178,7 @@ def variations() -> None:
     ):
         batch = entries["bhe"][1]["batch"]
         with arena(entries, cores) as ring:
+            check_values(ring, batch)
             fill(ring, "step", all_keys(), batch)
             race_tables(ring, f", {title}", batch=batch, skew=skew)
 
@@ -157,6 +186,9 @@ def variations() -> None:
 def large() -> None:
     print_head("ns for each ID", *COLUMNS)
     whole_life(", 20 million keys", 10 * NUM_KEYS, tables())
+    with arena({"bhe": tables(rowwise=True)["bhe"]}) as ring:
+        _, memory = fill(ring, "step", all_keys(10 * NUM_KEYS), warm=False)
+    print_row("bytes for each key, 20 million keys, row-wise", memory)
 
 
 def scaling() -> None:
@@ -218,7 +250,8 @@ def fit() -> None:
 
 
 PARTS = {
-    part.__name__: part for part in (binary_code, headline, policy, variations, large, scaling, fit)
+    part.__name__: part
+    for part in (binary_code, headline, rowwise, policy, variations, large, scaling, fit)
 }
 
 

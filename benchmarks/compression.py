@@ -3,7 +3,6 @@
 It prints the tables of docs/compression-results.md, by the method of docs/accuracy.md.
 """
 
-import argparse
 import functools
 import json
 from collections.abc import Callable, Iterable
@@ -143,10 +142,7 @@ def print_table(title: str, runs: dict[str, list[Any]], field: str, figure: Any)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    for name in real_data.TITLES:
-        parser.add_argument(f"--{name.replace('_', '-')}", metavar="CSV")
-    parser.add_argument("--seeds", type=int, default=3)
+    parser = real_data.make_parser(__doc__)
     about = "keeps each result, so that a run can be resumed (%(default)s)"
     parser.add_argument("--out", type=Path, default=Path("build/compression"), help=about)
     args = parser.parse_args()

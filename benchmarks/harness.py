@@ -21,9 +21,9 @@ def draw_batches(size: int, kind: str) -> list[tf.Tensor]:
     return [tf.as_string(batch) if kind == "string" else tf.constant(batch) for batch in batches]
 
 
-def training_step(layer: keras.Layer, lookup: Step) -> Step:
+def training_step(layer: keras.Layer, lookup: Step, kind: Any = keras.optimizers.Adagrad) -> Step:
     """Adagrad on half the sum of squares, whose gradient is the output itself."""
-    optimizer = keras.optimizers.Adagrad(RATE)
+    optimizer = kind(RATE)
     optimizer.build(layer.trainable_variables)
 
     def step(ids: tf.Tensor) -> None:

@@ -1,5 +1,6 @@
 """The public data sets that accuracy is measured on. docs/accuracy.md says where to get them."""
 
+import argparse
 from dataclasses import replace
 
 import pandas
@@ -13,6 +14,15 @@ TITLES = {
     "amazon_books": "Amazon Books",
 }
 _LABELS = {"movietweetings": "rating>=8", "epinions": "rating>=4", "amazon_books": None}
+
+
+def make_parser(description: str | None) -> argparse.ArgumentParser:
+    """With an option for each data set's file, and one for the number of seeds."""
+    parser = argparse.ArgumentParser(description=description)
+    for name in TITLES:
+        parser.add_argument(f"--{name.replace('_', '-')}", metavar="CSV")
+    parser.add_argument("--seeds", type=int, default=3)
+    return parser
 
 
 def read(name: str, path: str, by_time: bool = False) -> Examples:

@@ -3,7 +3,6 @@
 It prints the table of docs/adaptive.md, with the model and the splits of docs/accuracy.md.
 """
 
-import argparse
 import copy
 
 import keras
@@ -51,10 +50,7 @@ def scores(earlier: Split, later: Split, seed: int) -> list[tuple[float, float]]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    for name in real_data.TITLES:
-        parser.add_argument(f"--{name.replace('_', '-')}", metavar="CSV")
-    parser.add_argument("--seeds", type=int, default=3)
+    parser = real_data.make_parser(__doc__)
     args = parser.parse_args()
     print(f"| data | the epoch is on | {' | '.join(f'1/{k}' for k in RATIOS)} |")
     print("|---|---|" + "---|" * len(RATIOS))

@@ -35,6 +35,11 @@ def draw_stream(size: int, count: int) -> Integers:
     return all_keys()[draw_ranks((count, size))]
 
 
+def known_vectors(numbers: Integers) -> NDArray[np.float32]:
+    """A vector for each number, which contestants load before their values are compared."""
+    return np.asarray(np.sin(numbers[..., None] * np.arange(1, WIDTH + 1)), np.float32)
+
+
 def resident_bytes() -> int:
     gc.collect()
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 import tf_keras
 from tensorflow_recommenders_addons import dynamic_embedding as de
-from workload import RATE, WIDTH
+from workload import RATE, WIDTH, Integers
 
 from peers.graphs import Fitting, Graphs
 
@@ -42,7 +42,10 @@ class Table(Graphs):
         self.step = self.traced(step)
         # The bare table, which is quicker than the layer.
         self.lookup = self.traced(lambda ids: self.pooled(layer.params.lookup(ids)))
-        self.upsert = self.traced(upsert)
+        self.upsert, self._table = self.traced(upsert), layer.params
+
+    def load(self, ids: Integers, vectors: Any) -> None:
+        self._table.upsert(tf.reshape(self.prepare(ids), [-1]), tf.constant(vectors))
 
 
 class Model(Fitting):

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import random
 import subprocess
 import sys
 import tempfile
@@ -20,6 +21,8 @@ ENVIRONMENTS = {"addons": "tfra", "pytorch": "torch"}
 # "module.Class", and its arguments.
 Entry = tuple[str, dict[str, Any]]
 Seconds = dict[str, list[float]]
+
+_order = random.Random(0)
 
 
 class Runner:
@@ -77,10 +80,22 @@ class Arena:
         ends = np.linspace(0, len(batches), turns + 1).astype(int).tolist()
         seconds: Seconds = {name: [] for name in self._runners}
         for turn in range(turns):
-            for name, runner in self._runners.items():
+            # Whoever goes first, or follows a given peer, finds the caches in another state.
+            for name, runner in _order.sample(list(self._runners.items()), len(self._runners)):
                 np.ones(warm, np.uint8)
                 seconds[name] += runner.ask((work, self._folder, ends[turn], ends[turn + 1]))
         return seconds
+
+    def check(self, **forms: Integers) -> None:
+        """Stops unless all give the same values for one batch. `ranks` picks each ID's vector."""
+        for form, batch in forms.items():
+            np.save(f"{self._folder}/{form}.npy", batch)
+        first = None
+        for name, runner in self._runners.items():
+            runner.ask(("values", self._folder))
+            values = np.load(f"{self._folder}/values.npy").ravel()
+            first = values if first is None else first
+            np.testing.assert_allclose(values, first, 1e-3, 1e-4, err_msg=f"{name} differs")
 
     def memory(self) -> dict[str, int]:
         return {name: runner.ask("memory") for name, runner in self._runners.items()}

@@ -1,9 +1,10 @@
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 from harness import training_step
-from workload import BLOCKS, DIMENSION, LENGTH, WIDTH, T
+from workload import BLOCKS, DIMENSION, LENGTH, WIDTH, Integers, T, known_vectors
 
 import tensorflow_bhe as bhe
 from peers.graphs import Fitting, Graphs
@@ -12,13 +13,17 @@ from peers.graphs import Fitting, Graphs
 class BinaryCode(Graphs):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        self.lookup = self.traced(bhe.layers.BinaryCodeHashEmbedding(WIDTH, length=LENGTH, t=T))
+        layer = bhe.layers.BinaryCodeHashEmbedding(WIDTH, length=LENGTH, t=T)
+        self.lookup = self.traced(layer)
+        layer.embeddings.assign(known_vectors(np.arange(LENGTH // T << T)))
 
 
 class Table(Graphs):
     """`narrow` is the percentage of keys that read one block; the others read all."""
 
-    def __init__(self, policy: bool = False, narrow: int = 0, **options: Any) -> None:
+    def __init__(
+        self, policy: bool = False, narrow: int = 0, rowwise: bool = False, **options: Any
+    ) -> None:
         super().__init__(**options)
         layer = bhe.layers.DynamicDimensionEmbedding(
             DIMENSION,
@@ -36,8 +41,13 @@ class Table(Graphs):
         def upsert(ids: tf.Tensor) -> None:
             layer.variable.upsert(ids, values)
 
-        self.lookup, self.step = self.traced(lookup), self.traced(training_step(layer, lookup))
-        self.upsert = self.traced(upsert)
+        optimizer = bhe.optimizers.RowwiseAdagrad if rowwise else keras.optimizers.Adagrad
+        self.lookup = self.traced(lookup)
+        self.step = self.traced(training_step(layer, lookup, optimizer))
+        self.upsert, self._variable = self.traced(upsert), layer.variable
+
+    def load(self, ids: Integers, vectors: Any) -> None:
+        self._variable.upsert(tf.reshape(self.prepare(ids), [-1]), vectors)
 
 
 class Model(Fitting):

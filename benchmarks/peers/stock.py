@@ -3,9 +3,10 @@
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 from hashed_lookup import stock_lookup
-from workload import LENGTH, RATE, WIDTH, T
+from workload import LENGTH, RATE, WIDTH, Integers, T, known_vectors
 
 from peers.graphs import Fitting, Graphs
 
@@ -13,7 +14,7 @@ from peers.graphs import Fitting, Graphs
 class BinaryCode(Graphs):
     def __init__(self, form: str, xla: bool, **options: Any) -> None:
         super().__init__(**options)
-        table = tf.Variable(tf.random.uniform([LENGTH // T << T, WIDTH]))
+        table = tf.Variable(known_vectors(np.arange(LENGTH // T << T)))
         lookup = stock_lookup(table, form)
         self.lookup = self.traced(tf.function(lookup, jit_compile=True) if xla else lookup)
 
@@ -50,6 +51,10 @@ class Table(Graphs):
             )
 
         self.lookup, self.step = self.traced(lookup), self.traced(step)
+        self._table = table
+
+    def load(self, ids: Integers, vectors: Any) -> None:
+        self._table.scatter_nd_update(ids[:, None], vectors)
 
 
 class Model(Fitting):

@@ -9,7 +9,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
-from workload import Integers, resident_bytes
+from workload import Integers, known_vectors, resident_bytes
 
 
 class Contestant:
@@ -20,6 +20,19 @@ class Contestant:
 
     def prepare(self, batch: Integers) -> Any:
         raise NotImplementedError
+
+    def load(self, ids: Integers, vectors: Any) -> None:
+        """Sets the vectors of these IDs, if it has a table of IDs."""
+
+    def values(self, batch: Integers, vectors: Any) -> list[Any]:
+        """What it reads from known vectors, and again after a step if it takes any."""
+        self.load(batch, vectors)
+        lookup, ids = getattr(self, "lookup"), self.prepare(batch)  # noqa: B009
+        outputs = [np.array(lookup(ids))]
+        if step := getattr(self, "step", None):
+            step(ids)
+            outputs.append(np.array(lookup(ids)))
+        return outputs
 
 
 def timed(work: Callable[[Any], Any], batch: Any) -> float:
@@ -38,6 +51,10 @@ def main() -> None:
             case "memory":
                 ctypes.CDLL(None).malloc_trim(0)  # What malloc merely keeps is not the table's.
                 driver.send(resident_bytes())
+            case ("values", folder):
+                batch, ranks = (np.load(f"{folder}/{x}.npy") for x in (contestant.takes, "ranks"))
+                np.save(f"{folder}/values.npy", contestant.values(batch, known_vectors(ranks)))
+                driver.send(None)
             case (work, folder, start, stop):
                 ids = np.load(f"{folder}/{contestant.takes}.npy", "r")[start:stop]
                 batches = [contestant.prepare(np.array(batch)) for batch in ids]
