@@ -98,6 +98,20 @@ def test_training_memory_is_bounded(stream):
         assert layer.stats()["training_bytes"] <= 64 * layer.memory
 
 
+@pytest.mark.parametrize("distinct_ids", [2_000_000, 10**12], ids=["recurring", "a flood"])
+def test_training_with_adagrad_takes_20_times_the_budget(distinct_ids):
+    layer = make(32, "1MB")
+    step = stepper(layer, optimizers.Adagrad())
+    most_keys = 0
+    for batch in np.random.default_rng(0).integers(0, distinct_ids, (80, 32768)):
+        step(batch)
+        stats = layer.stats()
+        most_keys = max(most_keys, int(stats["keys"]))
+        assert stats["training_bytes"] <= 20 * layer.memory
+    assert most_keys > 0.55 * layer.memory
+    assert (stats["shared_bytes"] > layer.memory // 2) == (distinct_ids < 10**9)
+
+
 def test_hotter_ids_are_wider():
     layer = trained(make(16, 3000), skewed(100, 256))
     ranked = widths(layer, [1, 30, 300, 10**9])

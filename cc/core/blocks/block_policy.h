@@ -77,8 +77,8 @@ class BlockPolicy : public WidthPolicy {
   };
 
   BlockPolicy(const BlockOptions& options, const TableOptions& table,
-              const InitialValues& initial, int min_blocks, bool reads_counters)
-      : WidthPolicy(min_blocks, reads_counters),
+              const InitialValues& initial, int min_blocks, Reads reads)
+      : WidthPolicy(min_blocks, reads),
         eviction_(options.eviction),
         block_dim_(table.block_dim),
         num_blocks_(table.num_blocks),

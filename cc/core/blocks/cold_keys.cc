@@ -18,6 +18,7 @@ constexpr double kWearOfLeaving = 1.5, kWearOfComing = 0.25 - kWearOfLeaving;
 constexpr int64_t kMostRanges = 1 << 12;
 
 constexpr std::greater<Warmth> kColdestFirst;
+constexpr Warmth kWarmest{UINT64_MAX, INT64_MAX};
 
 }  // namespace
 
@@ -131,6 +132,36 @@ int64_t ColdKeys::Prepare(const Executor& executor, const RowStore& store,
   return std::count(due.begin(), due.end(), 0);
 }
 
+ColdKeys::Offer ColdKeys::PopColdest(Range& range, const RowStore& store,
+                                     int64_t count,
+                                     const StandingOf& standing_of) const {
+  const Warmth bound = range.holds_all ? kWarmest : range.bound;
+  const auto begin = range.heap.begin();
+  auto end = range.heap.end();
+  const auto has_more = [&] { return end != begin && !(bound < *begin); };
+  // The live entries gather at the very end, and the dead before them.
+  auto live = end;
+  while (range.heap.end() - live < count && has_more()) {
+    constexpr int64_t kChunk = 64;
+    int64_t keys[kChunk], popped = 0;
+    const auto first = end;
+    for (; popped < kChunk && range.heap.end() - live + popped < count &&
+           has_more();
+         ++popped) {
+      keys[popped] = begin->key;
+      std::pop_heap(begin, end--, kColdestFirst);
+    }
+    store.FindEachCounters(keys, 0, popped, [&](int64_t i, Row row) {
+      const Warmth entry = first[-1 - i];
+      if (row && WarmthOf(entry.key, standing_of(row)).rank == entry.rank)
+        *--live = entry;
+    });
+  }
+  const Offer offer{end - begin, has_more() ? *live : bound};
+  range.heap.erase(end, live);
+  return offer;
+}
+
 std::vector<Warmth> ColdKeys::Take(const Executor& executor,
                                    const RowStore& store, int64_t count,
                                    const StandingOf& standing_of) {
@@ -140,53 +171,26 @@ std::vector<Warmth> ColdKeys::Take(const Executor& executor,
   }
   Refill(executor, store, exhausted, 2 * count / ranges_.size(), standing_of);
 
-  // Each range offers its share and some more. Pops leave those behind its
-  // heap.
+  // Each range offers its share and some more.
   const int64_t ranges = ranges_.size();
   const auto offer =
       static_cast<int64_t>(count / ranges + 4 * std::sqrt(count / ranges) + 4);
   const int threads = executor.ThreadsFor(4. * offer * ranges * kCostPerFind);
-  constexpr Warmth kWarmest{UINT64_MAX, INT64_MAX};
-  std::vector<Warmth> sure(ranges),
-      offered;  // No other key is as cold as `sure`.
-  std::vector<int64_t> sizes(ranges);
+  std::vector<Offer> offers(ranges);
+  std::vector<Warmth> offered;
   offered.reserve(offer * ranges);
   executor.Run(ranges, threads, [&](int64_t r) {
-    Range& range = ranges_[r];
-    const Warmth bound = range.holds_all ? kWarmest : range.bound;
-    const auto begin = range.heap.begin();
-    auto end = range.heap.end();
-    const auto has_more = [&] { return end != begin && !(bound < *begin); };
-    // The live entries gather at the very end, and the dead before them.
-    auto live = end;
-    while (range.heap.end() - live < offer && has_more()) {
-      constexpr int64_t kChunk = 64;
-      int64_t keys[kChunk], popped = 0;
-      const auto first = end;
-      for (; popped < kChunk && range.heap.end() - live + popped < offer &&
-             has_more();
-           ++popped) {
-        keys[popped] = begin->key;
-        std::pop_heap(begin, end--, kColdestFirst);
-      }
-      store.FindEachCounters(keys, 0, popped, [&](int64_t i, Row row) {
-        const Warmth entry = first[-1 - i];
-        if (row && WarmthOf(entry.key, standing_of(row)).rank == entry.rank)
-          *--live = entry;
-      });
-    }
-    sure[r] = has_more() ? *live : bound;
-    sizes[r] = end - begin;
-    range.heap.erase(end, live);
+    offers[r] = PopColdest(ranges_[r], store, offer, standing_of);
   });
-  Warmth last = *std::min_element(sure.begin(), sure.end());
+  Warmth last = kWarmest;
+  for (const Offer& each : offers) last = std::min(last, each.sure);
   const auto list = [&] {
     offered.clear();
     for (int64_t r = 0; r < ranges; ++r) {
       const std::vector<Warmth>& heap = ranges_[r].heap;
       offered.insert(offered.end(),
-                     std::lower_bound(heap.begin() + sizes[r], heap.end(), last,
-                                      kColdestFirst),
+                     std::lower_bound(heap.begin() + offers[r].heap_size,
+                                      heap.end(), last, kColdestFirst),
                      heap.end());
     }
   };
@@ -199,7 +203,7 @@ std::vector<Warmth> ColdKeys::Take(const Executor& executor,
   }
   for (int64_t r = 0; r < ranges; ++r) {
     std::vector<Warmth>& heap = ranges_[r].heap;
-    auto end = heap.begin() + sizes[r];
+    auto end = heap.begin() + offers[r].heap_size;
     while (end != heap.end() && last < *end)
       std::push_heap(heap.begin(), ++end, kColdestFirst);
     heap.erase(end, heap.end());

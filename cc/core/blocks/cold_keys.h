@@ -89,6 +89,15 @@ class ColdKeys {
               const std::vector<int64_t>& ranges, int64_t fewest,
               const StandingOf& standing_of);
 
+  // Pops up to `count` of a range's coldest keys, and leaves them behind its
+  // heap, the coldest last. It drops the dead entries that it meets.
+  struct Offer {
+    int64_t heap_size;
+    Warmth sure;  // No other key of the range is as cold.
+  };
+  Offer PopColdest(Range& range, const RowStore& store, int64_t count,
+                   const StandingOf& standing_of) const;
+
   std::vector<Range> ranges_;  // Their number is a power of two.
   int64_t refills_ = 0;        // Of those that were made in turn.
   // The entries that are due to be replaced, as keys have left or come.

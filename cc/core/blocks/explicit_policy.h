@@ -12,8 +12,7 @@ class ExplicitPolicy final : public BlockPolicy {
  public:
   ExplicitPolicy(const BlockOptions& options, const TableOptions& table,
                  const InitialValues& initial)
-      : BlockPolicy(options, table, initial, /*min_blocks=*/0,
-                    /*reads_counters=*/false) {}
+      : BlockPolicy(options, table, initial, /*min_blocks=*/0, Reads::kNotes) {}
 
   bool ranks_keys() const override { return false; }
   // Nothing decays, so a key's frequency is its count.

@@ -29,7 +29,9 @@ FrequencyPolicy::FrequencyPolicy(const FrequencyOptions& options,
                                  const TableOptions& table,
                                  const InitialValues& initial)
     : BlockPolicy(options, table, initial, options.settings.min_blocks,
-                  options.settings.rule == PolicyRule::kDeepRec),
+                  options.settings.rule == PolicyRule::kDeepRec
+                      ? Reads::kNotesAndCounters
+                      : Reads::kNotes),
       rule_(options.settings, table.num_blocks) {}
 
 int FrequencyPolicy::BlocksToFreeze(Row row, bool earned) const {

@@ -20,6 +20,13 @@ constexpr int64_t kFirstSteps = 12;
 // counts, and that which one takes under a large budget.
 constexpr double kHalfLife = 32, kHalvingTime = 0.25;
 
+// What training under Adagrad aims to take for each byte of the budget. The
+// limit is 20, but the store takes a few steps to follow a change, such as the
+// growth of narrow rows.
+constexpr double kTrainingBytes = 19.5, kWhileNarrowRowsGrow = 18.75;
+// A smaller budget may take as much as this one, as speed matters more there.
+constexpr int64_t kLeastLimited = 1000000;
+
 constexpr int64_t kPrefetchKeys = 8;
 
 // What the count of a key is worth while it may never have come before. It is 1
@@ -63,7 +70,9 @@ std::unique_ptr<WidthPolicy> BudgetOptions::Make(
 
 BudgetPolicy::BudgetPolicy(int64_t memory, int64_t width,
                            const InitialValues& initial)
-    : WidthPolicy(/*min_blocks=*/1), memory(memory), census(memory) {
+    : WidthPolicy(/*min_blocks=*/1, Reads::kCount),
+      memory(memory),
+      census(memory) {
   static_assert(kWideCodebooks * WideRowsFor(kMaxMemory, 1) <= kInitialRows);
   shared.salt = Salt(initial.seed(), 0, 0);
   shared.wide = SharedMatrix(kWideCodebooks, WideRowsFor(memory, width), width,
@@ -175,9 +184,10 @@ std::vector<Row> BudgetPolicy::Admit(const Executor& executor,
         const float occurrences = gradient.counts[i];
         const uint64_t hash = shared.HashOf(gradient.keys[i]);
         const int own = rows[i] ? rows[i].size_class() : 0;
-        const float count = rows[i] ? rows[i].count() += occurrences
+        const float count = rows[i] ? rows[i].count() + occurrences
                                     : (sketched ? sketch.Count(hash) : 0) +
                                           occurrences + Jitter(hash);
+        if (rows[i]) rows[i].SetCount(count);
         const float worth = !rows[i] && count < doubt ? promise * count : count;
         int due = own;
         while (due < top && worth > bars[due]) ++due;
@@ -202,7 +212,7 @@ std::vector<Row> BudgetPolicy::Admit(const Executor& executor,
         sketch.Prefetch(shared.HashOf(gradient.keys[later]));
       if (counts[i] < 0) continue;
       if (rows[i]) {
-        rows[i].count() = counts[i];
+        rows[i].SetCount(counts[i]);
       } else {
         // There is a sketch, as there is a price.
         sketch.RaiseTo(shared.HashOf(gradient.keys[i]), counts[i]);
@@ -220,6 +230,7 @@ void BudgetPolicy::FinishStep(const Executor& executor, TableState& state) {
   HalveCountsIfDue(executor, state);
   Squeeze(executor, Review(harm, state), harm, {}, state);
   promotions_ = std::vector<Promotion>();
+  LimitOverhead(state.store);
   // Faster than the squeezes, which leave the holes.
   state.store.Compact(executor, 2 * std::max(KeysToVisit(step_keys_),
                                              std::exchange(keys_squeezed_, 0)));
@@ -227,6 +238,18 @@ void BudgetPolicy::FinishStep(const Executor& executor, TableState& state) {
     const int64_t room = Room(shared.narrow.codebook_rows);
     sketch.Prepare(executor, memory, 2. * OwnBytes(state.store) / room - 1);
   }
+}
+
+// Other optimizers are priced as Adagrad, so that their index is no fuller.
+void BudgetPolicy::LimitOverhead(RowStore& store) const {
+  const int64_t floats =
+      shared.wide.rows * shared.wide.width +
+      kNarrowCodebooks * std::max(shared.narrow.codebook_rows, narrow_rows_due);
+  const double aim =
+      NeedsMoreNarrowRows() ? kWhileNarrowRowsGrow : kTrainingBytes;
+  store.LimitOverhead(aim * std::max(memory, kLeastLimited) -
+                      sizeof(*sketch.data()) * memory -
+                      2 * (floats * sizeof(float) + store.bytes().values));
 }
 
 // A large budget takes a range of the keys at each step.
@@ -244,8 +267,9 @@ void BudgetPolicy::HalveCountsIfDue(const Executor& executor,
 
 void BudgetPolicy::ScaleCounts(const Executor& executor, float factor,
                                KeyRange range, TableState& state) {
-  state.store.Collect<char>(executor, range,
-                            [=](Row row, auto&) { row.count() *= factor; });
+  state.store.Collect<char>(executor, range, [=](Row row, auto&) {
+    row.SetCount(row.count() * factor);
+  });
   sketch.Scale(factor, range);
   if (range.end < kPositions) return;
   census.Scale(factor);

@@ -78,7 +78,6 @@ class BudgetPolicy final : public WidthPolicy {
 
   // Class 0 is never used.
   std::vector<int64_t> SizeClasses() const override;
-  bool needs_only_counts() const override { return true; }
   void ReadUnstored(int64_t key, int64_t begin, int64_t end,
                     float* to) const override {
     shared.Read(key, begin, end, to);
@@ -154,6 +153,9 @@ class BudgetPolicy final : public WidthPolicy {
   // census, and the price.
   void ScaleCounts(const Executor& executor, float factor, KeyRange range,
                    TableState& state);
+  // Tells the store what is left for its index, if training is to take no more
+  // than kTrainingBytes for each byte of the budget.
+  void LimitOverhead(RowStore& store) const;
   void HalveCountsIfDue(const Executor& executor, TableState& state);
 
   // Of the step that is being committed.

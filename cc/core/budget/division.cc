@@ -150,6 +150,7 @@ void BudgetPolicy::Resize(const Executor& executor, int64_t bytes,
   if (fresh.sample.cells().size() > census.sample.cells().size())
     census = std::move(fresh);
   if (grows) gauges.price = 0;
+  LimitOverhead(state.store);
 }
 
 }  // namespace bhe

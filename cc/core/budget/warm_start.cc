@@ -84,7 +84,7 @@ void WarmStart(const Executor& executor, const int64_t* given_keys,
   for (const auto [k, size_class] : changes) {
     std::copy_n(vectors + places[k] * width, rows[k].columns(),
                 rows[k].floats());
-    rows[k].count() = counts[k];
+    rows[k].SetCount(counts[k]);
   }
   TeachWideRows(wide, background, budget.shared);
   TeachNarrowRows(executor, std::move(narrow), background, budget.shared);

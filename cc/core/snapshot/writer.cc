@@ -89,11 +89,12 @@ void SnapshotWriter::PutEntries(ChunkWriter& chunk) {
                                 rows);
     }
     const Row row = rows[done++ % kBatch];
-    chunk.Put<int64_t>(row.key());
-    chunk.Put<uint8_t>(row.size_class());
-    chunk.Put<uint8_t>(row.earned_blocks());
-    chunk.Put<uint8_t>(row.warm_start());
-    chunk.Put(row.GetCounters());
+    const RowImage image = row.Image();
+    chunk.Put<int64_t>(image.key);
+    chunk.Put<uint8_t>(image.size_class);
+    chunk.Put<uint8_t>(image.earned_blocks);
+    chunk.Put<uint8_t>(image.warm_start);
+    chunk.Put(image.counters);
     chunk.Put(row.values(), row.value_bytes());
     chunk.Put(row.slots(), row.slot_floats());
   } while (++keys_done_ < keys_.size() && chunk.size() < chunk_bytes_);

@@ -1,7 +1,8 @@
 // From a key to where its row is: open addressing with linear probing.
 //
 // A cell takes 16 bytes and a growing index is 57% to 75% full, so a key costs
-// 21 to 28 bytes here. A mark tells the used cells, so no key is reserved.
+// 21 to 28 bytes here. Under a limit on its bytes it is up to 85% full between
+// steps. A tag tells the used cells, so no key is reserved.
 //
 // The index changes size a little at a time. Cells keep their order at any
 // size, so those below a position have moved to the new array, and the others
@@ -11,6 +12,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdint>
 
 #include "cc/core/base/executor.h"
@@ -21,22 +23,32 @@
 namespace bhe {
 
 struct Cell {
+  // `mark` is 1 or 2.
+  static uint8_t Tag(int size_class, uint8_t mark) {
+    return static_cast<uint8_t>(2 * size_class + mark);
+  }
+  BHE_INLINE bool used() const { return tag != 0; }
+  BHE_INLINE int size_class() const { return (tag - 1u) / 2; }
+  BHE_INLINE uint8_t mark() const { return 2 - tag % 2; }
+  // Other threads may be looking for an unused cell.
+  void SetTag(int size_class, uint8_t mark) {
+    __atomic_store_n(&tag, Tag(size_class, mark), __ATOMIC_RELAXED);
+  }
+
   int64_t key;
   // The key's row in the slab of its size class.
   uint32_t row;
-  uint8_t size_class;
-  // cc/core/store/row.h explains these three. An unused cell has the mark 0.
-  uint8_t earned_blocks;
-  bool warm_start;
-  uint8_t mark;
+  uint8_t tag;
+  // cc/core/store/row.h explains these, and the mark.
+  std::array<uint8_t, 3> notes = {};
 };
 
 // The cells in which one array has the keys of a range.
 struct CellSpan {
   int64_t size() const { return end - begin; }
   BHE_INLINE bool Holds(const Cell* cell) const {
-    if (cell >= sure_begin && cell < sure_end) return cell->mark != 0;
-    return cell->mark != 0 && range.Holds(cell->key);
+    if (cell >= sure_begin && cell < sure_end) return cell->used();
+    return cell->used() && range.Holds(cell->key);
   }
 
   KeyRange range = {};
@@ -66,7 +78,7 @@ class KeyIndex {
     return home;
   }
   BHE_INLINE static Cell* Find(int64_t key, Cell* home) {
-    for (Cell* cell = home; cell->mark != 0; ++cell) {
+    for (Cell* cell = home; cell->used(); ++cell) {
       if (cell->key == key) return cell;
     }
     return nullptr;
@@ -92,29 +104,31 @@ class KeyIndex {
   void Erase(Cell* gap) {
     const Array& array = ArrayOf(Fmix64(gap->key));
     --RegionOf(gap->key);
-    for (Cell* cell = gap + 1; cell->mark != 0; ++cell) {
+    for (Cell* cell = gap + 1; cell->used(); ++cell) {
       if (array.Home(Fmix64(cell->key)) <= gap) {
         *gap = *cell;
         gap = cell;
       }
     }
-    gap->mark = 0;
+    gap->tag = 0;
     --size_;
   }
 
   std::array<CellSpan, 2> Spans(KeyRange range) const;
   template <typename Visit>
-  void ForEach(const Visit& visit, KeyRange range = {}) const {
-    for (const CellSpan& span : Spans(range)) {
+  void ForEach(const Visit& visit) const {
+    for (const CellSpan& span : Spans({})) {
       for (Cell* cell = span.begin; cell != span.end; ++cell) {
         if (span.Holds(cell)) visit(*cell);
       }
     }
   }
 
-  // Gives back the memory of an index that is mostly empty, or goes on with
-  // that. It moves about `most_keys` keys.
-  void Shrink(double most_keys);
+  // The index stays within these bytes, unless that would make it too full.
+  void Limit(double bytes) { most_cells_ = bytes / sizeof(Cell); }
+  // Gives back the memory of an index that is mostly empty or over its limit,
+  // or goes on with that. It moves about `most_keys` keys.
+  void Shrink(double most_keys, const Executor& executor = Executor());
 
  private:
   static constexpr int64_t kMinCapacity = 16;
@@ -149,16 +163,14 @@ class KeyIndex {
   }
   BHE_INLINE static Cell* Place(const Cell& entry, Cell* cell) {
     for (uint8_t unused = 0;; ++cell, unused = 0) {
-      if (__atomic_load_n(&cell->mark, __ATOMIC_RELAXED) == 0 &&
-          __atomic_compare_exchange_n(&cell->mark, &unused, entry.mark, false,
+      if (__atomic_load_n(&cell->tag, __ATOMIC_RELAXED) == 0 &&
+          __atomic_compare_exchange_n(&cell->tag, &unused, entry.tag, false,
                                       __ATOMIC_RELAXED, __ATOMIC_RELAXED))
         break;
     }
     cell->key = entry.key;
     cell->row = entry.row;
-    cell->size_class = entry.size_class;
-    cell->earned_blocks = entry.earned_blocks;
-    cell->warm_start = entry.warm_start;
+    cell->notes = entry.notes;
     return cell;
   }
 
@@ -167,6 +179,10 @@ class KeyIndex {
   }
   // The keys that the index has to be large enough for.
   int64_t Load() const;
+  // The insertions after which an array would be too full even for a limit.
+  int64_t Spare(const Array& array) const;
+  // The capacity that is `wanted`, or else as little over the limit as can be.
+  int64_t Limited(int64_t wanted) const;
   void FindFullest() {
     fullest_ = *std::max_element(regions_.begin(), regions_.end());
   }
@@ -181,6 +197,9 @@ class KeyIndex {
   // The move must be over after so many more.
   int64_t insertions_left_ = 0;
   int64_t size_ = 0;
+  double most_cells_ = INFINITY;
+  // About the most insertions that Reserve has been asked for of late.
+  int64_t burst_ = 0;
   // Keys are erased a range at a time, so some parts of the index are fuller
   // than others. These are the keys of each part, and at least the most of any.
   std::array<int64_t, kRegions> regions_ = {};

@@ -3,11 +3,23 @@
 
 #include <cstdint>
 
+#include "cc/core/base/bit_cast.h"
 #include "cc/core/base/tile.h"
 #include "cc/core/store/key_index.h"
 #include "cc/core/store/slab.h"
 
 namespace bhe {
+
+// A whole row, in someone else's memory, which need not be aligned.
+struct RowImage {
+  int64_t key;
+  uint8_t size_class;
+  uint8_t earned_blocks;
+  bool warm_start;
+  Counters counters;
+  const void* values;
+  const void* slots;  // Null for fresh ones.
+};
 
 // A view of one key's row, or of none. It is valid until the store next gains,
 // loses or resizes a row. Its holder may write to the row under the table's
@@ -18,7 +30,7 @@ class Row {
   explicit operator bool() const { return cell_ != nullptr; }
 
   int64_t key() const { return cell_->key; }
-  int size_class() const { return cell_->size_class; }
+  int size_class() const { return cell_->size_class(); }
   int64_t columns() const { return slab().columns(); }
 
   // `columns` values in the store's type.
@@ -29,12 +41,24 @@ class Row {
   // The optimizers' slots, as the store's layout has them.
   float* slots() const { return slab().slots(cell_->row); }
   int64_t slot_floats() const { return slab().slot_floats(); }
-  // A store that keeps only counts has just the second, which is `freq_acc`.
+  // Not in a store that keeps only counts.
   Counters& counters() const {
     return *reinterpret_cast<Counters*>(slab().counters(cell_->row));
   }
-  float& count() const {
-    return *reinterpret_cast<float*>(slab().counters(cell_->row));
+  // Only in such a store. A count is a `freq_acc`, and never negative. That of
+  // a row with one column lies in the notes, cut to 17 significant bits.
+  float count() const {
+    if (slab().counter_bytes() > 0) return *full_count();
+    const auto [low, middle, high] = cell_->notes;
+    return BitCast<float>(high << 23 | middle << 15 | low << 7);
+  }
+  void SetCount(float count) const {
+    if (slab().counter_bytes() > 0) {
+      *full_count() = count;
+    } else {
+      for (int k = 0; k < 3; ++k)
+        cell_->notes[k] = BitCast<uint32_t>(count) >> (7 + 8 * k) & 255;
+    }
   }
   // These two suit either kind of store.
   Counters GetCounters() const {
@@ -44,18 +68,29 @@ class Row {
     if (has_all_counters()) {
       counters() = all;
     } else {
-      count() = all.freq_acc;
+      SetCount(all.freq_acc);
     }
   }
 
   // The width policy's notes, which lie beside the key so that a lookup gets
   // them for free. A key may have earned more blocks than it stores: those take
-  // memory only once they are updated.
-  uint8_t& earned_blocks() const { return cell_->earned_blocks; }
+  // memory only once they are updated. A store of counts has no such notes.
+  uint8_t& earned_blocks() const { return cell_->notes[0]; }
   // Whether the key was set by hand since the last fold, which then spares it.
-  bool& warm_start() const { return cell_->warm_start; }
+  uint8_t& warm_start() const { return cell_->notes[1]; }
   // See RowStore::Outdate. It is never 0.
-  uint8_t mark() const { return cell_->mark; }
+  uint8_t mark() const { return cell_->mark(); }
+
+  RowImage Image() const {
+    const bool noted = has_all_counters();
+    return {key(),
+            static_cast<uint8_t>(size_class()),
+            noted ? earned_blocks() : uint8_t{0},
+            noted && warm_start(),
+            GetCounters(),
+            values(),
+            slots()};
+  }
 
   // A loop over rows asks for the key first, and for the rest some turns later.
   // Only PrefetchKey takes a view of no row.
@@ -63,7 +98,11 @@ class Row {
   BHE_INLINE void PrefetchValues() const {
     PrefetchRow(slab().values(0), cell_->row, value_bytes());
   }
-  BHE_INLINE void PrefetchCounters() const { __builtin_prefetch(&count()); }
+  BHE_INLINE void PrefetchCounters() const {
+    // Asking for a null address would walk the page tables each time.
+    const void* const address = full_count();
+    __builtin_prefetch(address != nullptr ? address : cell_);
+  }
   BHE_INLINE void PrefetchAll() const {
     PrefetchValues();
     PrefetchRow(slab().slots(0), cell_->row, slot_floats());
@@ -73,7 +112,10 @@ class Row {
  private:
   friend class RowStore;
   Row(Cell* cell, const Slab* slabs) : cell_(cell), slabs_(slabs) {}
-  const Slab& slab() const { return slabs_[cell_->size_class]; }
+  const Slab& slab() const { return slabs_[size_class()]; }
+  float* full_count() const {
+    return reinterpret_cast<float*>(slab().counters(cell_->row));
+  }
   bool has_all_counters() const {
     return slab().counter_bytes() == sizeof(Counters);
   }

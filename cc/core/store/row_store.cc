@@ -22,9 +22,11 @@ RowStore::RowStore(ValueType value_type, const std::vector<int64_t>& columns,
                    int64_t num_shards, bool only_counts)
     : value_type_(value_type), sharded_(num_shards > 1), shards_(num_shards) {
   for (Shard& shard : shards_) {
-    for (const int64_t each : columns)
+    for (const int64_t each : columns) {
+      const int64_t count_bytes = each == 1 ? 0 : sizeof(float);
       shard.slabs.emplace_back(each, SizeOf(value_type),
-                               only_counts ? sizeof(float) : sizeof(Counters));
+                               only_counts ? count_bytes : sizeof(Counters));
+    }
   }
 }
 
@@ -171,22 +173,19 @@ void RowStore::Resize(const Executor& executor,
       const int64_t key = keys[changes[m].place];
       const Shard& shard = ShardOf(key);
       Row& row = rows[changes[m].place];
-      const auto size_class = static_cast<uint8_t>(moves[m].size_class);
+      const int size_class = moves[m].size_class;
       if (!row) {
         row = shard.View(shard.index.Place(
-            {key, moves[m].row, size_class, 0, false, mark_}));
+            {key, moves[m].row, Cell::Tag(size_class, mark_)}));
         Fill(Row(), row, source, step);
         moves[m].size_class = kErased;
         continue;
       }
-      Cell before{key,
-                  std::exchange(row.cell_->row, moves[m].row),
-                  std::exchange(row.cell_->size_class, size_class),
-                  0,
-                  false,
-                  0};
+      Cell before = *row.cell_;
+      row.cell_->row = moves[m].row;
+      row.cell_->SetTag(size_class, before.mark());
       Fill(shard.View(&before), row, source, step);
-      moves[m] = {before.row, before.size_class};
+      moves[m] = {before.row, before.size_class()};
     }
   });
   for (int64_t m = 0; m < count; ++m) {
@@ -205,18 +204,17 @@ void RowStore::Insert(const RowImage* images, int64_t count) {
     Shard& shard = ShardOf(image.key);
     Cell* cell = shard.index.Find(image.key);
     if (cell == nullptr) shard.index.Reserve(1);
-    const bool stays = cell != nullptr && cell->size_class == image.size_class;
+    const bool stays =
+        cell != nullptr && cell->size_class() == image.size_class;
     const Cell entry{
         image.key,
         stays ? cell->row : shard.slabs[image.size_class].Allocate(),
-        image.size_class,
-        image.earned_blocks,
-        image.warm_start,
-        mark_};
+        Cell::Tag(image.size_class, mark_),
+        {image.earned_blocks, image.warm_start}};
     if (cell == nullptr) {
       cell = shard.index.Insert(entry);
     } else {
-      if (!stays) shard.slabs[cell->size_class].Free(cell->row);
+      if (!stays) shard.slabs[cell->size_class()].Free(cell->row);
       *cell = entry;
     }
     const Row row = shard.View(cell);
@@ -236,10 +234,7 @@ void RowStore::Insert(const RowStore& other) {
   for (size_t s = 0; s < shards_.size(); ++s)
     shards_[s].index.Reserve(other.shards_[s].index.size());
   other.ForEach([&](Row row) {
-    const RowImage image{row.key(),           row.cell_->size_class,
-                         row.earned_blocks(), row.warm_start(),
-                         row.GetCounters(),   row.values(),
-                         row.slots()};
+    const RowImage image = row.Image();
     Insert(&image, 1);
   });
 }
@@ -255,16 +250,16 @@ void RowStore::ReserveForNarrowing() {
 }
 
 void RowStore::NarrowCell(Shard& shard, Cell& cell, int size_class) {
-  if (size_class == cell.size_class) return;
+  if (size_class == cell.size_class()) return;
   Cell before = cell;
   if (size_class == kErased) {
     shard.index.Erase(&cell);
   } else {
     cell.row = shard.slabs[size_class].Allocate();
-    cell.size_class = static_cast<uint8_t>(size_class);
+    cell.SetTag(size_class, cell.mark());
     Fill(shard.View(&before), shard.View(&cell), nullptr, 0);
   }
-  shard.slabs[before.size_class].Free(before.row);
+  shard.slabs[before.size_class()].Free(before.row);
 }
 
 std::vector<int64_t> RowStore::SortedKeys(int min_size_class) const {
@@ -312,20 +307,29 @@ void RowStore::CopySlots(const RowStore& from, const SlotSources& sources) {
   });
 }
 
+void RowStore::LimitOverhead(double bytes) {
+  most_overhead_ = bytes;
+  bytes -= this->bytes().overhead;
+  for (Shard& shard : shards_)
+    shard.index.Limit(shard.index.bytes() + bytes / shards_.size());
+}
+
 void RowStore::Compact(const Executor& executor, double most_keys) {
-  for (Shard& shard : shards_) shard.index.Shrink(most_keys / shards_.size());
+  for (Shard& shard : shards_)
+    shard.index.Shrink(most_keys / shards_.size(), executor);
   CompactSlabs(executor, most_keys);
 }
 
 void RowStore::CompactSlabs(const Executor& executor, double most_keys) {
   // Returns whether rows have to move. They do so in a pass over the index,
   // which a few small holes are not worth.
+  const int64_t haste = bytes().overhead > most_overhead_ ? 4 : 1;
   const auto trim = [&] {
     bool stuck = false;
     for (Shard& shard : shards_) {
       for (Slab& slab : shard.slabs) {
         const auto is_sparse = [&] {
-          const int64_t holes = slab.end() - slab.live();
+          const int64_t holes = haste * (slab.end() - slab.live());
           return holes > slab.live() / 4 &&
                  holes * slab.row_bytes() > shard.index.size() / 2;
         };

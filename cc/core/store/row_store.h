@@ -46,17 +46,6 @@ struct Resizing {
   int size_class;
 };
 
-// A whole row, in someone else's memory, which need not be aligned.
-struct RowImage {
-  int64_t key;
-  uint8_t size_class;
-  uint8_t earned_blocks;
-  bool warm_start;
-  Counters counters;
-  const void* values;
-  const void* slots;  // Null for fresh ones.
-};
-
 struct StoreBytes {
   int64_t values = 0;
   int64_t slots = 0;
@@ -159,7 +148,9 @@ class RowStore {
   // All rows must be up to date. Returns the mark that they now have, which new
   // rows do not get.
   uint8_t Outdate() { return std::exchange(mark_, 3 - mark_); }
-  void MarkUpToDate(Row row) const { row.cell_->mark = mark_; }
+  void MarkUpToDate(Row row) const {
+    row.cell_->SetTag(row.size_class(), mark_);
+  }
 
   // Scanning. The order follows the layout, so no result may depend on it.
 
@@ -197,6 +188,9 @@ class RowStore {
   // holes stay, for new keys to fill. It visits about `most_keys` keys, and the
   // next call goes on from there.
   void Compact(const Executor& executor, double most_keys = INFINITY);
+  // Gives up some speed to keep the index, the counters and the holes within
+  // about so many bytes.
+  void LimitOverhead(double bytes);
 
  private:
   struct Shard {
@@ -234,6 +228,7 @@ class RowStore {
   std::vector<Shard> shards_;
   // How far Compact has come with the slabs, or 0 if it is not at work.
   int64_t compacted_ = 0;
+  double most_overhead_ = INFINITY;
 };
 
 }  // namespace bhe

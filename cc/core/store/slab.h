@@ -3,7 +3,7 @@
 //
 //   values(row)     8 values
 //   slots(row)      8 first moments, then 8 second moments
-//   counters(row)   12 bytes, or only the first 4
+//   counters(row)   12 bytes, only the first 4, or none
 #ifndef BHE_CORE_STORE_SLAB_H_
 #define BHE_CORE_STORE_SLAB_H_
 

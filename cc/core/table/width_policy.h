@@ -46,18 +46,20 @@ class WidthPolicy : public ColumnSource {
   // The columns of each of the store's size classes.
   virtual std::vector<int64_t> SizeClasses() const = 0;
 
-  // Whether a row's count is the only one of its counters that is ever read.
-  virtual bool needs_only_counts() const { return false; }
+  // What a policy reads of a row, beyond its values.
+  enum class Reads { kCount, kNotes, kNotesAndCounters };
+  bool needs_only_counts() const { return reads_ == Reads::kCount; }
 
   // A lookup.
 
   // The blocks that a key reads if the lookup does not say. It may have no row.
   BHE_INLINE int BlocksRead(Row row) const {
-    if (!row) return min_blocks_;
+    if (!row || needs_only_counts()) return min_blocks_;
     if (row.mark() == outdated_mark_) return BlocksOfOutdated(row);
     const int blocks = std::max<int>(row.earned_blocks(), min_blocks_);
-    return reads_counters_ ? std::max(blocks, BlocksFor(row.counters()))
-                           : blocks;
+    return reads_ == Reads::kNotesAndCounters
+               ? std::max(blocks, BlocksFor(row.counters()))
+               : blocks;
   }
   // Asks for the memory that ReadUnstored needs for a key with no row.
   virtual void PrefetchUnstored(int64_t /*key*/) const {}
@@ -106,19 +108,19 @@ class WidthPolicy : public ColumnSource {
   virtual void FinishStep(const Executor& executor, TableState& state) = 0;
 
  protected:
-  // With `reads_counters`, BlocksRead also asks BlocksFor.
-  explicit WidthPolicy(int min_blocks, bool reads_counters = false)
-      : min_blocks_(min_blocks), reads_counters_(reads_counters) {}
+  // With kNotesAndCounters, BlocksRead also asks BlocksFor.
+  explicit WidthPolicy(int min_blocks, Reads reads)
+      : min_blocks_(min_blocks), reads_(reads) {}
 
-  uint8_t outdated_mark_ =
-      0;  // That of the outdated rows, or 0 if there is none.
+  // That of the outdated rows, or 0 if there is none.
+  uint8_t outdated_mark_ = 0;
 
  private:
   virtual int BlocksOfOutdated(Row) const { return 0; }
   virtual int BlocksFor(const Counters&) const { return 0; }
 
   int min_blocks_;
-  bool reads_counters_;
+  Reads reads_;
 };
 
 }  // namespace bhe

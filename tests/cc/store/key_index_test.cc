@@ -22,7 +22,7 @@ TEST(TheIndexEqualsAMap) {
     CHECK(cell != nullptr ? map.at(key) == cell->row : map.count(key) == 0);
     if (cell == nullptr) {
       index.Reserve(1);
-      map[key] = index.Insert({key, round, 0, 0, false, 1})->row;
+      map[key] = index.Insert({key, round, Cell::Tag(0, 1)})->row;
     } else if (random() % 2) {
       index.Erase(cell);
       map.erase(key);
@@ -50,8 +50,12 @@ TEST(AnIndexMovesBitByBitOnManyThreadsAndLosesNoKey) {
                         : cell != nullptr && cell->row == key);
     }
     int64_t used = 0;
-    for (int part = 0; part < 5; ++part)
-      index.ForEach([&](const Cell&) { ++used; }, KeyRange::Part(part, 5));
+    for (int part = 0; part < 5; ++part) {
+      for (const CellSpan& span : index.Spans(KeyRange::Part(part, 5))) {
+        for (const Cell* cell = span.begin; cell != span.end; ++cell)
+          used += span.Holds(cell);
+      }
+    }
     CHECK(used == end - first && used == index.size());
   };
   int moves = 0;
@@ -60,14 +64,15 @@ TEST(AnIndexMovesBitByBitOnManyThreadsAndLosesNoKey) {
     const bool moved = index.Reserve(2500, executor);
     CHECK(index.bytes() - before < 2500 * 16 * 16);
     for (int i = 0; i < 2500; ++i, ++end)
-      index.Insert({end, end, 0, 0, false, 1});
+      index.Insert({end, end, Cell::Tag(0, 1)});
     for (int i = 0; i < 500; ++i) index.Erase(index.Find(first++));
     if (moved) check();
     moves += moved;
   }
   while (first < end - 9000) index.Erase(index.Find(first++));
   int shrinks = 0;
-  for (; index.bytes() > 2 * 16 * 9000; ++shrinks) {
+  for (; index.bytes() > 2 * 16 * 9010; ++shrinks) {
+    CHECK(shrinks < 1000);
     index.Shrink(5000);
     check();
   }
@@ -78,17 +83,39 @@ TEST(AnIndexThatIsEmptiedWhileItGrowsShrinks) {
   KeyIndex index;
   int64_t keys = 0;
   while (!index.Reserve(1) || keys < 20000)
-    index.Insert({keys++, 0, 0, 0, false, 1});
+    index.Insert({keys++, 0, Cell::Tag(0, 1)});
   while (keys > 10) index.Erase(index.Find(--keys));
   index.Shrink(INFINITY);
   CHECK(index.bytes() < 1000 && index.Find(9) != nullptr);
+}
+
+TEST(AnIndexKeepsToItsLimitUntilItWouldBeTooFull) {
+  KeyIndex index;
+  index.Limit(16 * 100000);
+  int64_t keys = 0;
+  const auto fill = [&](int64_t end) {
+    while (keys < end) {
+      index.Reserve(500);
+      for (int i = 0; i < 500; ++i) index.Insert({keys++, 0, Cell::Tag(0, 1)});
+      index.Shrink(2000);
+      CHECK(16 * keys < 0.93 * index.bytes());
+    }
+  };
+  fill(82000);
+  CHECK(index.bytes() <= 16 * 100000);
+  fill(200000);
+  CHECK(index.bytes() < 16 * keys / 0.8);
+  while (keys > 60000) index.Erase(index.Find(--keys));
+  index.Shrink(INFINITY);
+  CHECK(index.bytes() <= 16 * 100000);
+  while (keys > 0) CHECK(index.Find(--keys) != nullptr);
 }
 
 TEST(AnIndexGrowsWhenOnePartOfItIsFull) {
   KeyIndex index;
   for (int64_t key = 0; key < 400000; ++key) {
     index.Reserve(1);
-    Cell* const cell = index.Insert({key, 0, 0, 0, false, 1});
+    Cell* const cell = index.Insert({key, 0, Cell::Tag(0, 1)});
     if (PositionOf(key) > kPositions / 3) index.Erase(cell);
     if (key % 1000 == 0)
       CHECK(index.Spans({0, kPositions / 3})[0].size() * 16 <

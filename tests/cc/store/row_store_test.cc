@@ -115,6 +115,31 @@ TEST(TheStoreEqualsAMap) {
   }
 }
 
+TEST(ACountFollowsItsKeyInAndOutOfOneColumn) {
+  RowStore store(ValueType::kFloat32, kColumns, 1, /*only_counts=*/true);
+  const Source source;
+  const std::vector<int64_t> keys = {5};
+  std::vector<Row> rows(1);
+  const auto resize = [&](int size_class) {
+    store.Resize(Executor(), keys, {{0, size_class}}, &source, 0, rows);
+    const RowImage image = rows[0].Image();
+    CHECK(image.earned_blocks == 0 && !image.warm_start);
+    return image.counters.freq_acc;
+  };
+  CHECK(resize(1) == 0);
+  for (const float count : {0.f, 0x1p-30f, 1.2f, 131071.f, 3e38f}) {
+    rows[0].SetCount(count);
+    const float kept = rows[0].count();
+    CHECK(kept <= count && kept >= count * (1 - 0x1p-16f));
+    CHECK(resize(3) == kept && resize(1) == kept);
+  }
+  resize(2);
+  rows[0].SetCount(1000.001f);
+  CHECK(rows[0].count() == 1000.001f);
+  store.Narrow(keys.data(), 1, [](Row) { return 1; });
+  CHECK(store.Find(Executor(), keys)[0].count() == 1000);
+}
+
 TEST(TheRangesOfAScanHoldEachKeyOnce) {
   std::mt19937_64 random(1);
   const Executor executor = WithThreads(ActiveIsa(), 3);
