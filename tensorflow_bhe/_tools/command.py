@@ -174,9 +174,7 @@ def _compress(args: argparse.Namespace) -> None:
 
 def _compare(args: argparse.Namespace) -> None:
     if missing := [name for name in _COMPARE_NEEDS if find_spec(name) is None]:
-        raise InputError(
-            f"this needs {', '.join(missing)}; run pip install 'tensorflow-bhe[tools]'"
-        )
+        raise InputError(f"this needs {', '.join(missing)}; run pip install {' '.join(missing)}")
     from tensorflow_bhe._tools.comparison import compare
     from tensorflow_bhe._tools.examples import read_examples
     from tensorflow_bhe._tools.report import print_report, save_plot

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tensorflow_bhe._compat.keras_internals import variable_index
@@ -50,10 +51,10 @@ class RowwiseAdagrad(keras.optimizers.Optimizer):
         for name, value in settings.items():
             if not 0 <= value < math.inf:
                 raise ValueError(f"{name} = {value} is impossible; use a finite number from 0 up")
-        if initial_accumulator_value == epsilon == 0:
+        if max(settings.values()) < np.finfo(np.float32).tiny:
             raise ValueError(
-                "initial_accumulator_value and epsilon are both 0, so a gradient of zeros would "
-                "divide 0 by 0; make one of them positive"
+                "initial_accumulator_value and epsilon are both 0 in float32, so a gradient of "
+                "zeros would divide 0 by 0; make one of them 1e-7 or more"
             )
         self.initial_accumulator_value = initial_accumulator_value
         self.epsilon = epsilon

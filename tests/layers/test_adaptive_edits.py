@@ -187,3 +187,28 @@ def test_a_wrong_change_is_explained_and_changes_nothing(change, message):
     with pytest.raises((ValueError, TypeError, RuntimeError), match=message):
         change(layer)
     assert (tables.snapshot(layer), layer.memory) == (before, 1000)
+
+
+@pytest.mark.parametrize("count", [2, 100, 1000])
+def test_a_few_more_ids_evict_few_of_many_with_equal_counts(count):
+    layer, size = make(4, "100KB"), 1_000_000
+    layer.upsert(np.arange(size), np.ones((size, 4), "float32"), np.full(size, count))
+    before = int(layer.stats()["keys"])
+    layer.upsert(-np.arange(1, 201), np.ones((200, 4), "float32"), np.full(200, 2 * count))
+    assert layer.stats()["keys"] > int(0.9 * before) > 3000
+
+
+def test_training_memory_is_within_20_times_the_budget_after_each_edit():
+    def check(layer):
+        assert layer.stats()["training_bytes"] > 15 * layer.memory
+        assert layer.stats()["training_bytes"] <= 20 * layer.memory
+
+    layer, size = make(4, "2MB"), 1_100_000
+    layer.upsert(np.arange(size), np.ones((size, 4), "float32"))
+    stepper(layer, keras.optimizers.Adagrad())(np.arange(100))
+    check(layer)
+    layer.resize("1MB")
+    check(layer)
+    loaded = make(4, "1MB")
+    loaded.set_weights(layer.get_weights())
+    check(loaded)

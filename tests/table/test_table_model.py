@@ -259,3 +259,13 @@ class TableMachine(RuleBasedStateMachine):
 
 TestTableAgainstADict = TableMachine.TestCase
 TestTableAgainstADict.settings = settings(max_examples=80, stateful_step_count=30)
+
+
+@pytest.mark.parametrize("blocks", [127, 128])
+def test_a_table_with_the_most_blocks_keeps_its_rows_across_folds(blocks):
+    policy = bhe.FrequencyPolicy(min_blocks=blocks, update_every=2)
+    variable, optimizer = tables.make(1, blocks, policy=policy), keras.optimizers.SGD(1.0)
+    before = bhe.embedding_lookup(variable, [1, 2, 3])
+    for _ in range(5):
+        tables.train(variable, optimizer, [1, 2, 3])
+    np.testing.assert_allclose(list(tables.rows(variable).values()), before - 5, atol=1e-5)

@@ -45,6 +45,7 @@ def test_a_stock_embedding_sums_repeated_ids_first(xla):
         ({"initial_accumulator_value": -1}, "initial_accumulator_value = -1 is impossible"),
         ({"epsilon": float("nan")}, "epsilon = nan is impossible"),
         ({"epsilon": 0, "initial_accumulator_value": 0}, "are both 0"),
+        ({"epsilon": 1e-50, "initial_accumulator_value": 0}, "are both 0"),
     ],
 )
 def test_impossible_settings_are_refused(options, message):

@@ -2,6 +2,8 @@
 
 namespace bhe {
 
+static_assert(kMaxTableBlocks < RowStore::kMaxSizeClasses);
+
 void BlockOptions::Check(const TableOptions&) const {
   if (eviction.max_keys != EvictionOptions::kNever && eviction.max_keys < 1)
     Refuse("max_keys = ", eviction.max_keys, " is impossible; use 1 or more");

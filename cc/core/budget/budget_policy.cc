@@ -1,6 +1,7 @@
 #include "cc/core/budget/budget_policy.h"
 
 #include <algorithm>
+#include <new>
 #include <numeric>
 #include <utility>
 
@@ -250,6 +251,15 @@ void BudgetPolicy::LimitOverhead(RowStore& store) const {
   store.LimitOverhead(aim * std::max(memory, kLeastLimited) -
                       sizeof(*sketch.data()) * memory -
                       2 * (floats * sizeof(float) + store.bytes().values));
+}
+
+void BudgetPolicy::Tidy(const Executor& executor, RowStore& store) const {
+  try {
+    LimitOverhead(store);
+    store.Compact(executor);
+  } catch (const std::bad_alloc&) {
+    // The edit is whole, and the next steps go on with this.
+  }
 }
 
 // A large budget takes a range of the keys at each step.

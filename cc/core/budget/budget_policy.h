@@ -73,6 +73,9 @@ class BudgetPolicy final : public WidthPolicy {
   float MakeRoom(const Executor& executor, const std::vector<float>& newcomers,
                  TableState& state);
 
+  // Gives back the memory that an edit has left spare. It does not throw.
+  void Tidy(const Executor& executor, RowStore& store) const;
+
   // The sum of the counts of the keys that have no row.
   double Background() const;
 

@@ -120,7 +120,7 @@ void BudgetPolicy::Resize(const Executor& executor, int64_t bytes,
                           TableState& state) {
   const int64_t width = shared.wide.width, before = shared.wide.codebook_rows;
   CheckMemory(bytes, width);
-  if (bytes == memory) return;
+  if (bytes == memory) return Tidy(executor, state.store);
   const bool grows = bytes > memory;
   // More wide rows may take only bytes that are new.
   int64_t wide_rows = WideRowsFor(bytes, width);
@@ -150,7 +150,7 @@ void BudgetPolicy::Resize(const Executor& executor, int64_t bytes,
   if (fresh.sample.cells().size() > census.sample.cells().size())
     census = std::move(fresh);
   if (grows) gauges.price = 0;
-  LimitOverhead(state.store);
+  Tidy(executor, state.store);
 }
 
 }  // namespace bhe

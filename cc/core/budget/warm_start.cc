@@ -88,6 +88,7 @@ void WarmStart(const Executor& executor, const int64_t* given_keys,
   }
   TeachWideRows(wide, background, budget.shared);
   TeachNarrowRows(executor, std::move(narrow), background, budget.shared);
+  budget.Tidy(executor, store);
 }
 
 }  // namespace bhe

@@ -56,7 +56,7 @@ int64_t KeyIndex::Limited(int64_t wanted) const {
 
 bool KeyIndex::Reserve(int64_t extra, const Executor& executor) {
   if (extra == 0) return false;
-  burst_ = std::max(extra, burst_ - burst_ / 16);
+  burst_ = std::max(extra, burst_);
   const auto larger = [&] { return Limited((Load() + extra) * 7 / 4); };
   const auto is_full = [&] {
     const int64_t capacity = arrays_[kNew].capacity;
@@ -81,6 +81,7 @@ bool KeyIndex::Reserve(int64_t extra, const Executor& executor) {
 }
 
 void KeyIndex::Shrink(double most_keys, const Executor& executor) {
+  burst_ = most_keys == INFINITY ? 0 : burst_ - burst_ / 16;
   const auto smaller = [&] { return Limited(2 * Load()); };
   const auto is_large = [&](int64_t keys) {
     const int64_t capacity = arrays_[kNew].capacity;

@@ -23,23 +23,21 @@
 namespace bhe {
 
 struct Cell {
-  // `mark` is 1 or 2.
-  static uint8_t Tag(int size_class, uint8_t mark) {
-    return static_cast<uint8_t>(2 * size_class + mark);
+  static uint8_t Tag(int size_class) {
+    return static_cast<uint8_t>(size_class + 1);
   }
   BHE_INLINE bool used() const { return tag != 0; }
-  BHE_INLINE int size_class() const { return (tag - 1u) / 2; }
-  BHE_INLINE uint8_t mark() const { return 2 - tag % 2; }
+  BHE_INLINE int size_class() const { return tag - 1; }
   // Other threads may be looking for an unused cell.
-  void SetTag(int size_class, uint8_t mark) {
-    __atomic_store_n(&tag, Tag(size_class, mark), __ATOMIC_RELAXED);
+  void SetSizeClass(int size_class) {
+    __atomic_store_n(&tag, Tag(size_class), __ATOMIC_RELAXED);
   }
 
   int64_t key;
   // The key's row in the slab of its size class.
   uint32_t row;
   uint8_t tag;
-  // cc/core/store/row.h explains these, and the mark.
+  // cc/core/store/row.h explains these.
   std::array<uint8_t, 3> notes = {};
 };
 
@@ -127,7 +125,8 @@ class KeyIndex {
   // The index stays within these bytes, unless that would make it too full.
   void Limit(double bytes) { most_cells_ = bytes / sizeof(Cell); }
   // Gives back the memory of an index that is mostly empty or over its limit,
-  // or goes on with that. It moves about `most_keys` keys.
+  // or goes on with that. It moves about `most_keys` keys. If that is infinite,
+  // it keeps no room for the next step's keys.
   void Shrink(double most_keys, const Executor& executor = Executor());
 
  private:
@@ -198,7 +197,7 @@ class KeyIndex {
   int64_t insertions_left_ = 0;
   int64_t size_ = 0;
   double most_cells_ = INFINITY;
-  // About the most insertions that Reserve has been asked for of late.
+  // About the most insertions of one recent step. Each Shrink lowers it.
   int64_t burst_ = 0;
   // Keys are erased a range at a time, so some parts of the index are fuller
   // than others. These are the keys of each part, and at least the most of any.

@@ -45,12 +45,14 @@ class Row {
   Counters& counters() const {
     return *reinterpret_cast<Counters*>(slab().counters(cell_->row));
   }
-  // Only in such a store. A count is a `freq_acc`, and never negative. That of
-  // a row with one column lies in the notes, cut to 17 significant bits.
+  // Only in such a store. A count is a `freq_acc`, and never negative. A row
+  // with one column keeps its first 17 significant bits in the notes. The other
+  // 7 come from the key, so that a price can still separate close counts.
   float count() const {
     if (slab().counter_bytes() > 0) return *full_count();
     const auto [low, middle, high] = cell_->notes;
-    return BitCast<float>(high << 23 | middle << 15 | low << 7);
+    const uint32_t kept = high << 23 | middle << 15 | low << 7;
+    return BitCast<float, uint32_t>(kept > 0 ? kept | Fmix64(key()) % 128 : 0);
   }
   void SetCount(float count) const {
     if (slab().counter_bytes() > 0) {
@@ -79,7 +81,7 @@ class Row {
   // Whether the key was set by hand since the last fold, which then spares it.
   uint8_t& warm_start() const { return cell_->notes[1]; }
   // See RowStore::Outdate. It is never 0.
-  uint8_t mark() const { return cell_->mark(); }
+  uint8_t& mark() const { return cell_->notes[2]; }
 
   RowImage Image() const {
     const bool noted = has_all_counters();

@@ -20,7 +20,10 @@ void CopyBytes(const void* from, int64_t count, void* to) {
 
 RowStore::RowStore(ValueType value_type, const std::vector<int64_t>& columns,
                    int64_t num_shards, bool only_counts)
-    : value_type_(value_type), sharded_(num_shards > 1), shards_(num_shards) {
+    : value_type_(value_type),
+      sharded_(num_shards > 1),
+      only_counts_(only_counts),
+      shards_(num_shards) {
   for (Shard& shard : shards_) {
     for (const int64_t each : columns) {
       const int64_t count_bytes = each == 1 ? 0 : sizeof(float);
@@ -176,14 +179,14 @@ void RowStore::Resize(const Executor& executor,
       const int size_class = moves[m].size_class;
       if (!row) {
         row = shard.View(shard.index.Place(
-            {key, moves[m].row, Cell::Tag(size_class, mark_)}));
+            {key, moves[m].row, Cell::Tag(size_class), {0, 0, mark_}}));
         Fill(Row(), row, source, step);
         moves[m].size_class = kErased;
         continue;
       }
       Cell before = *row.cell_;
       row.cell_->row = moves[m].row;
-      row.cell_->SetTag(size_class, before.mark());
+      row.cell_->SetSizeClass(size_class);
       Fill(shard.View(&before), row, source, step);
       moves[m] = {before.row, before.size_class()};
     }
@@ -209,8 +212,8 @@ void RowStore::Insert(const RowImage* images, int64_t count) {
     const Cell entry{
         image.key,
         stays ? cell->row : shard.slabs[image.size_class].Allocate(),
-        Cell::Tag(image.size_class, mark_),
-        {image.earned_blocks, image.warm_start}};
+        Cell::Tag(image.size_class),
+        {image.earned_blocks, image.warm_start, mark_}};
     if (cell == nullptr) {
       cell = shard.index.Insert(entry);
     } else {
@@ -256,7 +259,7 @@ void RowStore::NarrowCell(Shard& shard, Cell& cell, int size_class) {
     shard.index.Erase(&cell);
   } else {
     cell.row = shard.slabs[size_class].Allocate();
-    cell.SetTag(size_class, cell.mark());
+    cell.SetSizeClass(size_class);
     Fill(shard.View(&before), shard.View(&cell), nullptr, 0);
   }
   shard.slabs[before.size_class()].Free(before.row);

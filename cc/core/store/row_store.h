@@ -56,6 +56,7 @@ class RowStore {
  public:
   // As a size class that Narrow is to give a key, this erases it.
   static constexpr int kErased = -1;
+  static constexpr int kMaxSizeClasses = 255;
 
   // `columns` has the width of each size class, ascending. With `only_counts`,
   // a row has one of its three counters.
@@ -148,9 +149,7 @@ class RowStore {
   // All rows must be up to date. Returns the mark that they now have, which new
   // rows do not get.
   uint8_t Outdate() { return std::exchange(mark_, 3 - mark_); }
-  void MarkUpToDate(Row row) const {
-    row.cell_->SetTag(row.size_class(), mark_);
-  }
+  void MarkUpToDate(Row row) const { row.mark() = mark_; }
 
   // Scanning. The order follows the layout, so no result may depend on it.
 
@@ -224,6 +223,7 @@ class RowStore {
   ValueType value_type_;
   SlotLayout slot_layout_;
   bool sharded_;
+  bool only_counts_;
   uint8_t mark_ = 1;  // Of the rows that are up to date: 1 or 2.
   std::vector<Shard> shards_;
   // How far Compact has come with the slabs, or 0 if it is not at work.

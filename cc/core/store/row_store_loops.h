@@ -25,6 +25,7 @@ BHE_INLINE inline void RowStore::FindEach(const int64_t* keys, int64_t begin,
     return only != nullptr ? *only : shards_[ShardIndex(key)];
   };
   const uint8_t mark = mark_;
+  const bool marked = !only_counts_;
   Row ring[kRing];
   for (int64_t i = begin - 2 * kAhead; i < end; ++i) {
     if (const int64_t k = i + 2 * kAhead; k < end)
@@ -35,7 +36,7 @@ BHE_INLINE inline void RowStore::FindEach(const int64_t* keys, int64_t begin,
           shard.View(shard.index.Find(keys[k], ring[k % kRing].cell_));
       ring[k % kRing] = row;
       row ? row.PrefetchValues() : missing(keys[k]);
-      if (row && row.mark() != mark) row.PrefetchCounters();
+      if (marked && row && row.mark() != mark) row.PrefetchCounters();
     }
     if (i >= begin) visit(i, ring[i % kRing]);
   }

@@ -22,7 +22,7 @@ TEST(TheIndexEqualsAMap) {
     CHECK(cell != nullptr ? map.at(key) == cell->row : map.count(key) == 0);
     if (cell == nullptr) {
       index.Reserve(1);
-      map[key] = index.Insert({key, round, Cell::Tag(0, 1)})->row;
+      map[key] = index.Insert({key, round, Cell::Tag(0)})->row;
     } else if (random() % 2) {
       index.Erase(cell);
       map.erase(key);
@@ -64,7 +64,7 @@ TEST(AnIndexMovesBitByBitOnManyThreadsAndLosesNoKey) {
     const bool moved = index.Reserve(2500, executor);
     CHECK(index.bytes() - before < 2500 * 16 * 16);
     for (int i = 0; i < 2500; ++i, ++end)
-      index.Insert({end, end, Cell::Tag(0, 1)});
+      index.Insert({end, end, Cell::Tag(0)});
     for (int i = 0; i < 500; ++i) index.Erase(index.Find(first++));
     if (moved) check();
     moves += moved;
@@ -83,7 +83,7 @@ TEST(AnIndexThatIsEmptiedWhileItGrowsShrinks) {
   KeyIndex index;
   int64_t keys = 0;
   while (!index.Reserve(1) || keys < 20000)
-    index.Insert({keys++, 0, Cell::Tag(0, 1)});
+    index.Insert({keys++, 0, Cell::Tag(0)});
   while (keys > 10) index.Erase(index.Find(--keys));
   index.Shrink(INFINITY);
   CHECK(index.bytes() < 1000 && index.Find(9) != nullptr);
@@ -96,7 +96,7 @@ TEST(AnIndexKeepsToItsLimitUntilItWouldBeTooFull) {
   const auto fill = [&](int64_t end) {
     while (keys < end) {
       index.Reserve(500);
-      for (int i = 0; i < 500; ++i) index.Insert({keys++, 0, Cell::Tag(0, 1)});
+      for (int i = 0; i < 500; ++i) index.Insert({keys++, 0, Cell::Tag(0)});
       index.Shrink(2000);
       CHECK(16 * keys < 0.93 * index.bytes());
     }
@@ -115,7 +115,7 @@ TEST(AnIndexGrowsWhenOnePartOfItIsFull) {
   KeyIndex index;
   for (int64_t key = 0; key < 400000; ++key) {
     index.Reserve(1);
-    Cell* const cell = index.Insert({key, 0, Cell::Tag(0, 1)});
+    Cell* const cell = index.Insert({key, 0, Cell::Tag(0)});
     if (PositionOf(key) > kPositions / 3) index.Erase(cell);
     if (key % 1000 == 0)
       CHECK(index.Spans({0, kPositions / 3})[0].size() * 16 <

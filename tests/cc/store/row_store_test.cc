@@ -130,14 +130,14 @@ TEST(ACountFollowsItsKeyInAndOutOfOneColumn) {
   for (const float count : {0.f, 0x1p-30f, 1.2f, 131071.f, 3e38f}) {
     rows[0].SetCount(count);
     const float kept = rows[0].count();
-    CHECK(kept <= count && kept >= count * (1 - 0x1p-16f));
+    CHECK(std::abs(kept - count) <= count * 0x1p-16f);
     CHECK(resize(3) == kept && resize(1) == kept);
   }
   resize(2);
   rows[0].SetCount(1000.001f);
   CHECK(rows[0].count() == 1000.001f);
   store.Narrow(keys.data(), 1, [](Row) { return 1; });
-  CHECK(store.Find(Executor(), keys)[0].count() == 1000);
+  CHECK(std::abs(store.Find(Executor(), keys)[0].count() - 1000) < 0.01f);
 }
 
 TEST(TheRangesOfAScanHoldEachKeyOnce) {
