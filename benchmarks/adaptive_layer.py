@@ -1,6 +1,7 @@
 """Times the adaptive layer beside the dynamic one, and weighs it over a long stream."""
 
 import argparse
+import itertools
 import multiprocessing
 import time
 from pathlib import Path
@@ -15,6 +16,7 @@ import tensorflow_bhe as bhe
 FULL_BYTES = 4 * WIDTH * NUM_KEYS
 RATIOS = (10, 100, 1000)
 TURNS = 10
+COLD_IDS = 10**8
 
 
 def report_speed(stream: str, size: int, count: int, seconds: float) -> None:
@@ -45,32 +47,30 @@ def report_speed(stream: str, size: int, count: int, seconds: float) -> None:
         print_row("lookup", race({k: traced(x) for k, x in layers.items()}, batches, seconds))
 
 
-def report_memory(memory: str, distinct_ids: int) -> None:
-    """Each batch has IDs that never come again, and as many hot ones."""
+def report_memory(memory: str, stream: str) -> None:
+    """Half of each batch is hot IDs. The others never recur, or are too many for own rows."""
     layer = bhe.layers.AdaptiveEmbedding(WIDTH, memory)
     step = traced(training_step(layer, layer))
     hot, half = draw_stream(BATCH // 2, 64), BATCH // 2
     step(tf.zeros(BATCH, tf.int64))
-    start, slowest, held = resident_bytes(), 0.0, 0
+    start, held, random = resident_bytes(), 0, np.random.default_rng(0)
     Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak so far.
-    for number, first in enumerate(range(0, distinct_ids, half)):
-        batch = tf.constant(np.append(hot[number % len(hot)], np.arange(first, first + half)))
-        began = time.perf_counter()
-        step(batch)
-        slowest = max(slowest, time.perf_counter() - began)
+    for number, first in enumerate(range(0, COLD_IDS, half)):
+        cold = np.arange(first, first + half)
+        if stream == "uniform":
+            cold = random.integers(0, 2 * layer.memory, half)
+        step(tf.constant(np.append(hot[number % len(hot)], cold)))
         held = max(held, int(layer.stats()["training_bytes"]))
     peak = 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) - start
     frozen = bhe.freeze(layer).stats()["bytes"]
-    print(
-        f"| {memory} | {frozen:,} | {held / 1e6:,.0f} | {peak / 1e6:,.0f} | {slowest * 1e3:,.0f} |",
-        flush=True,
-    )
+    figures = f"{frozen:,} | {held / layer.memory:.1f} | {peak / 1e6:,.0f}"
+    print(f"| {memory} | {stream} | {figures} |", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=0.7, help="time for each timed lookup")
-    parser.add_argument("--headline", action="store_true", help="skip the 10^8 distinct IDs")
+    parser.add_argument("--headline", action="store_true", help="skip the memory")
     args = parser.parse_args()
     print(f"\n{NUM_KEYS:,} keys, {WIDTH} wide, Adagrad. ns for each ID, and the time ratio.\n")
     print(f"| work | IDs | batch | dynamic | {' | '.join(f'1/{k}' for k in RATIOS)} |")
@@ -79,12 +79,12 @@ def main() -> None:
         for size, count in (BATCH, 400), (1024, 8000):
             report_speed(stream, size, count, args.seconds)
     if not args.headline:
-        print("\n| memory | frozen bytes | layer's MB | process's MB | slowest step, ms |")
-        print("|---|--:|--:|--:|--:|")
-        for memory in ("1MB", "10MB"):
+        print("\n| memory | other IDs | frozen bytes | training bytes / memory | process's MB |")
+        print("|---|---|--:|--:|--:|")
+        for case in itertools.product(("1MB", "10MB"), ("new", "uniform")):
             # A process of its own, as memory that malloc has kept would hide part of the growth.
             with multiprocessing.get_context("spawn").Pool(1) as pool:
-                pool.apply(report_memory, (memory, 10**8))
+                pool.apply(report_memory, case)
 
 
 if __name__ == "__main__":
