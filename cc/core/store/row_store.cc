@@ -178,9 +178,10 @@ void RowStore::Resize(const Executor& executor,
       Row& row = rows[changes[m].place];
       const int size_class = moves[m].size_class;
       if (!row) {
-        row = shard.View(shard.index.Place(
-            {key, moves[m].row, Cell::Tag(size_class), {0, 0, mark_}}));
-        Fill(Row(), row, source, step);
+        // Filled first, as other threads may still try for the placed cell.
+        Cell entry{key, moves[m].row, Cell::Tag(size_class), {0, 0, mark_}};
+        Fill(Row(), shard.View(&entry), source, step);
+        row = shard.View(shard.index.Place(entry));
         moves[m].size_class = kErased;
         continue;
       }
