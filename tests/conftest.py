@@ -24,8 +24,11 @@ def pytest_report_header():
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("saved_by_later_keras") and keras.__version__.startswith("3.12."):
-        pytest.skip("Keras 3.12 cannot load a Dense that a later Keras saved")
+    if keras.__version__.startswith("3.12."):
+        if item.get_closest_marker("saved_by_later_keras"):
+            pytest.skip("Keras 3.12 cannot load a Dense that a later Keras saved")
+        if "litert" in item.name.lower() or item.name.endswith("it_says[serving.md]"):
+            pytest.skip("Keras 3.12 does not export to LiteRT")
     if gpu.kind and (mark := item.get_closest_marker("cpu_only")):
         pytest.skip(*mark.args)
     if gpu.kind == "simulated" and "python" in item.fixturenames:

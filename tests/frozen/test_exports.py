@@ -30,7 +30,9 @@ def six_lookups(layers):
 def test_six_lookups_make_a_small_graph(name, target, tmp_path):
     frozen = bhe.freeze(six_lookups([shipping.MAKERS[name]()]), target=target)
     frozen.export(tmp_path, verbose=False)
-    assert (tmp_path / "saved_model.pb").stat().st_size < 100_000
+    # Keras 3.12 saves each weight twice.
+    most = 130_000 if keras.__version__.startswith("3.12.") else 100_000
+    assert (tmp_path / "saved_model.pb").stat().st_size < most
     server = tf.saved_model.load(tmp_path)
     np.testing.assert_allclose(server.serve(IDS), frozen(IDS), 1e-5, 1e-5)
 
