@@ -1,8 +1,8 @@
 // From a key to where its row is: open addressing with linear probing.
 //
 // A cell takes 16 bytes and a growing index is 57% to 75% full, so a key costs
-// 21 to 28 bytes here. Under a limit on its bytes it is up to 85% full between
-// steps. A tag tells the used cells, so no key is reserved.
+// 21 to 28 bytes here. Under a limit on its bytes it is up to about 90% full.
+// A tag tells the used cells, so no key is reserved.
 //
 // The index changes size a little at a time. Cells keep their order at any
 // size, so those below a position have moved to the new array, and the others

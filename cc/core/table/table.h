@@ -155,8 +155,8 @@ class Table {
   mutable std::atomic<int64_t> lookups_since_step_ = 0;
 
   mutable std::shared_mutex state_mutex_;
-  mutable TableState
-      state_;  // Readers change it only in ways that none can see.
+  // Readers change it only in ways that none can see.
+  mutable TableState state_;
 
   std::mutex pending_mutex_;
   PendingGradients pending_;

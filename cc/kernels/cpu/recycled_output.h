@@ -35,8 +35,8 @@ absl::Status AllocateRecycledOutput(OpKernelContext* context, int index,
       shape.num_elements() > int64_t{kMostKeptBytes} ||
       needs.gpu_compatible() || needs.nic_compatible() || needs.scope_id > 0)
     return AllocateOutput(context, index, shape, data);
-  static auto* const allocator =
-      new RecyclingAllocator;  // Tensors may outlive statics.
+  // Never freed, since tensors may outlive statics.
+  static auto* const allocator = new RecyclingAllocator;
   Tensor tensor(allocator, tensorflow::DataTypeToEnum<T>::value, shape);
   if (!tensor.IsInitialized()) throw std::bad_alloc();
   *data = tensor.flat<T>().data();
