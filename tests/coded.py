@@ -1,5 +1,6 @@
 """Learned codes read one key at a time in Python's integers, and tables to learn them from."""
 
+import keras
 import numpy as np
 
 import tensorflow_bhe as bhe
@@ -42,7 +43,10 @@ def _read(layout, weights, key):
 
 
 def read(layer, keys):
-    weights = {weight.name: weight.numpy() for weight in layer.weights}
+    weights, gain = {x.name: x.numpy() for x in layer.weights}, layer.get_config()["gain"]
+    for name, values in weights.items():
+        if values.dtype == np.float32 and gain != 1:
+            weights[name] = values * (gain / 256 if name == "steps" else gain)
     return np.stack([_read(layer.get_config()["layout"], weights, int(key)) for key in keys])
 
 
@@ -71,3 +75,8 @@ def weight_bytes(*layers):
 def codes_in(model):
     kind = bhe.layers.LearnedCodeEmbedding
     return [layer for layer in model._flatten_layers() if isinstance(layer, kind)]
+
+
+def lookups_in(model):
+    kinds = keras.layers.StringLookup | keras.layers.IntegerLookup
+    return [each.name for each in model._flatten_layers() if isinstance(each, kinds)]

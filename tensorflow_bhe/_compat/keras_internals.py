@@ -140,6 +140,18 @@ def label_in_checkpoints(weight: keras.Variable, label: str, check: Callable[[st
     weight._trackable_children, weight._lookup_dependency = children, find_child
 
 
+def after_restore(weight: keras.Variable, then: Callable[[], None]) -> None:
+    """Calls `then` whenever a checkpoint has restored `weight`."""
+    restore = _private(weight, "_restore_from_tensors")
+
+    def restored(tensors: dict[str, tf.Tensor]) -> Any:
+        done = restore(tensors)
+        then()
+        return done
+
+    weight._restore_from_tensors = restored
+
+
 def keeps_refusal(load: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
     """For `load_own_variables`. Keras tries a layer that refuses again under each of its other
     paths, where the file has nothing, and reports only the last error. So this repeats the first.

@@ -2,30 +2,38 @@
 
 import copy
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
 import tensorflow as tf
 from keras.src.models.functional import Functional
 from keras.src.ops.numpy import NotEqual
+from keras.src.saving.object_registration import GLOBAL_CUSTOM_NAMES
 
-from tensorflow_bhe._compat.keras_internals import _private, decays
+from tensorflow_bhe._compat.keras_internals import _private
 from tensorflow_bhe._compat.tf_internals import Trackable
 
 # The lists in which a layer keeps what it owns, in order.
-_OWNED = ("_layers", "_trainable_variables", "_non_trainable_variables", "_seed_generators")
+_OWNED = (
+    "_layers",
+    "_trainable_variables",
+    "_non_trainable_variables",
+    "_seed_generators",
+    "_metrics",
+)
 # What ties a layer to its tracker, its graphs, its last call and its training.
 _NOT_COPIED = re.compile(
-    r"build|_tracker|_tracked|_self_.*|_(in|out)bound_nodes|_metrics|_losses.*|_loss_(ids|tracker)"
+    r"build|_tracker|_tracked|_self_.*|_(in|out)bound_nodes|_losses.*|_loss_(ids|tracker)"
 )
 _NOT_COPIED_OF_MODELS = re.compile(
-    r"optimizer|loss|history|_?compiled?(_.*)?|_jit_compile|(train|test|predict)_function"
-    r"|steps_per_execution|_distribute_strategy|_eval_epoch_iterator"
+    r"history|compiled|_compiled?_(config|loss|metrics|trainable_state)|_jit_compile"
+    r"|(train|test|predict)_function|_distribute_strategy|_eval_epoch_iterator"
 )
 
 
-def copy_variable(variable: keras.Variable, to_train: bool) -> keras.Variable:
+def copy_variable(variable: keras.Variable) -> keras.Variable:
     made = keras.Variable(
         tf.convert_to_tensor(variable.value),
         dtype=variable.dtype,
@@ -34,9 +42,14 @@ def copy_variable(variable: keras.Variable, to_train: bool) -> keras.Variable:
         name=variable.name,
     )
     made._path = variable.path
-    if to_train:
-        made.regularizer, made.constraint = variable.regularizer, variable.constraint
-        made.overwrite_with_gradient = variable.overwrite_with_gradient
+    made.regularizer, made.constraint = variable.regularizer, variable.constraint
+    made.overwrite_with_gradient = variable.overwrite_with_gradient
+    return made
+
+
+def copy_operation(operation: keras.Operation) -> keras.Operation:
+    made = copy.copy(operation)
+    keras.Operation.__init__(made, name=operation.name)  # Takes it out of the old graph.
     return made
 
 
@@ -48,9 +61,13 @@ def swap_weights(layer: keras.Layer, others: list[Any]) -> list[Any]:
 
 
 def empty_like(container: Any) -> Any:
-    """Of the plain type, if Keras has wrapped it."""
-    kind: Any = type(container)
-    made = kind.__base__() if hasattr(container, "tracker") else copy.copy(container)
+    """Of the plain type, if Keras or TensorFlow has wrapped it."""
+    container = getattr(container, "__wrapped__", container)
+    if hasattr(container, "tracker") or isinstance(container, Trackable):
+        return next(
+            kind for kind in (OrderedDict, dict, list, set) if isinstance(container, kind)
+        )()
+    made = copy.copy(container)
     made.clear()
     return made
 
@@ -58,11 +75,16 @@ def empty_like(container: Any) -> Any:
 def fill_copy(made: keras.Layer, layer: keras.Layer, copy_of: Callable[[Any], Any]) -> None:
     """Gives `made`, which is uninitialized, the `copy_of` all that `layer` has, but uncompiled."""
     is_model = isinstance(layer, keras.Model)
-    if is_graph := isinstance(layer, Functional):
+    if functional := isinstance(layer, Functional):
         inputs = keras.tree.map_structure(
             lambda x: copy_of(x._keras_history.operation).output, layer.input
         )
-        outputs = _private(layer, "_run_through_graph")(inputs, operation_fn=copy_of)
+
+        def call(operation: keras.Operation, *args: Any, **kwargs: Any) -> Any:
+            return operation(*copy_of(args), **copy_of(kwargs))  # They may have variables.
+
+        run = _private(layer, "_run_through_graph")
+        outputs = run(inputs, operation_fn=copy_of, call_fn=call)
         Functional.__init__(made, inputs, outputs, name=layer.name)
     else:
         (keras.Model if is_model else keras.Layer).__init__(made, name=layer.name)
@@ -72,11 +94,12 @@ def fill_copy(made: keras.Layer, layer: keras.Layer, copy_of: Callable[[Any], An
 
     for name, value in list(vars(layer).items()):
         if (
-            (is_graph and name in vars(made))
+            (functional and name in vars(made))
             # A Sequential model has a list of layers of its own.
             or (name in _OWNED and not hasattr(value, "tracker"))
             or _NOT_COPIED.fullmatch(name)
             or (is_model and _NOT_COPIED_OF_MODELS.fullmatch(name))
+            or (is_model and layer.compiled and name in ("optimizer", "loss"))
         ):
             continue
         if hasattr(value, "tracker") or isinstance(value, Trackable):
@@ -100,7 +123,7 @@ def own_layers(layer: keras.Layer) -> dict[str, keras.Layer]:
             for key, item in value.items() if isinstance(value, dict) else enumerate(value):
                 yield from () if isinstance(item, str | int) else search(f"{path}/{key}", item)
 
-    if isinstance(layer, keras.Sequential | Functional):
+    if is_graph(layer):
         return dict(search("layers", layer.layers))
     return dict(
         found
@@ -110,8 +133,9 @@ def own_layers(layer: keras.Layer) -> dict[str, keras.Layer]:
     )
 
 
-def is_functional(layer: keras.Layer) -> bool:
-    return isinstance(layer, Functional)
+def is_graph(layer: keras.Layer) -> bool:
+    """Whether Keras alone decides how its inner layers are called."""
+    return isinstance(layer, keras.Sequential | Functional)
 
 
 def compared_with_zero(operation: keras.Operation) -> keras.Operation | None:
@@ -137,27 +161,66 @@ def fill_metric(made: keras.Metric, metric: keras.Metric, copy_of: Callable[[Any
     made.reset_state()
 
 
-def new_optimizer_like(
-    model: keras.Model, counterparts: Callable[[keras.Variable], Sequence[keras.Variable]]
-) -> keras.Optimizer | None:
-    """The `counterparts` of a weight that is spared weight decay are spared too."""
-    if (optimizer := model.optimizer) is None:
-        return None
-    made = type(optimizer).from_config(optimizer.get_config())
-    old, new = (getattr(each, "inner_optimizer", each) for each in (optimizer, made))
-    if old.weight_decay:
-        spared = (weight for weight in model.trainable_weights if not decays(old, weight))
-        new.exclude_from_weight_decay([each for weight in spared for each in counterparts(weight)])
-    return made
+def copy_optimizer(optimizer: keras.Optimizer) -> keras.Optimizer:
+    """It has no state yet. It shares any schedule, which need not have a config."""
+    rate = _private(optimizer, "_learning_rate")
+    if isinstance(rate, keras.Variable):
+        return type(optimizer).from_config(optimizer.get_config())
+    plain = object.__new__(type(optimizer))
+    vars(plain).update(vars(optimizer), _learning_rate=keras.Variable(1.0))
+    return type(optimizer).from_config(plain.get_config() | {"learning_rate": rate})
 
 
-def compile_like(made: keras.Model, model: keras.Model, **changes: Any) -> None:
+def save_by_name(cls: type, name: str) -> None:
+    """Has configs call `cls` by a registered `name`, which still loads the class that it did."""
+    GLOBAL_CUSTOM_NAMES[cls] = name
+
+
+def overrides(model: keras.Model, method: str) -> bool:
+    return getattr(type(model), method) is not getattr(keras.Model, method)
+
+
+def weights_of(optimizer: keras.Optimizer) -> list[Any]:
+    """Those that it was built with."""
+    return list(_private(optimizer, "_trainable_variables"))
+
+
+def slots_of(optimizer: keras.Optimizer) -> dict[str, list[keras.Variable | None]]:
+    """Each kind of slot by its attribute, with one for each of `weights_of(optimizer)`."""
+    own, count = {id(None), *map(id, optimizer.variables)}, len(weights_of(optimizer))
+    return {
+        name: list(value)
+        for name, value in vars(optimizer).items()
+        if isinstance(value, list) and name != "_variables"
+        if len(value) == count and own >= set(map(id, value))
+    }
+
+
+def compile_stock(model: keras.Model, **arguments: Any) -> None:
     """Goes past any `compile` of the model's own class."""
-    keras.Model.compile(made, **compile_arguments(model) | changes, auto_scale_loss=False)
+    keras.Model.compile(model, **arguments, auto_scale_loss=False)
 
 
 def compile_arguments(model: keras.Model) -> dict[str, Any]:
-    return dict(_private(model, "_compile_config").config)
+    """With the settings that can be changed after `compile` as they are now."""
+    names = "optimizer", "run_eagerly", "steps_per_execution", "jit_compile"
+    return _private(model, "_compile_config").config | {x: getattr(model, x) for x in names}  # type: ignore[no-any-return]
+
+
+def may_have_chosen_xla(model: keras.Model) -> bool:
+    """Keras keeps only what came of `jit_compile="auto"`, which a True then cannot be told from."""
+    return bool(model.jit_compile and _private(model, "_resolve_auto_jit_compile")())
+
+
+def add_constant_loss(layer: keras.Layer, value: float) -> None:
+    """An `add_loss` would count once for each call of a shared layer."""
+    own = _private(layer, "_get_own_losses")
+    vars(layer)["_get_own_losses"] = lambda: [*own(), tf.constant(value, keras.config.floatx())]
+
+
+def regularization_of(layer: keras.Layer) -> float:
+    """What the regularizers of its weights add to the loss."""
+    return sum(float(tf.reduce_sum(x)) for x in _private(layer, "_get_regularization_losses")())
 
 
 def loss_of(model: keras.Model, x: Any, y: Any, outputs: Any, sample_weight: Any) -> tf.Tensor:

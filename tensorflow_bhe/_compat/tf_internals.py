@@ -16,11 +16,14 @@ from tensorflow.python.ops import variables
 from tensorflow.python.ops.parallel_for import pfor
 from tensorflow.python.saved_model import registration
 from tensorflow.python.trackable import resource
+from tensorflow.python.types import internal
 
 PartitionedVariable: Any = variables.PartitionedVariable
 ShardedVariable: Any = sharded_variable.ShardedVariableMixin
 register_checkpoint_saver = registration.register_checkpoint_saver
 Trackable: Any = tf.__internal__.tracking.Trackable
+# What `tf.is_tensor` looks for.
+TensorLike: Any = internal.NativeObject
 # Runs ops at once, even in a program that has turned eager execution off.
 eager_mode = tf.__internal__.eager_context.eager_mode
 

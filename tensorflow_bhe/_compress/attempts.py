@@ -8,15 +8,27 @@ import keras
 from tensorflow_bhe._compress.calibration import NEGLIGIBLE_ERROR, Calibration
 from tensorflow_bhe._compress.report import Report
 from tensorflow_bhe._compress.sources import Source
+from tensorflow_bhe._compress.training import reader_of
 from tensorflow_bhe._learned.budget import Division
 from tensorflow_bhe._learned.encode import learn_codes
 from tensorflow_bhe._learned.space import DAMPING, Space
 from tensorflow_bhe._learned.vectors import Importance
+from tensorflow_bhe._models.copier import Copier
 from tensorflow_bhe.layers import LearnedCodeEmbedding
 
 # If the outputs are off by this many times what the metrics foretold, they are trusted less.
 _SURPRISE, _DAMPINGS = 1.5, (DAMPING, 0.2, 0.5)
 Layers = Mapping[Source, keras.Layer]
+
+
+@dataclass
+class Attempt:
+    copy: Copier
+    readers: Mapping[Source, LearnedCodeEmbedding]
+    # What the model calls: each reader, or a layer around it.
+    layers: Layers
+    # Of the outputs or, without data, of the vectors, as a share of their variance.
+    error: float
 
 
 @dataclass(frozen=True)
@@ -27,7 +39,7 @@ class Task:
     seed: int
     report: Report
 
-    def _coded(self, damping: float) -> tuple[Layers, float]:
+    def _coded(self, damping: float) -> tuple[dict[Source, LearnedCodeEmbedding], float]:
         """Also the error that the metrics foretell, as a share of that of constant layers."""
         pairs = zip(self.sources, self.importances, strict=True)
         spaces = [Space(source.vectors, each, self.seed, damping) for source, each in pairs]
@@ -38,22 +50,28 @@ class Task:
             codes = learn_codes(space, budget, self.seed, progress, budget / max(self.room, 1))
             division.spend(codes.layout.bytes)
             loss += codes.error * space.unit
-            reader = LearnedCodeEmbedding._of(codes, source.padding, **source.reader_options())
-            made[source] = source.around(reader)
+            made[source] = reader_of(source, codes)
         return made, loss / (sum(space.unit for space in spaces) or 1)
 
     def best(
-        self, assemble: Callable[[Layers], keras.Layer], calibration: Calibration | None
-    ) -> tuple[keras.Layer, Layers]:
-        """The model that `assemble` makes of the best layers, and those layers."""
-        attempts = []
+        self,
+        assemble: Callable[[Layers], Copier],
+        model: keras.Layer,
+        calibration: Calibration | None,
+    ) -> Attempt:
+        """`assemble` makes the copy of `model` that has the new layers."""
+        best = None
         for damping in _DAMPINGS:
-            made, foretold = self._coded(damping)
-            small = assemble(made)
+            readers, foretold = self._coded(damping)
+            layers = {source: source.around(reader) for source, reader in readers.items()}
+            attempt = Attempt(assemble(layers), readers, layers, foretold)
             if calibration is None:
-                return small, made
-            before, after = calibration.improve(small, made.values(), self.report)
-            attempts.append((after, small, made))
-            if len(attempts) == 1 and before <= max(_SURPRISE * foretold, NEGLIGIBLE_ERROR):
-                break
-        return min(attempts, key=lambda attempt: attempt[0])[1:]
+                return attempt
+            before, attempt.error = calibration.improve(
+                attempt.copy(model), readers.values(), self.report
+            )
+            if best is None and before <= max(_SURPRISE * foretold, NEGLIGIBLE_ERROR):
+                return attempt
+            best = attempt if best is None or attempt.error < best.error else best
+        assert best is not None
+        return best

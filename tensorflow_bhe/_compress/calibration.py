@@ -5,7 +5,6 @@ errors are not small, and those of several lookups act together. No label is use
 """
 
 import functools
-import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -17,8 +16,8 @@ from tensorflow_bhe._compress.data import Data, unpack
 from tensorflow_bhe._compress.report import Report
 
 _WEIGHTS = "codebooks", "slice_codebooks", "basis", "offset"
-# The sample of the data that is held in memory, of which every eighth batch judges the result.
-_MOST_BATCHES, _MOST_EXAMPLES, _JUDGE_EVERY = 512, 2**17, 8
+# Every eighth batch of the sample judges the result, and is not trained on.
+_JUDGE_EVERY = 8
 _STEPS = 600
 _RATE = 0.05  # At first, as a share of a weight's typical size.
 # The data has no stranger to speak for the default vector, so a small gain is not worth taking.
@@ -31,24 +30,28 @@ def _floats(model: keras.Layer, x: Any) -> list[tf.Tensor]:
 
 
 class Calibration:
-    """Errors here are mean squares, as shares of the variance of the original's outputs."""
+    """Errors here are mean squares, as shares of the variance of the original's outputs.
 
-    def __init__(self, model: keras.Layer, data: Data) -> None:
-        spec = unpack(data.batches.element_spec)[0]
-        original = tf.function(functools.partial(_floats, model)).get_concrete_function(spec)
-        self._signature = [spec, [tf.TensorSpec(x.shape) for x in original.structured_outputs]]
-        stride = math.ceil(max(data.length / _MOST_BATCHES, data.examples / _MOST_EXAMPLES))
-        batches = data.batches.shard(max(min(stride, data.length // 2), 1), 0)
-        pairs = [(x, original(x)) for x, _, _ in map(unpack, batches)]
-        pairs = [pair for pair in pairs if all(tf.size(each) for each in pair[1])]
-        self._judges = pairs[::_JUDGE_EVERY]
-        self._others = [pair for place, pair in enumerate(pairs) if place % _JUDGE_EVERY]
-        outputs = zip(*(wanted for _, wanted in self._judges), strict=True)
-        self._variances = [np.concatenate([np.ravel(x) for x in each]).var() for each in outputs]
+    It holds only inputs, since the outputs of a next-item model are thousands of times as large.
+    """
 
-    def _error(self, small: keras.Layer, x: Any, wanted: list[tf.Tensor]) -> tf.Tensor:
-        terms = zip(_floats(small, x), wanted, self._variances, strict=True)
-        squares = [tf.reduce_mean(tf.square(a - b)) / scale for a, b, scale in terms if scale > 0]
+    def __init__(self, original: keras.Layer, data: Data) -> None:
+        self.sample, self._spec = data.sample(), unpack(data.spec)[0]
+        inputs = [unpack(batch)[0] for batch in self.sample]
+        self._judges = inputs[::_JUDGE_EVERY]
+        self._others = [x for place, x in enumerate(inputs) if place % _JUDGE_EVERY]
+        self._wanted = tf.function(functools.partial(_floats, original), [self._spec])
+        # For each output, the size, the mean and the variance of each batch.
+        moments = zip(*(map(_moments, self._wanted(x)) for x in self._judges), strict=True)
+        self._variances = [_pooled_variance(*np.array(each).T) for each in moments]
+
+    def _error(self, small: keras.Layer, x: Any) -> tf.Tensor:
+        terms = zip(_floats(small, x), self._wanted(x), self._variances, strict=True)
+        squares = [
+            tf.math.divide_no_nan(tf.reduce_sum(tf.square(a - b)), scale * _count(a))
+            for a, b, scale in terms
+            if scale > 0
+        ]
         return sum(squares, tf.zeros([])) / max(len(squares), 1)
 
     def improve(
@@ -56,26 +59,42 @@ class Calibration:
     ) -> tuple[float, float]:
         """Changes the new `layers` of `small`. Returns its error before and after."""
         weights = [x.value for layer in layers for x in layer.weights if x.name in _WEIGHTS]
-        if not weights or not self._others:
-            return 0, 0
         error = functools.partial(self._error, small)
-        judge = tf.function(error).get_concrete_function(*self._signature)
-        before = float(np.mean([judge(*pair) for pair in self._judges]))
-        if not before > NEGLIGIBLE_ERROR:
+        judge = tf.function(error, [self._spec])
+
+        def mean_error() -> float:
+            return sum(float(judge(x)) for x in self._judges) / max(len(self._judges), 1)
+
+        before = mean_error()
+        if not (weights and self._others and before > NEGLIGIBLE_ERROR):
             return before, before
 
         starts = [tf.identity(weight) for weight in weights]
-        step = tf.function(_adam_step(error, weights), [*self._signature, tf.TensorSpec([])])
+        step = tf.function(_adam_step(error, weights), [self._spec, tf.TensorSpec([])])
         show, random = report.progress("Matching the original's outputs"), np.random.default_rng(0)
         for number, place in enumerate(random.integers(len(self._others), size=_STEPS), 1):
-            step(*self._others[place], float(number))
+            step(self._others[place], float(number))
             show(number / _STEPS)
-        after = float(np.mean([judge(*pair) for pair in self._judges]))
-        if after < _MOST_LEFT * before:
+        if (after := mean_error()) < _MOST_LEFT * before:
             return before, after
         for weight, start in zip(weights, starts, strict=True):
             weight.assign(start)
         return before, before
+
+
+def _count(tensor: tf.Tensor) -> tf.Tensor:
+    return tf.cast(tf.size(tensor, tf.int64), tf.float32)
+
+
+def _moments(output: tf.Tensor) -> tuple[float, float, float]:
+    if not (size := int(tf.size(output, tf.int64))):
+        return 0, 0, 0
+    return size, float(tf.reduce_mean(output)), float(tf.math.reduce_variance(output))
+
+
+def _pooled_variance(sizes: Any, means: Any, variances: Any) -> float:
+    shares = sizes / max(sizes.sum(), 1)
+    return float(shares @ (variances + np.square(means - shares @ means)))
 
 
 def _adam_step(error: Callable[..., tf.Tensor], weights: list[tf.Variable]) -> Callable[..., None]:
@@ -83,10 +102,10 @@ def _adam_step(error: Callable[..., tf.Tensor], weights: list[tf.Variable]) -> C
     sizes = [tf.sqrt(tf.reduce_mean(tf.square(weight))) for weight in weights]
     moments = [[tf.Variable(tf.zeros_like(weight)) for _ in range(2)] for weight in weights]
 
-    def step(x: Any, wanted: list[tf.Tensor], number: tf.Tensor) -> None:
+    def step(x: Any, number: tf.Tensor) -> None:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(weights)
-            loss = error(x, wanted)
+            loss = error(x)
         gradients = tape.gradient(loss, weights, unconnected_gradients="zero")
         for weight, size, (mean, square), gradient in zip(
             weights, sizes, moments, gradients, strict=True

@@ -3,6 +3,7 @@ from typing import Any
 
 import keras
 
+from tensorflow_bhe._compat.keras_models import overrides
 from tensorflow_bhe._compress.attempts import Task
 from tensorflow_bhe._compress.calibration import Calibration
 from tensorflow_bhe._compress.copies import DirectUseError, result_of
@@ -10,10 +11,20 @@ from tensorflow_bhe._compress.data import Data
 from tensorflow_bhe._compress.fine_tuning import fine_tune
 from tensorflow_bhe._compress.report import Report
 from tensorflow_bhe._compress.selection import find_sources
+from tensorflow_bhe._compress.skill import (
+    harm_to_loss,
+    harm_to_outputs,
+    harm_to_vectors,
+    mean_loss,
+    warn_of,
+)
 from tensorflow_bhe._compress.sources import Source
-from tensorflow_bhe._compress.survey import Survey, mean_loss, overrides
-from tensorflow_bhe._inputs.arguments import as_in_range, as_seed
+from tensorflow_bhe._compress.survey import Survey
+from tensorflow_bhe._compress.training import moved_matrices
+from tensorflow_bhe._inputs.arguments import as_bool, as_in_range, as_seed
 from tensorflow_bhe._learned.budget import as_budget, in_bytes, room_for_codes
+from tensorflow_bhe._models.optimizer_state import carry_on
+from tensorflow_bhe._models.tracing import SharedWeightError
 
 
 def compress(
@@ -21,6 +32,7 @@ def compress(
     memory: Any,
     data: Any = None,
     *,
+    keep_vocabularies: bool = False,
     layers: Sequence[str | keras.Layer] | None = None,
     epochs: int = 0,
     seed: int = 0,
@@ -28,9 +40,10 @@ def compress(
 ) -> keras.Layer:
     """Returns a copy of a trained model whose embeddings are learned codes that fit in `memory`.
 
-    The copy is compiled as the original was, and evaluates, trains, saves, freezes and exports. A
-    `StringLookup` or `IntegerLookup` that feeds only embeddings is absorbed into them, so its
-    vocabulary is gone too. The original is left as it is.
+    The copy is compiled as the original was, and evaluates, trains on, saves, freezes and exports.
+    A `StringLookup` or `IntegerLookup` that feeds only embeddings is absorbed into them, so its
+    vocabulary is gone too. The original is left as it is. If the budget has cost the model much of
+    its skill, there is a warning.
 
     Args:
         model: A functional, Sequential or subclassed model, or a layer. Its embeddings are
@@ -40,9 +53,11 @@ def compress(
         data: A finite `tf.data.Dataset` of batches, or arrays as `(x, y)` or `x`. It shows how
             often each ID is read, and which errors move the loss or, with no labels, the output.
             Without it, a table's own counts serve, or else equal ones.
+        keep_vocabularies: Leaves every lookup in the model, for code of your own that needs its
+            vocabulary or its row numbers.
         layers: The embeddings to compress, or their names; by default all.
-        epochs: How many times to `fit` the result on `data`, with the codes fixed and a tenth
-            of the learning rate. If that raises the loss, it is undone with a warning.
+        epochs: How many times to `fit` the result on `data`, with the codes fixed. If that
+            raises the loss, it is undone with a warning.
         seed: For the hashes and the random choices.
         verbose: 0 for silence, 1 for progress bars, 2 for a line for each stage, or `"auto"` for
             bars on a terminal. All but 0 end with a report on each layer.
@@ -61,13 +76,15 @@ def compress(
     report, seed = Report(verbose), as_seed(seed)
     epochs = as_in_range("epochs", epochs, 0, 2**31 - 1)
     sources = find_sources(model, layers)
-    batches = None if data is None else Data(data)
+    batches = None if data is None else Data.of(data)
     for source in sources:
         source.check_values()
 
     try:
-        survey = Survey(model, sources, batches, seed)
-    except DirectUseError as error:
+        survey = Survey(
+            model, sources, batches, seed, as_bool("keep_vocabularies", keep_vocabularies)
+        )
+    except (DirectUseError, SharedWeightError) as error:
         raise ValueError(*error.args) from None
     trains = getattr(model, "compiled", False) and overrides(model, "train_step")
     if epochs and (batches is None or not (survey.has_loss or trains)):
@@ -75,20 +92,33 @@ def compress(
     absorbed = survey.absorb_vocabularies(report)
     survey.list_keys(report)
     room = _room(memory, sources)
-    task, loss_before = Task(sources, survey.importances(report), room, seed, report), survey.loss
-    # The probe gives the model's outputs, where a stock Embedding may copy its table at each call.
-    calibration = None if batches is None else Calibration(survey.probe, batches)
-    del survey  # It holds a copy of the model.
-    small, made = task.best(lambda layers: result_of(model, layers, absorbed), calibration)
+    task = Task(sources, survey.importances(report), room, seed, report)
+    calibration = None
+    if batches is not None and room < _exact_bytes(sources):
+        # The probe gives the model's outputs, where a stock Embedding may copy its table each time.
+        calibration = Calibration(survey.probe, batches)
+    result = task.best(lambda layers: result_of(model, layers, absorbed), model, calibration)
+    small, made, loss_before = result.copy(model), result.layers, survey.loss
+    carry_on(result.copy, model, moved_matrices(result.readers))
 
     loss = None
     if batches is not None and epochs:
-        loss = fine_tune(small, batches, loss_before is not None, epochs, seed, report.verbose)
-    elif batches is not None and loss_before is not None and report.verbose:
-        loss = mean_loss(small, batches)
+        loss = fine_tune(small, batches, survey.has_loss, epochs, seed, report.verbose)
+    elif batches is not None and survey.has_loss and report.verbose:
+        loss = mean_loss(small, batches, batches.spec)
+    if batches is None or calibration is None:
+        warn_of(harm_to_vectors(result.error), model, memory)
+    else:
+        sample = calibration.sample
+        harm = harm_to_loss(survey.probe, small, sample, batches.spec) if survey.has_loss else None
+        warn_of(harm_to_outputs(result.error) if harm is None else harm, model, memory)
     losses = None if loss_before is None or loss is None else (loss_before, loss)
     report.finish([(x.layer.name, x.full_bytes, made[x].stats()) for x in sources], losses)
     return small
+
+
+def _exact_bytes(sources: Sequence[Source]) -> int:
+    return sum(source.vectors.layout.of_values(32).bytes for source in sources)
 
 
 def _room(memory: Any, sources: Sequence[Source]) -> int:
@@ -98,7 +128,6 @@ def _room(memory: Any, sources: Sequence[Source]) -> int:
     other = sum(source.other_bytes for source in sources)
     padded = [source.vectors.layout for source in sources if source.padding is not None]
     # The exact rows of a stock table include that of its padding.
-    exact = sum(table.of_values(32).bytes for table in tables)
-    if exact + other + sum(4 * table.width for table in padded if not table.numbered) <= size:
+    if (exact := _exact_bytes(sources)) + other <= size:
         return exact
     return room_for_codes(memory, size, tables, other + sum(4 * table.width for table in padded))

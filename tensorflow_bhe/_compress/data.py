@@ -1,6 +1,7 @@
 """The batches that compression reads, from any of the forms of `data`."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -8,38 +9,79 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-_BATCH = 1024
+# Arrays are cut into batches of this many examples, or fewer if a tensor would pass these bytes.
+_BATCH, _WIDEST_TENSOR = 1024, 2**23
+_HELD_BATCHES, _HELD_EXAMPLES, _HELD_BYTES = 512, 2**17, 2**25
 # Data that does not know its length may never end, so it is counted first, up to this.
 _MOST_UNANNOUNCED_BATCHES = 100_000
 _FORMS = "use a tf.data.Dataset of batches, or arrays: x, (x, y) or (x, y, sample_weight)"
 
 
 class Data:
-    def __init__(self, data: Any) -> None:
-        self._slices = None
-        self.examples = 0  # Known once the model has gone over the batches.
-        if not isinstance(data, tf.data.Dataset):
-            self._slices = _examples_of(data)
-            data = self._slices.batch(_BATCH)
-        self.batches, self.length = data, int(data.cardinality())
+    """Batches that can be read several times."""
+
+    spec: Any
+    length: int
+    # Known once the model has gone over the batches.
+    examples = bytes = 0
+
+    @staticmethod
+    def of(data: Any) -> "Data":
+        made = _Batches(data) if isinstance(data, tf.data.Dataset) else _Arrays(data)
+        if not made.length:
+            raise ValueError("data is empty; pass some batches, or None")
+        return made
+
+    @property
+    def has_labels(self) -> bool:
+        with must_fit():
+            return unpack(self.spec)[1] is not None
+
+    def __iter__(self) -> Iterator[Any]:
+        return self.every(1)
+
+    def every(self, stride: int) -> Iterator[Any]:
+        raise NotImplementedError
+
+    def sample(self) -> list[Any]:
+        """Batches from all over the data, to hold in memory: one, and more within the limits."""
+        shares = self.length / _HELD_BATCHES, self.examples / _HELD_EXAMPLES
+        stride = min(math.ceil(max(shares)), self.length // 2)
+        held: list[Any] = []
+        size = 0
+        for batch in self.every(max(stride, math.ceil(self.bytes / _HELD_BYTES), 1)):
+            if int(examples_in(unpack(batch)[0])):
+                size += bytes_of(batch)
+                if held and size > _HELD_BYTES:
+                    break
+                held.append(batch)
+        return held
+
+    def fit_to(self, bytes_per_example: int) -> None:
+        """Makes the batches small enough for a model's widest tensor, if they are ours to make."""
+
+    def to_train_on(self, seed: int) -> tf.data.Dataset:
+        raise NotImplementedError
+
+
+class _Batches(Data):
+    def __init__(self, batches: tf.data.Dataset) -> None:
+        self._batches, self.spec = batches, batches.element_spec
+        self.length = int(batches.cardinality())
         if self.length == tf.data.INFINITE_CARDINALITY:
             raise ValueError("data never ends; drop its repeat(), or pass data.take(batches)")
         if self.length == tf.data.UNKNOWN_CARDINALITY:
             limit = _MOST_UNANNOUNCED_BATCHES
-            self.length = int(data.take(limit + 1).reduce(0, lambda count, _: count + 1))
+            self.length = int(batches.take(limit + 1).reduce(0, lambda count, _: count + 1))
             if self.length > limit:
                 raise ValueError(
                     f"data has over {limit:,} batches and no known length, so it may never end; "
                     f"pass data.take({limit}), or state its length with assert_cardinality"
                 )
-        if not self.length:
-            raise ValueError("data is empty; pass some batches, or None")
-        with must_fit():
-            self.has_labels = unpack(data.element_spec)[1] is not None
 
-    def __iter__(self) -> Iterator[Any]:
+    def every(self, stride: int) -> Iterator[Any]:
         empty = True
-        for batch in self.batches:
+        for batch in self._batches.shard(stride, 0):
             empty = False
             yield batch
         if empty:
@@ -49,9 +91,49 @@ class Data:
             )
 
     def to_train_on(self, seed: int) -> tf.data.Dataset:
-        if self._slices is None:
-            return self.batches
-        return self._slices.shuffle(self._slices.cardinality(), seed % 2**31).batch(_BATCH)
+        return self._batches
+
+
+class _Arrays(Data):
+    """It reads them where they are, a batch at a time."""
+
+    def __init__(self, data: Any) -> None:
+        if not isinstance(data, tuple | list | dict) and not hasattr(data, "shape"):
+            raise TypeError(f"data is a {type(data).__name__}; {_FORMS}")
+        try:
+            parts = unpack(data) if isinstance(data, tuple) else (data,)
+            arrays = keras.utils.pack_x_y_sample_weight(*map(_arrays, parts))
+            sizes = {each.shape[0] for each in tf.nest.flatten(arrays)}
+            if len(sizes) > 1:
+                raise ValueError(f"its arrays have different lengths, {sorted(sizes)}")
+            (self._size,), self._readers = sizes, tf.nest.map_structure(_reader, arrays)
+            first = tf.data.Dataset.from_tensor_slices(self._take(np.arange(min(self._size, 1))))
+        except (IndexError, TypeError, ValueError) as error:
+            raise ValueError(f"cannot cut data into batches: {error}\n{_FORMS}") from error
+        self.spec = first.batch(_BATCH).element_spec
+        self.fit_to(1)
+
+    def _take(self, examples: np.ndarray) -> Any:
+        return tf.nest.map_structure(lambda read: read(examples), self._readers)
+
+    def fit_to(self, bytes_per_example: int) -> None:
+        self._batch = min(max(_WIDEST_TENSOR // bytes_per_example, 1), _BATCH)
+        self.length = math.ceil(self._size / self._batch)
+
+    def every(self, stride: int) -> Iterator[Any]:
+        for first in range(0, self._size, stride * self._batch):
+            yield self._take(np.arange(first, min(first + self._batch, self._size)))
+
+    def to_train_on(self, seed: int) -> tf.data.Dataset:
+        """Each batch takes examples from all over the arrays, which may be sorted."""
+        random = np.random.default_rng(seed)
+
+        def batches() -> Iterator[Any]:
+            for first in random.permutation(self.length):
+                yield self._take(np.arange(first, self._size, self.length))
+
+        shuffled = tf.data.Dataset.from_generator(batches, output_signature=self.spec)
+        return shuffled.apply(tf.data.experimental.assert_cardinality(self.length))
 
 
 def unpack(batch: Any) -> tuple[Any, Any, Any]:
@@ -59,27 +141,47 @@ def unpack(batch: Any) -> tuple[Any, Any, Any]:
     return x, y, sample_weight
 
 
-def _tensors(part: Any) -> Any:
+def _arrays(part: Any) -> Any:
     if isinstance(part, dict):
-        return {name: _tensors(each) for name, each in part.items()}
+        return {name: _arrays(each) for name, each in part.items()}
     if isinstance(part, list | tuple) and part and len(getattr(part[0], "shape", ())):
-        return tuple(map(_tensors, part))  # An array for each input or output.
-    if part is None or tf.is_tensor(part):
-        return part
-    array = np.asarray(part)
-    return array.astype(keras.config.floatx()) if array.dtype == np.float64 else array
+        return tuple(map(_arrays, part))  # An array for each input or output.
+    return part if part is None or tf.is_tensor(part) else np.asarray(part)
 
 
-def _examples_of(data: Any) -> tf.data.Dataset:
-    if not isinstance(data, tuple | list | dict) and not hasattr(data, "shape"):
-        raise TypeError(f"data is a {type(data).__name__}; {_FORMS}")
-    try:
-        parts = unpack(data) if isinstance(data, tuple) else (data,)
-        return tf.data.Dataset.from_tensor_slices(
-            keras.utils.pack_x_y_sample_weight(*map(_tensors, parts))
-        )
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"cannot cut data into batches: {error}\n{_FORMS}") from error
+def _reader(array: Any) -> Callable[[np.ndarray], Any]:
+    """From the numbers of examples to a tensor of them, in the type that `fit` would give it."""
+    if isinstance(array, np.ndarray):
+        dtype = keras.config.floatx() if array.dtype == np.float64 else array.dtype
+        return lambda examples: tf.constant(array[examples].astype(dtype, copy=False))
+    if not isinstance(array, tf.SparseTensor):
+        return lambda examples: tf.gather(array, examples)
+    array = tf.sparse.reorder(array)
+    owners = np.ascontiguousarray(np.asarray(array.indices)[:, 0])
+
+    def read(examples: np.ndarray) -> tf.SparseTensor:
+        places = tf.ragged.range(*(owners.searchsorted(examples, x) for x in ("left", "right")))
+        later_axes = tf.gather(array.indices, places.values)[:, 1:]
+        indices = tf.concat([places.value_rowids()[:, tf.newaxis], later_axes], 1)
+        shape = [len(examples), *array.shape[1:]]
+        return tf.SparseTensor(indices, tf.gather(array.values, places.values), shape)
+
+    return read
+
+
+def examples_in(x: Any) -> tf.Tensor:
+    first = next(each for each in tf.nest.flatten(x) if each is not None)
+    return tf.cast(tf.shape(first)[0], tf.int64)
+
+
+def bytes_of(batch: Any) -> int:
+    tensors = [x for x in tf.nest.flatten(batch, expand_composites=True) if tf.is_tensor(x)]
+    texts = (tf.strings.length(x) for x in tensors if x.dtype == tf.string)
+    # A string also has a header of 24 bytes.
+    fixed = (
+        x.shape.num_elements() * (24 if x.dtype == tf.string else x.dtype.size) for x in tensors
+    )
+    return sum(fixed) + sum(int(tf.reduce_sum(tf.cast(each, tf.int64))) for each in texts)
 
 
 @contextmanager

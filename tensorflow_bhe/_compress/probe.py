@@ -1,18 +1,23 @@
 """A copy of a model that gives the same outputs, and tells how it uses its embeddings."""
 
 import collections
-from collections.abc import Callable, Mapping
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 import keras
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from tensorflow_bhe._compress.sources import Source
+from tensorflow_bhe._compat.keras_models import regularization_of
+from tensorflow_bhe._compress.sources import Source, StockSource
+from tensorflow_bhe._inputs.absorbed_ids import AbsorbedIds
+from tensorflow_bhe._inputs.arguments import as_mask_value
 from tensorflow_bhe._inputs.keys import AnyTensor
 from tensorflow_bhe._learned.vectors import Floats
+from tensorflow_bhe.layers._absorbed_lookup import RawIds
 from tensorflow_bhe.layers._key_reader import KeyReader
 
 # Each column of a lookup, such as a feature, gets a metric of its own within these limits.
@@ -54,33 +59,29 @@ class Recorder:
     def __init__(self) -> None:
         # Every gradient of a lookup leads here, so that a tape that watches this computes them.
         self.anchor = tf.Variable(0.0)
-        # Without data the types of the inputs are guesses, which a vocabulary would refuse.
-        self.guessing = False
-        self.reset()
-
-    def reset(self) -> None:
+        # Whether a trace notes the IDs and the gradients that it meets.
+        self.taps = False
         self.sites: list[Site] = []
-        # By the id of a vocabulary's layer: the tensors that it gave, and its attributes in use.
-        self.given: dict[int, list[tf.Tensor]] = collections.defaultdict(list)
-        self.asked: set[int] = set()
-        # The ops through which IDs went to a source or, with None, to a comparison with zero.
-        self.entries: list[tuple[Source | None, tf.Operation]] = []
+        # By its id, why a lookup must give its row numbers.
+        self.staying: dict[int, str] = {}
+        # The ids of the lookups that have fed each source. None stands for anything else.
+        self.feeders: dict[Source, set[int | None]] = collections.defaultdict(set)
 
-    def enter(self, source: Source | None, ids: AnyTensor) -> AnyTensor:
-        return _marked(ids, lambda values: self.entries.append((source, values.op)))
+    @contextlib.contextmanager
+    def tapping(self) -> Iterator[None]:
+        self.taps = True
+        try:
+            yield
+        finally:
+            self.taps = False
 
 
-def _marked(ids: AnyTensor, note: Callable[[tf.Tensor], None]) -> AnyTensor:
-    """The same IDs, through an op of their own that `note` learns of."""
-    if isinstance(ids, Mapping):
-        return {name: _marked(each, note) for name, each in ids.items()}
-    if isinstance(ids, tf.RaggedTensor | tf.SparseTensor):
-        return ids.with_values(_marked(ids.values, note))
-    if not tf.is_tensor(ids) or tf.executing_eagerly():
-        return ids
-    ids = tf.identity(ids)
-    note(ids)
-    return ids
+class _ProbeIds(AbsorbedIds):
+    """As in the result, but they also have the rows, which the original table is read by."""
+
+    def __init__(self, ids: AnyTensor, rows: AnyTensor, lookup: int, refuse: Any) -> None:
+        super().__init__(ids, lookup, refuse)
+        self.rows = rows
 
 
 class ProbeReader(KeyReader):
@@ -88,17 +89,20 @@ class ProbeReader(KeyReader):
     _joins_features = False
 
     def __init__(self, source: Source, recorder: Recorder) -> None:
-        super().__init__(source.vectors.width, **source.reader_options())
+        penalty = regularization_of(source.layer)
+        super().__init__(source.vectors.width, penalty=penalty, **source.reader_options())
         self._source, self._recorder = source, recorder
         self.built = True
 
-    def call(self, ids: AnyTensor, weights: AnyTensor | None = None) -> AnyTensor:
-        return super().call(self._recorder.enter(self._source, ids), weights)
-
-    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
-        return super().compute_mask(self._recorder.enter(self._source, inputs), mask)
+    def _opened(self, ids: Any) -> Any:
+        sealed = isinstance(ids, _ProbeIds) and isinstance(self._source, StockSource)
+        self._recorder.feeders[self._source].add(ids.vocabulary if sealed else None)
+        return super()._opened(ids.rows if sealed else ids)
 
     def _vectors(self, keys: tf.Tensor, mask_key: tf.Tensor | None) -> tf.Tensor:
+        vectors = self._source.look_up(tf.reshape(keys, [-1]))
+        if not self._recorder.taps:
+            return vectors
         columns = keys.shape[1] if (keys.shape.rank or 0) > 1 else 1
         if not columns or columns > MOST_COLUMNS or self.output_dim > WIDEST_BY_COLUMN:
             columns = 1
@@ -118,44 +122,37 @@ class ProbeReader(KeyReader):
 
             return tf.identity(vectors), backward
 
-        vectors = self._source.look_up(tf.reshape(keys, [-1]))
         return tapped(vectors, tf.convert_to_tensor(self._recorder.anchor))
 
 
-class ProbeLookup(keras.layers.Layer):
-    """Stands for a `StringLookup` or an `IntegerLookup`."""
+class ProbeLookup(RawIds):
+    """Acts as an absorbed lookup until that is refused, and from then on as the lookup itself."""
 
     def __init__(self, lookup: keras.Layer, recorder: Recorder) -> None:
-        super().__init__(name=lookup.name, autocast=False)
+        mask_token = as_mask_value(lookup.mask_token)
+        super().__init__(
+            lookup.lookup_table.key_dtype.name, id(lookup), mask_token, name=lookup.name
+        )
         self.__dict__.update(_lookup=lookup, _recorder=recorder)  # It is not this layer's own.
-        self.built = True
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or "_lookup" not in vars(self):
             raise AttributeError(name)
         value = getattr(self._lookup, name)
-        self._recorder.asked.add(id(self._lookup))
+        self._stay("the model has other uses for it")
         return value
 
-    def call(self, ids: AnyTensor) -> AnyTensor:
-        guessing = self._recorder.guessing and not isinstance(ids, tf.SparseTensor)
-        rows = tf.zeros_like(ids, tf.int64) if guessing else self._lookup.call(ids)
-        return _marked(rows, self._recorder.given[id(self._lookup)].append)
+    def _stay(self, reason: str) -> None:
+        self._recorder.staying.setdefault(id(self._lookup), reason)
 
-    def compute_output_spec(self, ids: keras.KerasTensor) -> keras.KerasTensor:
-        ragged = getattr(ids, "ragged", False)
-        return keras.KerasTensor(ids.shape, "int64", sparse=ids.sparse, ragged=ragged)
+    def refuse(self, use: str) -> NoReturn:
+        self._stay("the model has other uses for it")
+        super().refuse(use)
 
-
-class ProbeMask(keras.Operation):
-    """Stands for the `rows != 0` that a functional model keeps as the mask of an `Embedding`."""
-
-    def __init__(self, recorder: Recorder) -> None:
-        super().__init__()
-        self._recorder = recorder
-
-    def call(self, rows: AnyTensor, zero: int) -> AnyTensor:
-        return tf.not_equal(self._recorder.enter(None, rows), zero)
-
-    def compute_output_spec(self, rows: keras.KerasTensor, zero: int) -> keras.KerasTensor:
-        return keras.KerasTensor(rows.shape, "bool")
+    def call(self, ids: AnyTensor) -> Any:
+        if isinstance(ids, tf.SparseTensor):
+            self._stay("the gaps of its sparse IDs read row 0")
+        rows = self._lookup.call(ids)
+        if id(self._lookup) in self._recorder.staying:
+            return rows
+        return _ProbeIds(super().call(ids).ids, rows, id(self._lookup), self.refuse)

@@ -1,7 +1,5 @@
 """Each kind of embedding as a table to compress, and the layer that then takes its place."""
 
-import warnings
-from dataclasses import dataclass
 from typing import Any
 
 import keras
@@ -10,8 +8,8 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from tensorflow_bhe._compat.tf_internals import read_without_copy
+from tensorflow_bhe._compress.vocabularies import Vocabulary
 from tensorflow_bhe._inputs.batch import make_batch
-from tensorflow_bhe._inputs.keys import to_keys
 from tensorflow_bhe._learned.vectors import Floats, Integers, Vectors
 from tensorflow_bhe._ops.native import ops
 from tensorflow_bhe.layers._coded_layers import CodedHashedEmbedding, CodedVariable
@@ -28,6 +26,10 @@ class Source:
     vectors: Vectors
     # The vector of a masked ID, if that is not zeros.
     padding: Floats | None = None
+    # The weight that an optimizer trains the vectors in, if it is an ordinary one.
+    matrix: keras.Variable | None = None
+    # Whether an optimizer has state for the vectors that a new layer cannot take over.
+    has_hidden_slots = False
 
     def __init__(self, layer: keras.Layer) -> None:
         self.layer = layer
@@ -38,6 +40,13 @@ class Source:
     def matrices(self) -> list[keras.Variable]:
         """The weights that nothing but the layer itself may read."""
         return []
+
+    def rows_of_cells(self, cells: Integers, count: int) -> NDArray[np.int64] | None:
+        """The row of `matrix` in each of `count` cells, or None if no row has moved.
+
+        `cells` has the cell of each key.
+        """
+        return None
 
     def check_values(self) -> None:
         self.vectors.check_values(lambda place: f"key {self.vectors.keys[place]}")
@@ -92,37 +101,13 @@ class _MatrixSource(Source):
         return tf.cast(tf.gather(self._matrix, keys), tf.float32)
 
 
-@dataclass(frozen=True)
-class Vocabulary:
-    """What a `StringLookup` or an `IntegerLookup` maps to each row."""
-
-    keys: NDArray[np.int64]  # Ascending.
-    rows: NDArray[np.int64]
-    unknown_rows: NDArray[np.int64]
-    # The one ID that gets row 0, which a stock mask leaves out; None if unknown IDs get it.
-    first_token: int | str | None
-    of_strings: bool
-
-    @classmethod
-    def of(cls, lookup: keras.Layer) -> "Vocabulary":
-        tokens, rows = lookup.lookup_table.export()
-        if masks := lookup.mask_token is not None:
-            tokens = tf.concat([[lookup.mask_token], tokens], 0)
-            rows = tf.concat([[0], rows], 0)
-        first = tf.boolean_mask(tokens, rows == 0).numpy().tolist()
-        keys, kept = np.unique(to_keys(tokens), return_index=True)
-        unknown = np.arange(lookup.num_oov_indices) + masks
-        token = first[0] if first else None
-        token = token.decode() if isinstance(token, bytes) else token
-        return cls(keys, np.asarray(rows)[kept], unknown, token, tokens.dtype == tf.string)
-
-
 class StockSource(_MatrixSource):
     def __init__(self, layer: keras.layers.Embedding) -> None:
         if layer.quantization_mode or layer.lora_enabled:
             matrix = tf.cast(layer(tf.range(layer.input_dim)), tf.float32)
         else:
             matrix = tf.convert_to_tensor(read_without_copy(layer.embeddings.value))
+            self.matrix = layer.embeddings
         super().__init__(layer, matrix)
         self._vocabulary: Vocabulary | None = None
         if layer.mask_zero:
@@ -131,8 +116,7 @@ class StockSource(_MatrixSource):
     def absorb(self, vocabulary: Vocabulary) -> None:
         """From here on the keys are raw IDs, but `look_up` and `places` still take rows."""
         self._vocabulary = vocabulary
-        unknown = self._rows(vocabulary.unknown_rows)
-        default = unknown.sum(axis=0) / max(len(unknown), 1)
+        (default,) = self._rows(np.array([vocabulary.unknown_row]))
         self.vectors = Vectors(
             self.layer.name,
             self.vectors.width,
@@ -147,16 +131,23 @@ class StockSource(_MatrixSource):
         return keys if self._vocabulary is None else self._places[keys]
 
     def reader_options(self) -> dict[str, Any]:
-        options = self._options() | {"zero_masked": False}
+        options = self._options() | {"zero_masked": False, "input_dim": self.layer.input_dim}
+        options["trainable"] = bool(self.layer.trainable_weights)
         if self.layer.quantization_mode:
             options["dtype"] = self.layer.compute_dtype
-        if self._vocabulary is None:
-            options["input_dim"] = self.layer.input_dim
-        else:
-            options["takes_strings"] = self._vocabulary.of_strings
+        if vocabulary := self._vocabulary:
+            options["takes_strings"] = vocabulary.key_dtype == "string"
+            options["lookup"] = vocabulary.name, vocabulary.checksum
         if self.layer.mask_zero:
-            options["mask_value"] = self._vocabulary.first_token if self._vocabulary else 0
+            options["mask_value"] = vocabulary.mask_token if vocabulary else 0
         return options
+
+    def rows_of_cells(self, cells: Integers, count: int) -> NDArray[np.int64] | None:
+        if self._vocabulary is None:
+            return None
+        rows = np.full(count, -1)
+        rows[cells], rows[-1] = self._vocabulary.rows, self._vocabulary.unknown_row
+        return rows
 
 
 class HashedSource(_MatrixSource):
@@ -164,6 +155,8 @@ class HashedSource(_MatrixSource):
 
     def __init__(self, layer: keras.Layer) -> None:
         super().__init__(layer, tf.convert_to_tensor(read_without_copy(layer.embeddings.value)))
+        self.matrix = layer.embeddings
+        self.has_hidden_slots = layer.sparse_updates and _has_slots(layer._updates._table)
         if layer.fusion == "lstm":
             self.other_bytes = weight_bytes(layer._lstm)
 
@@ -176,12 +169,17 @@ class HashedSource(_MatrixSource):
         return made
 
 
+def _has_slots(table: Any) -> bool:
+    return bool(table.stats()["slot_bytes"])
+
+
 class _TableSource(Source):
     def _list(self, keys: NDArray[np.int64], default: Floats) -> None:
         def read(places: Integers) -> Floats:
             return np.asarray(self.look_up(tf.constant(keys[places])))
 
         self.vectors = Vectors(self.layer.name, self.layer.output_dim, keys, read, default)
+        self.has_hidden_slots = _has_slots(self.layer._table)
 
     def _blocknums(self, keys: tf.Tensor) -> tf.Tensor | None:
         return None
@@ -233,11 +231,13 @@ class AdaptiveSource(_TableSource):
         self._list(listed, self._default)
 
     def counts(self) -> Floats:
-        if not self._has_seen_data:
-            warnings.warn(
+        stats = self.layer.stats()
+        was_short = stats["evictions"] > 0 or tf.reduce_any(stats["keys_by_width"][:-1] > 0)
+        if was_short and not self._has_seen_data:
+            raise ValueError(
                 f'"{self.layer.name}" lists only the {len(self.vectors.keys):,} IDs with rows of '
-                "their own, so what its shared rows know of any others is lost; pass data",
-                stacklevel=2,
+                "their own, so what its shared rows know of any others would be lost; pass data, "
+                "or ship it with bhe.freeze"
             )
         return self._counts
 

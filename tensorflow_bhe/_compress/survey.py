@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,54 +11,82 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tensorflow_bhe._compat.keras_models import all_layers, loss_of
-from tensorflow_bhe._compress.copies import DirectUseError, is_vocabulary, probe_of
-from tensorflow_bhe._compress.data import Data, must_fit, unpack
+from tensorflow_bhe._compat.keras_models import loss_of, overrides
+from tensorflow_bhe._compress.copies import DirectUseError, probe_of
+from tensorflow_bhe._compress.data import Data, bytes_of, examples_in, must_fit, unpack
 from tensorflow_bhe._compress.probe import Recorder
 from tensorflow_bhe._compress.report import Report
-from tensorflow_bhe._compress.sources import AdaptiveSource, Source, StockSource, Vocabulary
+from tensorflow_bhe._compress.sources import AdaptiveSource, Source, StockSource
 from tensorflow_bhe._compress.tally import Tally
-from tensorflow_bhe._frozen.signatures import likely_inputs
+from tensorflow_bhe._compress.vocabularies import (
+    Vocabulary,
+    lookups_in,
+    reason_by_embeddings,
+    reasons_by_settings,
+)
 from tensorflow_bhe._learned.vectors import Importance
+from tensorflow_bhe._models.tracing import (
+    SharedWeightError,
+    check_stands_apart,
+    likely_inputs,
+    weights_read,
+)
 from tensorflow_bhe.layers._id_embedding import IdEmbedding
-
-
-def overrides(model: keras.Model, method: str) -> bool:
-    return getattr(type(model), method) is not getattr(keras.Model, method)
 
 
 def _outputs(model: keras.Layer, x: Any, training: bool = False) -> Any:
     return model(x, training=training)
 
 
-def _examples(x: Any) -> tf.Tensor:
-    return tf.cast(tf.shape(tf.nest.flatten(x)[0])[0], tf.int64)
+def _widest_tensor(traced: Any) -> int:
+    """In bytes for each example."""
+    tensors = (each for op in traced.graph.get_operations() for each in op.outputs)
+    batched = (x for x in tensors if x.shape.rank and x.shape[0] is None and x.dtype.is_numeric)
+    return max((x.dtype.size * math.prod(filter(None, x.shape)) for x in batched), default=1)
 
 
-def mean_loss(model: keras.Model, data: Data) -> float:
-    @tf.function(input_signature=[data.batches.element_spec])
-    def step(batch: Any) -> tuple[tf.Tensor, tf.Tensor]:
-        x, y, sample_weight = unpack(batch)
-        return loss_of(model, x, y, _outputs(model, x), sample_weight), _examples(x)
+class _Untraceable(Exception):
+    """It holds what the model raised."""
 
-    losses, sizes = np.array([tuple(map(float, step(batch))) for batch in data]).T
-    return float(losses[sizes > 0] @ sizes[sizes > 0] / sizes.sum())
+
+def _refuse_attribute_of_embedding(error: BaseException | None) -> None:
+    """Keras and AutoGraph raise their own copy of an error, which lacks the object."""
+    while error is not None:
+        if isinstance(error, AttributeError) and isinstance(error.obj, IdEmbedding):
+            raise DirectUseError(error.obj.name, f".{error.name}") from None
+        error = error.__context__
 
 
 class Survey:
     def __init__(
-        self, model: keras.Layer, sources: Sequence[Source], data: Data | None, seed: int
+        self,
+        model: keras.Layer,
+        sources: Sequence[Source],
+        data: Data | None,
+        seed: int,
+        keep_vocabularies: bool,
     ) -> None:
         self._model, self._sources, self._data, self._seed = model, sources, data, seed
         self._recorder = Recorder()
-        self.probe = probe_of(model, sources, self._recorder)
+        self._lookups = [] if keep_vocabularies else lookups_in(model)
+        self._recorder.staying |= reasons_by_settings(model)
         # The mean loss, once `importances` has gone over labelled data.
         self.loss: float | None = None
         self.has_loss = False
+        self._make_probe()
         self._traced = self._trace_on_guesses() if data is None else self._trace_on(data)
+        if data is not None:
+            data.fit_to(_widest_tensor(self._traced))
+
+    def _candidates(self) -> list[keras.Layer]:
+        return [each for each in self._lookups if id(each) not in self._recorder.staying]
+
+    def _make_probe(self) -> None:
+        self._probed = self._candidates()
+        self.probe = probe_of(self._model, self._sources, self._probed, self._recorder)
 
     def _trace_on(self, data: Data) -> Any:
-        spec, model = data.batches.element_spec, self._model
+        spec, model = data.spec, self._model
         trace = functools.partial(
             self._examine, unpack(spec)[0], self._step, spec, tf.TensorSpec([], tf.int64)
         )
@@ -73,45 +102,50 @@ class Survey:
 
     def _examine(self, inputs: Any, function: Callable[..., Any], *specs: Any) -> Any:
         """Traces `function`, and before it the model as it trains on `inputs`."""
-        self._recorder.reset()
+        with contextlib.suppress(_Untraceable):  # Training may need other inputs.
+            self._trace(lambda x: _outputs(self.probe, x, training=True), inputs)
         try:
-            self._trace(functools.partial(_outputs, self.probe, training=True), inputs)
-        except DirectUseError:
-            raise
-        except Exception:  # Training may need other inputs. What was seen until then still counts.
-            pass
-        self._recorder.sites.clear()
-        return self._trace(function, *specs)
+            return self._trace(function, *specs)
+        except _Untraceable as error:
+            raise error.args[0] from None
 
     def _trace(self, function: Callable[..., Any], *specs: Any) -> Any:
-        try:
-            traced = tf.function(function).get_concrete_function(*specs)
-        except AttributeError as error:
-            # Keras and AutoGraph raise their own copy, which lacks the object.
-            cause: BaseException | None = error
-            while cause and not isinstance(getattr(cause, "obj", None), IdEmbedding):
-                cause = cause.__context__
-            if not isinstance(cause, AttributeError):
+        """Each lookup whose rows turn out to be needed stays, and the trace starts again."""
+        while True:
+            failure, before = None, len(self._recorder.staying)
+            self._recorder.sites.clear()
+            try:
+                traced = tf.function(function).get_concrete_function(*specs)
+            except DirectUseError:
                 raise
-            raise DirectUseError(cause.obj.name, f".{cause.name}") from None  # type: ignore[attr-defined]
-        # It reaches the original by a global, or by an argument that a functional model keeps.
-        read = {id(each.handle) for each in traced.variables}
+            except Exception as error:
+                _refuse_attribute_of_embedding(failure := error)
+            if len(self._recorder.staying) == before:
+                break
+            if any(
+                x.mask_token is not None and id(x) in self._recorder.staying for x in self._probed
+            ):
+                self._make_probe()  # Its masks compare IDs, and must now compare rows.
+        if failure is not None:
+            raise _Untraceable(failure)
+        # It reaches the original by a global.
         for source in self._sources:
-            if any(id(weight.value.handle) in read for weight in source.matrices()):
+            if weights_read(traced, source.matrices()):
                 raise DirectUseError(source.layer.name, "the matrix")
+        own = {id(weight) for source in self._sources for weight in source.layer.weights}
+        check_stands_apart(traced, (x for x in self._model.weights if id(x) not in own))
         return traced
 
     def _trace_on_guesses(self) -> Any:
-        self._recorder.guessing = True
         for signature in likely_inputs(self._model):
             try:
-                return self._examine(signature, functools.partial(_outputs, self.probe), signature)
-            except DirectUseError:
+                return self._examine(signature, lambda x: _outputs(self.probe, x), signature)
+            except (DirectUseError, SharedWeightError):
                 raise
             except Exception:  # A wrong guess.
                 continue
-        self._recorder.reset()
-        if any(map(is_vocabulary, all_layers(self._model))):
+        self._recorder.feeders.clear()
+        if self._candidates():
             warnings.warn(
                 f'"{self._model.name}" cannot be traced without data, so its vocabularies stay; '
                 "pass data",
@@ -121,14 +155,14 @@ class Survey:
 
     def _step(self, batch: Any, number: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, list[Any]]:
         x, y, sample_weight = unpack(batch)
-        with tf.GradientTape(watch_accessed_variables=False) as tape:
+        with tf.GradientTape(watch_accessed_variables=False) as tape, self._recorder.tapping():
             tape.watch(self._recorder.anchor)
             outputs = _outputs(self.probe, x)
             if self.has_loss:
                 loss = loss_of(self.probe, x, y, outputs, sample_weight)
             else:
                 loss = self._random_mix(outputs, number)
-        return loss, _examples(x), tape.gradient(loss, [self._recorder.anchor])
+        return loss, examples_in(x), tape.gradient(loss, [self._recorder.anchor])
 
     def _random_mix(self, outputs: Any, number: tf.Tensor) -> tf.Tensor:
         """On average, the outer product of its gradient is the sum of those of all outputs."""
@@ -143,49 +177,41 @@ class Survey:
     def absorb_vocabularies(self, report: Report) -> dict[int, Vocabulary]:
         """Of each lookup whose rows go only to embeddings that get no others, by its id."""
         recorder, absorbed = self._recorder, {}
-        entered = {id(op): source for source, op in recorder.entries}
-        for lookup in filter(is_vocabulary, all_layers(self._model)):
-            users = {id(op) for given in recorder.given[id(lookup)] for op in given.consumers()}
-            fed = [entered[each] for each in users if each in entered]
-            sources = [source for source in self._sources if source in fed]
-            if not sources:
-                continue
-            stock = [source for source in sources if isinstance(source, StockSource)]
-            vocabulary = Vocabulary.of(lookup)
-            if len(fed) < len(users) or id(lookup) in recorder.asked or stock != sources:
-                report.kept(lookup, "the model has other uses for it")
-            elif any(source in sources and op not in users for op, source in entered.items()):
-                report.kept(lookup, "its embedding also gets rows from elsewhere")
-            elif any(each.layer.input_dim < lookup.vocabulary_size() for each in stock):
-                report.kept(lookup, "it has more IDs than its embedding has rows")
-            elif vocabulary.first_token is None and (
-                None in fed or any(each.layer.mask_zero for each in stock)
-            ):
-                report.kept(lookup, "the model masks the IDs that it does not know")
-            else:
-                absorbed[id(lookup)] = vocabulary
-                for source in stock:
+        for lookup in self._lookups:
+            fed = [source for source, feeders in recorder.feeders.items() if id(lookup) in feeders]
+            reason = recorder.staying.get(id(lookup))
+            if not reason and any(len(recorder.feeders[source]) > 1 for source in fed):
+                reason = "its embedding also gets rows from elsewhere"
+            if reason := reason or reason_by_embeddings(lookup, (source.layer for source in fed)):
+                report.kept(lookup, reason)
+            elif fed:
+                absorbed[id(lookup)] = vocabulary = Vocabulary.of(lookup)
+                for source in fed:
+                    assert isinstance(source, StockSource)
                     source.absorb(vocabulary)
         return absorbed
 
     def _run(self, title: str, report: Report, after_batch: Callable[[int], None]) -> float:
         assert self._data is not None
-        total, examples = 0.0, 0
+        total, examples, self._data.bytes = 0.0, 0, 0
         show = report.progress(title)
         for number, batch in enumerate(self._data):
             with must_fit():
-                loss, size, _ = self._traced(batch, tf.constant(number, tf.int64))
+                results = self._traced(batch, tf.constant(number, tf.int64))
+            # NumPy must get no tensor: it crashes if Ctrl-C comes while it asks one for a wrapper.
+            loss, size = float(results[0]), int(results[1])
+            self._data.bytes += bytes_of(batch)
             moments = [each for site in self._recorder.sites for each in site.moments]
-            if size and not all(np.isfinite(each).all() for each in [loss, *moments]):
+            if size and not (math.isfinite(loss) and all(np.isfinite(x).all() for x in moments)):
                 raise ValueError(
                     f"the model's loss, output or gradient is not finite on batch {number} of "
                     "data; drop or mend the examples with NaN"
                 )
-            after_batch(int(size))
+            after_batch(size)
             for site in self._recorder.sites:
                 site.keys.clear()
                 site.moments.clear()
-            total, examples = total + (float(loss) * int(size) if size else 0), examples + int(size)
+            total, examples = total + (loss * size if size else 0), examples + size
             show((number + 1) / self._data.length)
         if not examples:
             raise ValueError("data is empty: its batches have no examples; pass some, or None")

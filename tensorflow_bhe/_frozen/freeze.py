@@ -5,22 +5,23 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tensorflow_bhe._compat.keras_models import add_constant_loss, all_layers, regularization_of
 from tensorflow_bhe._compat.tf_internals import op_names
 from tensorflow_bhe._frozen.adaptive import FrozenAdaptiveEmbedding
-from tensorflow_bhe._frozen.compiled import compile_frozen
-from tensorflow_bhe._frozen.copier import Copier
 from tensorflow_bhe._frozen.frozen_layer import FrozenLayer
 from tensorflow_bhe._frozen.hashed import FrozenHashedEmbedding
 from tensorflow_bhe._frozen.learned import FrozenLearnedCodeEmbedding
-from tensorflow_bhe._frozen.signatures import likely_inputs
 from tensorflow_bhe._frozen.table import FrozenDynamicEmbedding, FrozenVariable
 from tensorflow_bhe._inputs.arguments import one_of
+from tensorflow_bhe._models.compiling import compile_for_serving
+from tensorflow_bhe._models.copier import Copier
+from tensorflow_bhe._models.tracing import SharedWeightError, check_stands_apart, likely_inputs
 from tensorflow_bhe.layers import AdaptiveEmbedding, DynamicDimensionEmbedding, LearnedCodeEmbedding
+from tensorflow_bhe.layers._absorbed_lookup import RawIds
 from tensorflow_bhe.layers._coded_layers import (
     CodedDynamicEmbedding,
     CodedHashedEmbedding,
     CodedVariable,
-    RawIds,
 )
 from tensorflow_bhe.layers._dynamic_dimension_variable import DynamicDimensionVariable
 from tensorflow_bhe.layers._hashed_embedding import HashedEmbedding
@@ -91,9 +92,13 @@ def freeze(
     inputs = getattr(model_or_layer, "inputs", None) or ()
     to_keys = target == "portable" and any(each.dtype == "string" for each in inputs)
 
-    def replace(layer: Any) -> keras.Layer | None:
+    for layer in all_layers(model_or_layer):
         if isinstance(layer, FrozenLayer):
             raise ValueError(f'"{layer.name}" is frozen already; freeze the original')
+
+    def frozen_form(layer: Any, copy: Copier) -> keras.Layer | None:
+        if isinstance(layer, FrozenLayer):  # Outside the model, as a teacher in its loss is.
+            return None
         if isinstance(layer, keras.layers.Embedding) and dtype not in (None, layer.variable_dtype):
             warnings.warn(
                 f'dtype="{dtype}" leaves "{layer.name}" as it is, since that is a stock Embedding; '
@@ -116,20 +121,31 @@ def freeze(
             return FrozenDynamicEmbedding.like(layer, copy(layer.variable))
         return _portable(layer) if target == "portable" else None
 
+    def replace(layer: Any, copy: Copier) -> keras.Layer | None:
+        if (made := frozen_form(layer, copy)) is not None:
+            made.activity_regularizer = layer.activity_regularizer
+        return made
+
     copy = Copier(replace)
     frozen = copy(model_or_layer)
     frozen.trainable = False
-    compile_frozen(copy, model_or_layer)
+    _keep_penalty(frozen, regularization_of(model_or_layer))
+    compile_for_serving(copy, model_or_layer)
+    if isinstance(frozen, keras.Model):
+        _refuse_training(frozen)
     for layer in copy.copied_layers:
         _guard(layer, target)
     # A trace takes as long as all the rest, and Keras's own layers hide nothing.
     unchecked = to_keys or any(map(_runs_other_code, copy.copied_layers))
     for signature in likely_inputs(frozen) if unchecked else ():
         try:
-            tf.function(frozen, autograph=False).get_concrete_function(signature)
+            traced = tf.function(frozen, autograph=False).get_concrete_function(signature)
+            check_stands_apart(traced, model_or_layer.weights)
             break
         except NotFreezableError:
             raise
+        except SharedWeightError as error:
+            raise NotFreezableError(*error.args) from None
         except Exception as error:
             if to_keys:
                 raise NotFreezableError(
@@ -138,6 +154,28 @@ def freeze(
                 ) from error
             # A wrong guess. The guards stay, and will see the real inputs.
     return frozen
+
+
+def _keep_penalty(frozen: keras.Layer, penalty: float) -> None:
+    """Keras leaves the regularizers of weights that do not train out of the loss."""
+    if embeddings := [layer for layer in all_layers(frozen) if isinstance(layer, FrozenLayer)]:
+        embeddings[0]._add_penalty(penalty)
+    elif penalty:
+        add_constant_loss(frozen, penalty)
+
+
+def _refuse_training(frozen: keras.Model) -> None:
+    make = frozen.make_train_function
+
+    def make_train_function(*args: Any, **kwargs: Any) -> Any:
+        if not frozen.trainable_weights:
+            raise ValueError(
+                f'"{frozen.name}" is frozen, so it has nothing to train; train the model that it '
+                "was made from, and freeze that again"
+            )
+        return make(*args, **kwargs)
+
+    vars(frozen)["make_train_function"] = make_train_function
 
 
 def _runs_other_code(layer: keras.Layer) -> bool:
@@ -155,7 +193,7 @@ def _portable(layer: Any) -> keras.Layer | None:
     if isinstance(layer, keras.layers.InputLayer) and layer.dtype == "string":
         return type(layer).from_config(layer.get_config() | {"dtype": "int64"})
     if isinstance(layer, RawIds) and layer.key_dtype == "string":
-        return RawIds("int64", name=layer.name)
+        return RawIds.from_config(layer.get_config() | {"key_dtype": "int64"})
     return None
 
 

@@ -55,13 +55,15 @@ class FrozenLearnedCodeEmbedding(FrozenLayer, LearnedCodeEmbedding):
         cls, layer: LearnedCodeEmbedding, dtype: str | None, target: str
     ) -> "FrozenLearnedCodeEmbedding":
         config = LearnedCodeEmbedding.get_config(layer)
+        config |= {"gain": 1.0, "embeddings_regularizer": None, "embeddings_constraint": None}
         frozen = cls(**config, storage=dtype or "float32", target=target)
         for weight in layer.weights:
+            values = layer._whole(weight.name).numpy()
             if rows := frozen._matrices.by_name.get(weight.name):
-                error = rows.fill(quantize(weight.numpy(), rows.storage, layer.name))
+                error = rows.fill(quantize(values, rows.storage, layer.name))
                 frozen._max_error = max(frozen._max_error, error)
             else:
-                assign_bits(getattr(frozen, f"_{weight.name}"), weight.numpy())
+                assign_bits(getattr(frozen, f"_{weight.name}"), values)
         return frozen
 
     def _add(self, name: str, shape: tuple[int, ...], dtype: str) -> None:

@@ -124,7 +124,9 @@ class _Encoder:
             return np.rint((rows - low) / steps).clip(0, 255) if layout.value_bits == 8 else rows
 
         shape, dtype = layout.shapes()["values"]
-        values = np.full(shape, stored(default), dtype)
+        # Zeros in the spare cells add nothing to a regularizer's penalty.
+        values = np.full(shape, stored(default if layout.value_bits == 8 else 0 * default), dtype)
+        values[-1] = stored(default)
         self._fill_cells(values, lambda owners: stored(vectors.read(owners)))
         self.weights |= {"values": values, "steps": steps, "offset": low}
         return layout.keys

@@ -120,6 +120,7 @@ def _make_parser() -> argparse.ArgumentParser:
     add("--memory", type=_budget, required=True, help="a size such as 64MB, or a share: 1/100")
     add("-o", "--output", type=_model_path, required=True, help="the .keras file to write")
     add("--layers", metavar="A,B", help="the names of the embeddings to compress (all)")
+    add("--keep-vocabularies", action="store_true", help="leave every lookup in the model")
 
     about = "train one small model on each embedding at equal bytes, and name the best"
     compare = commands.add_parser("compare", help=about, description=about)
@@ -160,7 +161,9 @@ def _compress(args: argparse.Namespace) -> None:
     model = load_model(args.model, args.modules, compiled=True)
     layers = None if args.layers is None else [name.strip() for name in args.layers.split(",")]
     try:
-        small = compress(model, args.memory, layers=layers)
+        small = compress(
+            model, args.memory, keep_vocabularies=args.keep_vocabularies, layers=layers
+        )
         # A failed save must not leave half a file.
         with tempfile.TemporaryDirectory(dir=output.parent) as folder:
             keras.saving.save_model(small, whole := Path(folder, "small.keras"))

@@ -1,5 +1,6 @@
 """Trains one model on one split, and scores it frozen. docs/accuracy.md gives the method."""
 
+import warnings
 from dataclasses import dataclass
 
 import keras
@@ -177,6 +178,8 @@ def run_compression(
     """The vocabulary is absorbed, so unlike the full table's, these bytes are all that it needs."""
     data = split.batches(numbered=False) if with_data else None
     model = with_vocabulary(split, full)
-    small = compress(model, memory, data, epochs=epochs, seed=split.seed, verbose=0)
+    with warnings.catch_warnings():  # The score tells how much skill is left.
+        warnings.filterwarnings("ignore", ".* has lost much of its skill")
+        small = compress(model, memory, data, epochs=epochs, seed=split.seed, verbose=0)
     size = weight_bytes(small.get_layer(EMBEDDING))
     return Trial(small, Score(split.auc(small, 1, False), split.auc(small, 2, False), size))

@@ -7,7 +7,6 @@ import tensorflow as tf
 
 from tensorflow_bhe._inputs.batch import Batch
 from tensorflow_bhe._inputs.blocknums import blocks_to_read, spoiled_by_blocknums
-from tensorflow_bhe._inputs.keys import AnyTensor
 from tensorflow_bhe._ops import stock
 from tensorflow_bhe._ops.scheme import Scheme
 from tensorflow_bhe._table.policy import FrequencyPolicy
@@ -115,28 +114,3 @@ class CodedVariable(TableVariable):
 @keras.saving.register_keras_serializable("tensorflow_bhe")
 class CodedDynamicEmbedding(VariableReader):
     """What `bhe.compress` makes of a `DynamicDimensionEmbedding`."""
-
-
-@keras.saving.register_keras_serializable("tensorflow_bhe")
-class RawIds(keras.layers.Layer):
-    """Stands where a `StringLookup` or an `IntegerLookup` stood, and passes its IDs on."""
-
-    def __init__(self, key_dtype: str, **kwargs: Any) -> None:
-        super().__init__(**{"autocast": False, **kwargs})
-        self.key_dtype = key_dtype
-        self.supports_jit = key_dtype != "string"
-        self.built = True
-
-    def call(self, ids: AnyTensor) -> AnyTensor:
-        if self.key_dtype == "string":
-            return ids
-        if ids.dtype == tf.string:
-            raise TypeError(f'"{self.name}" takes integers, but these IDs are strings')
-        return tf.cast(ids, self.key_dtype)
-
-    def compute_output_spec(self, ids: keras.KerasTensor) -> keras.KerasTensor:
-        ragged = getattr(ids, "ragged", False)
-        return keras.KerasTensor(ids.shape, self.key_dtype, sparse=ids.sparse, ragged=ragged)
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "key_dtype": self.key_dtype}

@@ -8,6 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tensorflow_bhe._compat.keras_models import add_constant_loss
 from tensorflow_bhe._compat.tf_internals import in_xla
 from tensorflow_bhe._inputs.arguments import as_combiner, as_count, as_mask_value
 from tensorflow_bhe._inputs.batch import Batch, make_batch
@@ -57,6 +58,7 @@ class IdEmbedding(SeenByKeras2):
         mask_value: int | str | None = None,
         num_features: int | None = None,
         features: Any = None,
+        penalty: float = 0.0,
         **kwargs: Any,
     ) -> None:
         if keras.config.backend() != "tensorflow":
@@ -72,6 +74,8 @@ class IdEmbedding(SeenByKeras2):
                 f"dtype = {self.variable_dtype!r}, but a layer's dtype is that of its vectors; "
                 "give the type of the IDs to keras.Input"
             )
+        self._penalty = 0.0
+        self._add_penalty(penalty)
         self.output_dim = as_count("output_dim", output_dim)
         self.combiner, self.mask_value = as_combiner(combiner), as_mask_value(mask_value)
         self.num_features = None if num_features is None else as_count("num_features", num_features)
@@ -86,6 +90,7 @@ class IdEmbedding(SeenByKeras2):
             self.features = Features(features, self.combiner, self.mask_value)
             self.combiner = self.mask_value = None  # Each feature now has its own.
             masks = any(x.combiner or x.mask_value is not None for x in self.features.values())
+        self._masks = masks
         if type(self).compute_mask is IdEmbedding.compute_mask:
             # Otherwise Keras warns that an incoming mask is dropped, as it does for its Embedding.
             self.supports_masking = masks
@@ -96,6 +101,12 @@ class IdEmbedding(SeenByKeras2):
             ids = {name: as_tensor(x) if type(x) is list else x for name, x in args[0].items()}
             args = (ids, *args[1:])  # Keras would take each number for an input of its own.
         return super().__call__(*args, **kwargs)
+
+    def _add_penalty(self, penalty: float) -> None:
+        """In a frozen or compressed layer, what regularizers that are gone added to the loss."""
+        if penalty:
+            self._penalty += penalty
+            add_constant_loss(self, penalty)
 
     def _embed(
         self, keys: tf.Tensor, mask_key: tf.Tensor | None, batch: Batch, combiner: str | None
@@ -271,4 +282,5 @@ class IdEmbedding(SeenByKeras2):
             "combiner": self.combiner,
             "mask_value": self.mask_value,
             **({} if self.features is None else {"features": self.features.config()}),
+            **({"penalty": self._penalty} if self._penalty else {}),
         }

@@ -5,6 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tensorflow_bhe._inputs.absorbed_ids import AbsorbedIds
 from tensorflow_bhe._inputs.arguments import as_64_bits
 from tensorflow_bhe._inputs.batch import make_batch
 from tensorflow_bhe._inputs.features import Feature
@@ -33,6 +34,7 @@ class IdMask(keras.Operation):
         self.mask_value = mask_value
 
     def call(self, ids: AnyTensor) -> tf.Tensor | tf.RaggedTensor:
+        ids = ids.ids if isinstance(ids, AbsorbedIds) else ids
         if isinstance(ids, tf.RaggedTensor):
             return ids.with_values(self.call(ids.values))
         if isinstance(ids, tf.SparseTensor):

@@ -1,4 +1,5 @@
 import functools
+import json
 from collections.abc import Callable, KeysView
 from typing import Any
 
@@ -6,9 +7,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tensorflow_bhe._compat.keras_internals import after_restore
 from tensorflow_bhe._compat.tf_internals import in_xla, read_without_copy
 from tensorflow_bhe._inputs.arguments import as_seed
-from tensorflow_bhe._inputs.keys import as_tensor
+from tensorflow_bhe._inputs.keys import AnyTensor, as_tensor
 from tensorflow_bhe._learned import lookup
 from tensorflow_bhe._learned.arrays import counts_of, vectors_of
 from tensorflow_bhe._learned.budget import in_bytes, room_for_codes
@@ -18,10 +20,14 @@ from tensorflow_bhe._learned.space import Space
 from tensorflow_bhe._learned.vectors import Floats, Importance
 from tensorflow_bhe.layers._key_reader import KeyReader
 from tensorflow_bhe.layers._row_settings import RowSettings
-from tensorflow_bhe.layers._stock_lookup import flat, weight_bytes
+from tensorflow_bhe.layers._stock_lookup import flat, like_keys, weight_bytes
 
 # How many made-up keys `stats` looks up to learn what strangers read.
 _STRANGERS = 2**16
+# A step of a codebook moves the vectors of many IDs at once, so it must be far shorter than that
+# of a row. Weights are stored divided by a gain, which shortens the steps of any optimizer. As a
+# power of two, it changes no bit of a vector.
+GAIN = 2.0**-6
 
 
 @keras.saving.register_keras_serializable("tensorflow_bhe")
@@ -40,6 +46,9 @@ class LearnedCodeEmbedding(RowSettings, KeyReader):
         layout: The sizes of the codes and codebooks, from a config.
         kept: What `stats()` reports by that name.
         error: What `stats()` reports by that name.
+        gain: What the stored floats are multiplied by when they are read.
+        embeddings_regularizer: Acts on exact values, as it did on the table that they copy.
+        embeddings_constraint: Likewise.
         **kwargs: `combiner`, `mask_value`, `features`, `num_features`, and those of any layer.
 
     Example:
@@ -56,6 +65,9 @@ class LearnedCodeEmbedding(RowSettings, KeyReader):
         layout: dict[str, Any] | None = None,
         kept: int = 0,
         error: float = 0.0,
+        gain: float = 1.0,
+        embeddings_regularizer: Any = None,
+        embeddings_constraint: Any = None,
         **kwargs: Any,
     ) -> None:
         if layout is None:
@@ -65,9 +77,12 @@ class LearnedCodeEmbedding(RowSettings, KeyReader):
             )
         super().__init__(output_dim, **kwargs)
         self._sizes, self._kept, self._error = Layout.from_config(layout), kept, error
+        self._gain = self._saved_gain = gain
+        self.embeddings_regularizer = keras.regularizers.get(embeddings_regularizer)
+        self.embeddings_constraint = keras.constraints.get(embeddings_constraint)
         shapes = self._sizes.shapes()
         # A masked ID that is not zeroed keeps its exact vector, as it may fill most of a batch.
-        has_exact_row = self._sizes.direct and self._sizes.value_bits == 32
+        has_exact_row = self._sizes.value_bits == 32 and self.input_dim is not None
         if self.mask_value is not None and not (self._zero_masked or has_exact_row):
             shapes["padding"] = (self.output_dim,), "float32"
         with keras.name_scope(self.name):
@@ -84,7 +99,11 @@ class LearnedCodeEmbedding(RowSettings, KeyReader):
             initializer="zeros",
             trainable=dtype == "float32",
             autocast=False,
+            regularizer=self.embeddings_regularizer if name == "values" else None,
+            constraint=self.embeddings_constraint if name == "values" else None,
         )
+        if dtype == "float32":
+            after_restore(weight, functools.partial(self._convert_saved, name))
         setattr(self, f"_{name}", weight)  # Checkpoints find it by this.
 
     @classmethod
@@ -115,6 +134,8 @@ class LearnedCodeEmbedding(RowSettings, KeyReader):
             "input_dim",
             "zero_masked",
             "takes_strings",
+            "lookup",
+            "penalty",
         }:
             raise TypeError(f"from_vectors takes no {name}; drop it")
         # Refuses a wrong argument before the work, and not after it.
@@ -125,7 +146,8 @@ class LearnedCodeEmbedding(RowSettings, KeyReader):
         size = in_bytes(memory, 4 * table.width * len(table.keys))
         budget = room_for_codes(memory, size, [table.layout], 0)
         codes = learn_codes(Space(table, importance, seed), budget, seed, lambda _: None)
-        return cls._of(codes, None, takes_strings=keys.dtype == tf.string, **kwargs)
+        gain = 1.0 if codes.layout.value_bits == 32 else GAIN
+        return cls._of(codes, None, gain=gain, takes_strings=keys.dtype == tf.string, **kwargs)
 
     @classmethod
     def _of(cls, codes: Codes, padding: Floats | None, **kwargs: Any) -> "LearnedCodeEmbedding":
@@ -134,23 +156,63 @@ class LearnedCodeEmbedding(RowSettings, KeyReader):
             layout.width, layout=layout.config(), kept=codes.kept, error=codes.error, **kwargs
         )
         for weight in layer.weights:
-            weight.assign(padding if weight.name == "padding" else codes.weights[weight.name])
+            values: Any = padding if weight.name == "padding" else codes.weights[weight.name]
+            gain = _gain_of(weight, layer._gain)
+            weight.assign(values if gain == 1 else values / np.float32(gain))
         return layer
 
     def _row_settings(self) -> dict[str, Any]:
         return {**self._sizes.config(), "num_features": self.num_features or 1}
 
+    def _record(self) -> str:
+        return json.dumps(json.loads(super()._record()) | {"gain": self._gain})
+
+    def _check_row_settings(self, text: str | bytes) -> None:
+        super()._check_row_settings(text)
+        self._saved_gain = json.loads(text).get("gain", 1.0)
+
+    def _convert_saved(self, name: str) -> None:
+        """A weight may have been saved by a layer with another gain."""
+        weight = getattr(self, f"_{name}")
+        if (ratio := _gain_of(weight, self._saved_gain) / _gain_of(weight, self._gain)) != 1:
+            weight.assign(weight * ratio)
+
+    def load_own_variables(self, store: Any) -> None:
+        super().load_own_variables(store)
+        for weight in self.weights:
+            self._convert_saved(weight.name)
+
+    def _scaled(self, name: str, stored: tf.Tensor) -> tf.Tensor:
+        gain = _gain_of(getattr(self, f"_{name}"), self._gain)
+        return stored if gain == 1 else stored * gain
+
     def _whole(self, name: str) -> tf.Tensor:
-        return tf.convert_to_tensor(getattr(self, f"_{name}"))
+        return self._scaled(name, tf.convert_to_tensor(getattr(self, f"_{name}")))
 
     def _reader(self, name: str) -> Callable[[tf.Tensor], tf.Tensor]:
         weight = getattr(self, f"_{name}")
-        if name == "values" and not in_xla():  # It trains as the table that it copies did.
-            return functools.partial(tf.gather, read_without_copy(weight.value))
+        if name == "values" and not in_xla():
+            return self._read_values
         # The gradient of a reshape sums duplicate rows, which Keras's optimizers would not.
         matrix = self._whole(name)
         matrix = tf.reshape(matrix, weight.shape) if weight.trainable else matrix
         return functools.partial(tf.gather, matrix)
+
+    def _read_values(self, rows: tf.Tensor) -> tf.Tensor:
+        """They train as the table that they copy did. Only a stock one leaves repeats unsummed."""
+        matrix = read_without_copy(self._values.value)
+        if not (self._values.trainable and self._zero_masked):
+            return self._scaled("values", tf.gather(matrix, rows))
+        distinct, places = tf.unique(rows)
+        return tf.gather(self._scaled("values", tf.gather(matrix, distinct)), places)
+
+    def call(self, ids: AnyTensor, weights: AnyTensor | None = None) -> AnyTensor:
+        if not (self._has_range() and isinstance(ids, tf.SparseTensor) and self.trainable):
+            return super().call(ids, weights)
+        # For sparse IDs a stock layer reads each row once, and an optimizer can tell.
+        self._see(ids)
+        distinct, places = tf.unique(flat(dense := self._opened(ids)))
+        return like_keys(tf.gather(super().call(distinct, weights), places), dense)
 
     def _decoded(self, keys: tf.Tensor) -> tf.Tensor:
         """What the codes give for a vector of keys."""
@@ -200,4 +262,16 @@ class LearnedCodeEmbedding(RowSettings, KeyReader):
 
     def get_config(self) -> dict[str, Any]:
         codes = {"layout": self._sizes.config(), "kept": self._kept, "error": self._error}
-        return {**super().get_config(), **codes}
+        training = {
+            "embeddings_regularizer": self.embeddings_regularizer,
+            "embeddings_constraint": self.embeddings_constraint,
+        }
+        serialized = keras.saving.serialize_keras_object(training)
+        return {**super().get_config(), **codes, "gain": self._gain, **serialized}
+
+
+def _gain_of(weight: keras.Variable, gain: float) -> float:
+    """Each of `steps` is multiplied by a byte, so its own steps must be shorter still."""
+    if weight.dtype != "float32" or gain == 1:
+        return 1.0
+    return gain / 256 if weight.name == "steps" else gain

@@ -271,8 +271,12 @@ def test_a_tied_matrix_is_refused_and_the_others_can_be_named(how, data):
     before = (model := Tied(how))(np.arange(50))
     with pytest.raises(ValueError, match=r'^the model uses .* of "table" directly.*layers='):
         compress(model, "1MB", data)
-    small = compress(model, "1MB", data, layers=[model.other])
-    np.testing.assert_allclose(small(np.arange(50)), before, atol=1e-5)
+    if how == "global":
+        with pytest.raises(ValueError, match=r'"table/embeddings" by a global name.*through self'):
+            compress(model, "1MB", data, layers=[model.other])
+    else:
+        small = compress(model, "1MB", data, layers=[model.other])
+        np.testing.assert_allclose(small(np.arange(50)), before, atol=1e-5)
 
 
 def test_bad_models_are_named():

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from coded import lookups_in
 from keras import layers
 
 import tensorflow_bhe as bhe
@@ -20,11 +21,6 @@ LABELS = RANDOM.random((64, 1)).astype("float32")
 
 def compress(model, memory="1MB", *arguments, **options):
     return bhe.compress(model, memory, *arguments, verbose=0, **options)
-
-
-def lookups_in(model):
-    kinds = layers.StringLookup | layers.IntegerLookup
-    return [each.name for each in model._flatten_layers() if isinstance(each, kinds)]
 
 
 def assert_same(made, model, x):
@@ -93,18 +89,12 @@ def test_a_string_lookup_is_absorbed_with_its_mask(data, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("options", "mask_zero"),
-    [
-        ({"mask_token": 0}, True),
-        ({"mask_token": 0}, False),
-        ({}, False),
-        ({"num_oov_indices": 0}, True),
-    ],
+    ("options", "mask_zero"), [({"mask_token": 0}, True), ({"mask_token": 0}, False), ({}, False)]
 )
 def test_an_integer_lookup_is_absorbed(options, mask_zero):
     vocabulary = (np.arange(1, 300) * -(2**50)).tolist()
     model = pooled(layers.IntegerLookup(vocabulary=vocabulary, **options), "int64", mask_zero)
-    ids = np.maximum(ROWS, "num_oov_indices" in options) * -(2**50)
+    ids = ROWS * -(2**50)
     small = compress(model)
     assert lookups_in(small) == []
     np.testing.assert_array_equal(small(ids)[0], model(ids)[0])
@@ -135,10 +125,20 @@ def _with_rows_from_elsewhere():
     return keras.Model(words, embedding(rows) + embedding(layers.Hashing(301)(words)))
 
 
-def _with_an_inner_model():
-    inner = keras.Sequential([keras.Input((5,), dtype="int64"), layers.Embedding(301, 4)])
+def _with_an_inner_model_that_casts():
+    inner = keras.Sequential([keras.Input((5,), dtype="int32"), layers.Embedding(301, 4)])
     lookup = layers.StringLookup(vocabulary=WORDS, name="lookup")
     return keras.Sequential([keras.Input((5,), dtype="string"), lookup, inner])
+
+
+def _with_several_rows_for_unknown_words():
+    lookup = layers.StringLookup(vocabulary=WORDS[:9], num_oov_indices=50, name="lookup")
+    return keras.Sequential([keras.Input((5,), dtype="string"), lookup, layers.Embedding(59, 4)])
+
+
+def _with_no_row_for_unknown_words():
+    lookup = layers.StringLookup(vocabulary=["", "new", *WORDS], num_oov_indices=0, name="lookup")
+    return keras.Sequential([keras.Input((5,), dtype="string"), lookup, layers.Embedding(302, 4)])
 
 
 def _with_unknown_words_masked():
@@ -152,7 +152,9 @@ def _with_unknown_words_masked():
         _with_two_uses,
         _with_a_use_in_training,
         _with_rows_from_elsewhere,
-        _with_an_inner_model,
+        _with_an_inner_model_that_casts,
+        _with_several_rows_for_unknown_words,
+        _with_no_row_for_unknown_words,
         _with_unknown_words_masked,
     ],
 )
@@ -242,9 +244,11 @@ def test_each_layer_of_this_package(kind, tmp_path):
     assert made.stats()["bytes"] == coded.weight_bytes(made) <= 800
 
 
-def test_an_adaptive_layer_warns_that_only_data_shows_the_ids_that_share_rows():
-    with pytest.warns(UserWarning, match="lists only the .* pass data"):
+def test_an_adaptive_layer_needs_data_once_ids_share_its_rows():
+    with pytest.raises(ValueError, match=r"lists only the .* pass data"):
         compress(trained(bhe.layers.AdaptiveEmbedding(4, 400)))
+    roomy = trained(bhe.layers.AdaptiveEmbedding(4, "64KB"))
+    assert_same(compress(roomy), roomy, ROWS)
 
 
 def test_a_variable_keeps_its_blocknums_and_its_own_counts():

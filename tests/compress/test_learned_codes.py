@@ -148,7 +148,7 @@ def test_training_moves_the_codebooks_and_not_the_codes(tenth, optimizer):
     layer = Learned.from_config(tenth.get_config())
     layer.set_weights(tenth.get_weights())
     model = keras.Sequential([keras.Input((), dtype="int64"), layer])
-    rate = {"learning_rate": 0.5 if optimizer == "adagrad" else 0.02}
+    rate = {"learning_rate": 1000.0 if optimizer == "adagrad" else 1.0}
     model.compile(type(keras.optimizers.get(optimizer))(**rate), "mse")
     before = model.evaluate(KEYS, VECTORS + 1, 1000, verbose=0)
     model.fit(KEYS, VECTORS + 1, 1000, epochs=8, verbose=0)

@@ -123,7 +123,8 @@ MAKERS = [sequential, functional, GraphSubclass, subclassed]
 def test_the_copy_answers_alike_and_stands_apart(make):
     model = trained(make)
     expected, frozen = model.predict(ASKED, verbose=0), bhe.freeze(model)
-    assert (type(frozen), frozen.trainable_weights, frozen.compiled) == (type(model), [], True)
+    assert isinstance(frozen, type(model))
+    assert (frozen.trainable_weights, frozen.compiled) == ([], True)
     assert not {id(w) for w in frozen.weights} & {id(w) for w in model.weights}
     np.testing.assert_array_equal(model.predict(ASKED, verbose=0), expected)
     scores = [x.evaluate(ASKED, np.ones(3), verbose=0, return_dict=True) for x in (frozen, model)]
@@ -227,15 +228,11 @@ def test_a_released_frozen_model_still_gives_its_answers():
     np.testing.assert_allclose(model(np.array(record["ids"])), record["output"], atol=1e-6)
 
 
-class Holder:
-    """Neither Keras nor freeze looks into this."""
-
-
 class Hiding(keras.Layer):
     def __init__(self, way):
         super().__init__(name="hiding")
-        self.holder, self.way = Holder(), way
-        self.holder.embedding = dynamic()
+        # Neither Keras nor freeze looks into a class.
+        self.holder, self.way = type("Holder", (), {"embedding": dynamic()}), way
 
     def call(self, ids):
         return self.way(self.holder.embedding, ids)

@@ -1,4 +1,4 @@
-"""Compiles a frozen model as its original was, without making it harder to load."""
+"""Compiles the copy of a model as the original was."""
 
 import contextlib
 import warnings
@@ -6,9 +6,26 @@ from typing import Any
 
 import keras
 
-from tensorflow_bhe._compat.keras_models import new_optimizer_like
+from tensorflow_bhe._compat.keras_models import (
+    all_layers,
+    compile_arguments,
+    compile_stock,
+    may_have_chosen_xla,
+)
 from tensorflow_bhe._compat.tf_internals import leave_out_of_checkpoints
-from tensorflow_bhe._frozen.copier import Copier
+from tensorflow_bhe._models.copier import Copier
+
+
+def compile_copy(copy: Copier, model: keras.Layer, **changes: Any) -> None:
+    """If `model` is compiled, so is its copy, with copies of its optimizer, loss and metrics."""
+    if not getattr(model, "compiled", False):
+        return
+    arguments = compile_arguments(model) | changes
+    if not all(layer.supports_jit for layer in all_layers(copy(model))):
+        arguments["jit_compile"] = False
+    elif may_have_chosen_xla(model):  # The new layers must have their say.
+        arguments["jit_compile"] = "auto"
+    compile_stock(copy(model), **{name: copy(each) for name, each in arguments.items()})
 
 
 class _NoOptimizer(keras.optimizers.SGD):
@@ -18,24 +35,24 @@ class _NoOptimizer(keras.optimizers.SGD):
         return False
 
 
-def compile_frozen(copy: Copier, model: keras.Layer) -> None:
+def compile_for_serving(copy: Copier, model: keras.Layer) -> None:
     """A server has no use for a custom loss or metric, so a saved file must not ask for one.
 
     A model that has any gets no optimizer, which `evaluate` does not need, and is saved uncompiled.
     """
     if not getattr(model, "compiled", False):
         return
-    changes: dict[str, Any] = {"optimizer": _NoOptimizer()}
+    optimizer = _NoOptimizer()
     # Keras raises these for an object that has no config.
     with contextlib.suppress(NotImplementedError, TypeError, ValueError), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Of lambdas, which will not be saved.
         if model.optimizer and _is_stock(model.get_compile_config()):
-            changes["optimizer"] = new_optimizer_like(model, lambda _: [])
-    if not all(layer.supports_jit for layer in copy.replaced.values()):
-        changes["jit_compile"] = False
-    copy.compile_copy(model, **changes)
+            optimizer = model.optimizer
+    compile_copy(copy, model, optimizer=optimizer)
 
     frozen = copy(model)
+    if frozen.optimizer:  # As loading will, which otherwise warns that the two differ.
+        frozen.optimizer.build(frozen.trainable_variables)
     leave_out_of_checkpoints(frozen, "optimizer")
 
     def get_compile_config() -> Any:

@@ -1,0 +1,1 @@
+"""The one way to copy a model with some of its layers replaced, for `freeze` and `compress`."""
