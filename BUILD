@@ -140,6 +140,7 @@ py_test(
         exclude = ["tests/downstream/**"],
     ),
     data = glob([
+        "CHANGELOG.md",
         "README.md",
         "cc/**",
         "docs/*",

@@ -34,5 +34,5 @@ pip install --quiet --no-compile --no-deps tensorflow-recommenders \
 pip freeze | grep -E '^(tensorflow(.cpu)?|keras|duckdb)=='
 
 # All that the tests read, but not the package's sources.
-cp -r "$checkout"/{LICENSE,README.md,benchmarks,build_support,cc,docs,examples,pyproject.toml,tests} .
+cp -r "$checkout"/{CHANGELOG.md,LICENSE,README.md,benchmarks,build_support,cc,docs,examples,pyproject.toml,tests} .
 pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal -m "not slow"

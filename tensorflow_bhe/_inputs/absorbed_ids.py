@@ -24,10 +24,10 @@ class AbsorbedIds(TensorLike):
         self.ids, self.vocabulary, self.refuse = ids, vocabulary, refuse
         self.shape = ids.shape
 
-    @property
+    @property  # type: ignore[misc]
     def __class__(self) -> type:
         """Code that asks whether the rows are ragged must take the branch that it did."""
-        return tf.RaggedTensor if isinstance(self.ids, tf.RaggedTensor) else AbsorbedIds  # type: ignore[no-any-return]
+        return tf.RaggedTensor if isinstance(self.ids, tf.RaggedTensor) else AbsorbedIds
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(self.ids, name):
