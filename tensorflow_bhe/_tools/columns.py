@@ -1,26 +1,23 @@
 """Finds named columns in a CSV or Parquet file, and reads them as text."""
 
+import csv
 import glob
+import gzip
+import itertools
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import duckdb
-import numpy as np
-from numpy.typing import NDArray
 
 from tensorflow_bhe._tools.files import InputError, require_file
 
 MAX_ROWS = 10_000_000
-# Only the separator is guessed, since a wrong guess of quotes or comments loses rows unseen.
-_CSV: dict[str, Any] = {"comment": "", "all_varchar": True, "header": False}
-# The strict mode refuses mixed line ends.
-_CSV |= {"hive_partitioning": False, "strict_mode": False}
-# Padding, which needs a single thread, lets titles and blank lines be short. Only it gives NULL.
-_CSV |= {"null_padding": True, "parallel": False, "na_values": ["\uffff"]}
+_SEPARATORS = ",;|\t"
 _TOP_ROWS = 50  # The header is among them.
-_TEXT = "CAST(#{} AS VARCHAR)"  # By position, so that no name is read as SQL.
+_END = "\uffff"  # A line after the file's last, which a quote that is left open swallows.
+_QUOTE_IT = "put quotes around cells that hold the separator or a line end, with --quote '\"'"
 
 
 def fold(name: str) -> str:
@@ -42,56 +39,70 @@ class Columns:
             raise InputError(f"{path} is empty")
         self.path = path
         self._parquet = Path(path).suffix.lower() in (".parquet", ".pq")
-        pattern = glob.escape(str(Path(path).resolve()))
         with self._explaining():
             if not self._parquet:
-                self._open_csv(pattern, count_names, separator, quote)
+                self._open_csv(count_names, separator, quote)
             elif (separator, quote) != (None, None):
                 raise InputError(f"{path} is Parquet, so leave out --sep and --quote")
             else:
-                self._rows = duckdb.read_parquet(pattern, hive_partitioning=False)
-                self.header, self._start, self._quote = self._rows.columns, 0, ""
+                pattern = glob.escape(str(Path(path).resolve()))
+                self._table = duckdb.read_parquet(pattern, hive_partitioning=False)
+                self.header = self._table.columns
 
     def _open_csv(
-        self,
-        pattern: str,
-        count_names: Callable[[list[str]], int],
-        separator: str | None,
-        quote: str | None,
+        self, count_names: Callable[[list[str]], int], separator: str | None, quote: str | None
     ) -> None:
         if separator is None and self.path.lower().endswith((".tsv", ".tsv.gz")):
             separator = "\t"
-        # Files with tabs are seldom quoted, and their text often has a lone quote.
+        # Only the separator is guessed, since a wrong guess of quotes loses rows unseen. Files with
+        # tabs are seldom quoted, and their text often has a lone quote.
         self._quote = quote if quote is not None else "" if separator == "\t" else '"'
-        options = _CSV | {"quotechar": self._quote, "escapechar": self._quote}
-        options |= {"sep": separator} if separator else {}
-        found = duckdb.read_csv(pattern, **options).limit(_TOP_ROWS).fetchall()
-        top = [[self._clean(cell or "") for cell in row] for row in found]
-        if not top:
+        top = [
+            (each, start, list(map(self._clean, row)))
+            for each in separator or _SEPARATORS
+            for start, row in enumerate(itertools.islice(self._csv_rows(each), _TOP_ROWS), 1)
+        ]
+        self._separator, self._start, header = max(
+            top, key=lambda found: (count_names(found[2]), sum(map(bool, found[2])))
+        )
+        if header == [_END]:
             raise InputError(f"{self.path} is empty")
-        header = max(top, key=lambda row: (count_names(row), len(row) - row.count("")))
-        self._start = top.index(header) + 1
-        last = max((place for place, cell in enumerate(header, 1) if cell), default=0)
-        self.header = header[:last]
-        # A spare column catches a cell too many, which the reader would drop unseen.
-        names = [f"c{place}" for place in range(len(header) + 1)]
-        self._rows = duckdb.read_csv(pattern, names=names, **options)
+        if header[-1].endswith(_END):
+            raise InputError(
+                f"the header of {self.path} opens a quote that is never closed; close it, or use "
+                "--quote none"
+            )
+        self.header = header[: max((k for k, cell in enumerate(header, 1) if cell), default=0)]
+
+    def _csv_rows(self, separator: str) -> Iterator[list[str]]:
+        """Text after a closing quote stays in its cell, as in a spreadsheet."""
+        csv.field_size_limit(2**31 - 1)
+        opener = gzip.open if self.path.lower().endswith(".gz") else open
+        with opener(self.path, "rt", encoding="utf-8-sig", newline="") as lines:
+            yield from csv.reader(
+                itertools.chain(lines, [_END]),
+                delimiter=separator,
+                quotechar=self._quote or None,
+                quoting=csv.QUOTE_MINIMAL if self._quote else csv.QUOTE_NONE,
+                skipinitialspace=separator != " ",
+            )
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:
         try:
             yield
-        except duckdb.Error as error:
-            cause = str(error).split("Possible")[0].split("The search space")[0].strip()[:600]
+        except (duckdb.Error, csv.Error, ValueError, OSError, EOFError, zlib.error) as error:
+            if isinstance(error, InputError):
+                raise
             raise InputError(
-                f"cannot read {self.path}: {cause}\nUse .parquet, or CSV in UTF-8; --sep and "
-                "--quote say how it is written"
+                f"cannot read {self.path}: {str(error)[:600]}\nUse .parquet, or CSV in UTF-8; "
+                "--sep and --quote say how it is written"
             ) from None
 
     def _clean(self, cell: str) -> str:
         cell = cell.strip()
         # Some writers quote whole cells between tabs too.
-        if not self._quote and not self._parquet and len(cell) > 1 and cell[0] == cell[-1] == '"':
+        if not self._parquet and not self._quote and len(cell) > 1 and cell[0] == cell[-1] == '"':
             return cell[1:-1].strip()
         return cell
 
@@ -104,7 +115,7 @@ class Columns:
         return InputError(f"{self.path} has {what}; its header has {header}{hint}")
 
     def _place(self, name: str) -> int:
-        places = [k for k, cell in enumerate(self.header, 1) if fold(cell) == fold(name)]
+        places = [k for k, cell in enumerate(self.header) if fold(cell) == fold(name)]
         if len(places) != 1:
             raise self.missing(f"{'more than one' if places else 'no'} column {name.strip()!r}")
         return places[0]
@@ -112,53 +123,55 @@ class Columns:
     def read(self, names: Sequence[str]) -> tuple[list[int], list[list[str]], list[str]]:
         """The numbers of the rows that are not blank, those rows of the columns, and warnings."""
         places = [self._place(name) for name in names]
-        width = len(self._rows.columns)
-        unnamed = range(len(self.header) + 1, width + 1)
-        cells = [f"coalesce({_TEXT.format(k)}, '')" for k in (*places, *unnamed)]
-        if not self._parquet:
-            whole = f"concat({', '.join(f'#{k + 1}' for k in range(width))})"
-            cells += f"#{max(places)} IS NULL", f"len(string_split({whole}, chr(10))) - 1"
+        numbers: list[int] = []
+        columns: list[list[str]] = [[] for _ in places]
+        warnings: list[str] = []
+        rows = self._parquet_cells(places) if self._parquet else self._csv_cells(places, warnings)
         with self._explaining():
-            rows = self._rows.project(", ".join(cells)).limit(MAX_ROWS + 1, self._start)
-            if rows.shape[0] > MAX_ROWS:
+            for number, row in enumerate(rows, 1):
+                if number > MAX_ROWS:
+                    raise InputError(
+                        f"{self.path} has over {MAX_ROWS:,} rows; compare on a sample of it"
+                    )
+                if any(cells := list(map(self._clean, row))):
+                    numbers.append(number)
+                    for column, cell in zip(columns, cells, strict=True):
+                        column.append(cell)
+        return numbers, columns, warnings
+
+    def _parquet_cells(self, places: list[int]) -> Iterator[Sequence[str]]:
+        # By position, so that no name is read as SQL.
+        texts = ", ".join(f"coalesce(CAST(#{k + 1} AS VARCHAR), '')" for k in places)
+        columns = self._table.project(texts).limit(MAX_ROWS + 1).fetchnumpy()
+        yield from zip(*columns.values(), strict=True)
+
+    def _csv_cells(self, places: list[int], warnings: list[str]) -> Iterator[Sequence[str]]:
+        width, last, line_ends, first = len(self.header), max(places), 0, 0
+        rows = itertools.islice(self._csv_rows(self._separator), self._start, None)
+        for number, row in enumerate(rows, 1):
+            if row == [_END]:
+                break
+            if row and row[-1].endswith(_END):
                 raise InputError(
-                    f"{self.path} has over {MAX_ROWS:,} rows; compare on a sample of it"
+                    f"data row {number} opens a quote that is never closed; close it, or use "
+                    "--quote none"
                 )
-            read = list(rows.fetchnumpy().values())
-        texts = [list(map(self._clean, each)) for each in read[: len(places) + len(unnamed)]]
-        columns = texts[: len(places)]
-        kept = [number for number, row in enumerate(zip(*columns, strict=True)) if any(row)]
-        warnings = []
-        if not self._parquet:
-            _refuse_extra_cells(texts[len(places) :])
-            _refuse_short_rows(read[-2], kept, self.header[max(places) - 1])
-            warnings = _lines_in_quotes(read[-1])
-        return [k + 1 for k in kept], [[each[k] for k in kept] for each in columns], warnings
-
-
-_QUOTE_IT = "put quotes around cells that hold the separator or a line end, with --quote '\"'"
-
-
-def _refuse_extra_cells(unnamed: list[list[str]]) -> None:
-    for column in unnamed:
-        if extra := next(((k, cell) for k, cell in enumerate(column, 1) if cell), None):
-            raise InputError(
-                f"data row {extra[0]} has {extra[1]!r} beyond the header's last column; name that "
-                f"column, or {_QUOTE_IT}"
+            if len(row) > width and (extra := next(filter(self._clean, row[width:]), None)):
+                raise InputError(
+                    f"data row {number} has {extra.strip()!r} beyond the header's last column; "
+                    f"name that column, or {_QUOTE_IT}"
+                )
+            cells = [row[k] if k < len(row) else "" for k in places]
+            if len(row) <= last and any(map(self._clean, cells)):
+                raise InputError(
+                    f"data row {number} ends before its {self.header[last]}; give it every cell, "
+                    f"or {_QUOTE_IT}"
+                )
+            if count := "".join(row).count("\n"):
+                line_ends, first = line_ends + count, first or number
+            yield cells
+        if line_ends:
+            warnings.append(
+                f"Quoted cells hold {line_ends:,} line ends, the first in data row {first}. If "
+                "stray quotes have joined rows, use --quote none."
             )
-
-
-def _refuse_short_rows(short: NDArray[np.bool_], kept: list[int], name: str) -> None:
-    if number := next((k + 1 for k in kept if short[k]), None):
-        raise InputError(
-            f"data row {number} ends before its {name}; give it every cell, or {_QUOTE_IT}"
-        )
-
-
-def _lines_in_quotes(line_ends: NDArray[np.int64]) -> list[str]:
-    if not line_ends.any():
-        return []
-    return [
-        f"Quoted cells hold {line_ends.sum():,} line ends, the first in data row "
-        f"{np.flatnonzero(line_ends)[0] + 1}. If stray quotes have joined rows, use --quote none."
-    ]

@@ -100,6 +100,17 @@ def test_stray_quotes_lose_no_row_unseen(read):
     assert "1,000 line ends, the first in data row 11" in note
 
 
+def test_text_after_a_closing_quote_is_kept(read):
+    items = '"Heroes" live', '"Heroes" remix', '"Heroes"', "Heroes"
+    examples = read(as_csv([("u", item, 1 + k % 2 * 4) for k, item in enumerate(items)] * 25))
+    assert examples.ids[:4, 1].tolist() == [1, 2, 3, 3]
+
+
+def test_a_quote_that_is_never_closed_is_refused(read):
+    with pytest.raises(InputError, match="row 2001 opens a quote"):
+        read(as_csv([*ROWS, ("u", "a", '"5'), *ROWS]))
+
+
 def test_a_line_end_between_tabs_needs_the_quote_named(read):
     text = as_csv([*ROWS, ("u", '"two\nlines"', 5)], separator="\t")
     with pytest.raises(InputError, match=r"row 2001 ends before its stars.*--quote"):
