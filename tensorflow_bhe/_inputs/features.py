@@ -12,6 +12,8 @@ from tensorflow_bhe._ops.native import core
 
 MAX_FEATURES = 4096
 _HALF_SPACE = 2 ** (core.SPACE_BITS - 1)
+# Where two spaces overlap, a key this near an origin is taken for that space's small integer.
+_SMALL_IDS = 2**32
 
 
 @dataclass(frozen=True)
@@ -129,6 +131,15 @@ class Features(Mapping[str, Feature]):
         }
         return {name: ranges[origin] for name, origin in self.origins.items()}
 
-    def overlapping(self) -> list[str]:
-        """The features whose space shares some of its range of keys with another."""
-        return [name for name, keys in self.key_ranges().items() if len(keys) < 2 * _HALF_SPACE]
+    def doubtful_ranges(self) -> dict[str, list[range]]:
+        """For each feature that has any, the keys that could be its own or another space's."""
+        origins = sorted(set(self.origins.values()))
+        doubtful: dict[int, list[range]] = {}
+        for low, high in itertools.pairwise(origins):
+            start, stop = high - _HALF_SPACE, low + _HALF_SPACE
+            ends = start, low - _SMALL_IDS, low + _SMALL_IDS, high - _SMALL_IDS, high + _SMALL_IDS
+            for a, b in zip(ends[::2], (*ends[1::2], stop), strict=True):
+                if keys := range(max(a, start), min(b, stop)):
+                    doubtful.setdefault(low, []).append(keys)
+                    doubtful.setdefault(high, []).append(keys)
+        return {name: doubtful[x] for name, x in self.origins.items() if x in doubtful}

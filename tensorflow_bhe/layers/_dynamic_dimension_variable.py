@@ -18,6 +18,7 @@ from tensorflow_bhe._training.strategies import make_table
 from tensorflow_bhe.layers._table_keys import (
     check_feature,
     dense_ids,
+    in_space,
     keys_in_feature,
     stats_by_feature,
     warn_of_overlaps,
@@ -177,8 +178,8 @@ class DynamicDimensionVariable(TableOwner, TableVariable):
             keys, *rest = self._table.export()
         else:
             features = check_feature(self, feature)
-            own, every = features.key_ranges()[feature], self._table.export()
-            chosen = (every[0] >= own.start) & (every[0] < own.stop)
+            every = self._table.export()
+            chosen = in_space(features, feature, every[0])
             keys, *rest = (tf.boolean_mask(each, chosen) for each in every)
             keys -= features.origins[feature]
         narrow = self.key_dtype == tf.int32 and (feature is not None or self.features is None)

@@ -1,6 +1,8 @@
 """The keys of a table by feature, for the methods that list, count and edit them."""
 
+import itertools
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from tensorflow_bhe._inputs.arguments import as_in_range
 from tensorflow_bhe._inputs.features import Features
 from tensorflow_bhe._inputs.keys import as_tensor, feature_keys
 from tensorflow_bhe._ops.native import ops
+from tensorflow_bhe._table.checkpoint import refusal_as_value_error
 from tensorflow_bhe.layers._id_embedding import IdEmbedding
 
 
@@ -47,27 +50,81 @@ def keys_in_feature(layer: IdEmbedding, keys: tf.Tensor, feature: Any) -> tf.Ten
     return tf.reshape(ops.bhe_join_keys([keys], [origin], [False], [0]), tf.shape(keys))
 
 
+def _overlap_message(feature: str) -> str:
+    return (
+        f"the space of the feature {feature} overlaps that of another, and the table has strings "
+        "or large integers that could belong to either. export() without a feature gives all "
+        "keys. To list or count this one's, train with another space= for it"
+    )
+
+
+class _StatsByFeature(dict[str, Any]):
+    """Leaves out the features whose keys cannot be counted, and says why if one is asked for."""
+
+    doubtful: frozenset[str] = frozenset()
+
+    def __missing__(self, feature: str) -> Any:
+        raise (
+            ValueError(_overlap_message(feature)) if feature in self.doubtful else KeyError(feature)
+        )
+
+
+def _counts(table: Any, ranges: list[range]) -> Callable[[range], tf.Tensor]:
+    """Gives the keys of each width in any of `ranges`, after one pass over the table."""
+    borders = np.unique([[keys.start, keys.stop] for keys in ranges])
+    counts = table.keys_by_range(tf.constant(borders, tf.int64))
+
+    def count(keys: range) -> tf.Tensor:
+        start, stop = borders.searchsorted([keys.start, keys.stop]) + 1
+        return counts[start] if stop == start + 1 else tf.reduce_sum(counts[start:stop], 0)
+
+    return count
+
+
+def _unless_doubtful(doubts: tf.Tensor, feature: str, value: tf.Tensor) -> tf.Tensor:
+    with refusal_as_value_error():
+        check = tf.raw_ops.Assert(condition=tf.equal(doubts, 0), data=[_overlap_message(feature)])
+    with tf.control_dependencies([check]):
+        return tf.identity(value)
+
+
 def stats_by_feature(features: Features | None, table: Any, first_width: int) -> dict[str, Any]:
     """The entry `"features"` of `stats()`, if any. It takes one pass over the table."""
     if features is None:
         return {}
-    ranges = features.key_ranges()
-    borders = np.unique([[keys.start, keys.stop] for keys in ranges.values()])
-    counts = table.keys_by_range(tf.constant(borders, tf.int64))
-    by_width = {name: counts[borders.searchsorted(x.start) + 1] for name, x in ranges.items()}
-    return {
-        "features": {
-            name: {"keys": tf.reduce_sum(each[1:]), "keys_by_width": each[first_width:]}
-            for name, each in by_width.items()
-        }
-    }
+    ranges, doubtful = features.key_ranges(), features.doubtful_ranges()
+    count = _counts(table, [*ranges.values(), *itertools.chain(*doubtful.values())])
+    stats = _StatsByFeature()
+    for name, keys in ranges.items():
+        by_width = count(keys)
+        if name in doubtful:
+            doubts = tf.reduce_sum([count(each)[first_width:] for each in doubtful[name]])
+            if tf.executing_eagerly() and doubts:
+                stats.doubtful |= {name}
+                continue
+            by_width = _unless_doubtful(doubts, name, by_width)
+        stats[name] = {"keys": tf.reduce_sum(by_width[1:]), "keys_by_width": by_width[first_width:]}
+    return {"features": stats if stats.doubtful else dict(stats)}
+
+
+def in_space(features: Features, feature: str, keys: tf.Tensor) -> tf.Tensor:
+    """Which of a table's keys are in the feature's space."""
+
+    def within(each: range) -> tf.Tensor:
+        return (keys >= each.start) & (keys < each.stop)
+
+    chosen = within(features.key_ranges()[feature])
+    if doubtful := features.doubtful_ranges().get(feature):
+        doubts = tf.math.count_nonzero([within(each) for each in doubtful])
+        return _unless_doubtful(doubts, feature, chosen)
+    return chosen
 
 
 def warn_of_overlaps(features: Features | None) -> None:
-    if features is not None and (names := features.overlapping()):
+    if features is not None and (names := list(features.doubtful_ranges())):
         warnings.warn(
-            f"the spaces of the features {names} happen to overlap. Lookups keep them apart, but "
-            "stats() and export() can mistake their strings and very large integers for each "
-            "other's; to avoid that, give one of them another space=",
+            f"the spaces of the features {names} happen to overlap. Once they have strings or very "
+            "large integers, stats() and export() refuse to count or list their keys by feature; "
+            "to avoid that, give one of them another space=",
             stacklevel=3,
         )

@@ -185,14 +185,30 @@ def test_stats_go_by_feature(kind):
     assert found == [[20], [20], [2]]
 
 
-def test_spaces_that_overlap_are_pointed_out():
+@pytest.mark.parametrize("kind", ["adaptive", "dynamic"])
+def test_keys_of_overlapping_spaces_are_told_apart_or_refused(kind):
     origins = sorted((named.key(0, f"c{k}"), f"c{k}") for k in range(2000))
     at = np.argmin(np.diff([origin for origin, _ in origins]))
-    names = [origins[at][1], origins[at + 1][1]]
+    first, second = origins[at][1], origins[at + 1][1]
     with pytest.warns(UserWarning, match="happen to overlap"):
-        layer = KINDS["adaptive"](features=names)
-    layer.upsert([-9, 9], np.ones((2, WIDTH)), feature=names[0])
-    assert [each["keys"] for each in layer.stats()["features"].values()] == [2, 0]
+        layer = KINDS[kind](features=[first, second, "user"])
+    table = getattr(layer, "variable", layer)
+    table.upsert([-9, 2**31], np.ones((2, WIDTH)), feature=first)
+    assert [each["keys"] for each in table.stats()["features"].values()] == [2, 0, 0]
+    if kind == "dynamic":
+        assert table.export(first).keys.numpy().tolist() == [-9, 2**31]
+
+    table.upsert([f"id {k}" for k in range(9)], np.ones((9, WIDTH)), feature=first)
+    assert list(table.stats()["features"]) == ["user"]
+    asks = [lambda: table.stats()["features"][second]]
+    if kind == "dynamic":
+        asks += lambda: table.export(second), lambda: table.size(first)
+        assert table.export("user").keys.shape == (0,)
+        with pytest.raises(tf.errors.InvalidArgumentError, match="overlaps that of another"):
+            tf.function(table.size, autograph=False)(first)
+    for ask in asks:
+        with pytest.raises(ValueError, match="overlaps that of another"):
+            ask()
 
 
 @pytest.mark.parametrize(
