@@ -215,6 +215,17 @@ class EarlyLayer(keras.layers.Layer):
             return {}
         return {each.name: each for each in saving_anchors(x.value for x in self.weights)}
 
+    def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
+        """A checkpoint needs no placeholder, and matches in full whether it has one or not."""
+        children = super()._trackable_children(save_type, **kwargs).items()
+        exporting = save_type != "checkpoint"
+        return {name: x for name, x in children if exporting or not isinstance(x, Placeholder)}
+
+    def _lookup_dependency(self, name: str, *arguments: Any) -> Any:
+        if arguments and isinstance(found := vars(self).get(name), Placeholder):
+            return found
+        return super()._lookup_dependency(name, *arguments)
+
     def _open_name_scope(self) -> Any:
         self._place_in_caller()
         return super()._open_name_scope()

@@ -121,6 +121,17 @@ def op_names(nodes: Iterable[Any], graph: tf.Graph) -> Iterator[str]:
                     yield from op_names(body.cached_definition.node_def, graph)
 
 
+def repeat_op(op: tf.Operation, inputs: list[tf.Tensor], dtype: tf.DType) -> list[tf.Tensor]:
+    """An op that moves values as `op` does, for values of another type."""
+    attrs = dict(op.node_def.attr)
+    attrs[next(name for name in ("T", "Tparams") if name in attrs)] = tf.compat.v1.AttrValue(
+        type=dtype.as_datatype_enum
+    )
+    attrs = {name: value for name, value in attrs.items() if not name.startswith("_")}
+    graph = tf.compat.v1.get_default_graph()
+    return list(graph._create_op_internal(op.type, inputs, attrs=attrs).outputs)
+
+
 class Checkpointed(Trackable):
     """An object that checkpoints and SavedModels carry, through these four methods."""
 

@@ -12,6 +12,7 @@ from tensorflow_bhe._inputs.batch import Batch, make_batch
 from tensorflow_bhe._inputs.blocknums import as_blocknums
 from tensorflow_bhe._inputs.keys import AnyTensor, as_tensor
 from tensorflow_bhe._ops.pooling import pool, unmasked
+from tensorflow_bhe.layers._changed_ids import unchanged_ids
 from tensorflow_bhe.layers._keras_2 import also_symbolic, join_calling_model
 from tensorflow_bhe.layers._table_reader import TableVariable
 from tensorflow_bhe.layers._target import dialect_of
@@ -187,6 +188,7 @@ def _bags(params: TableVariable, ids: AnyTensor, weights: Any, blocknums: Any) -
     params._place_in_caller()
     join_calling_model(params)
     dialect_of(params, ids)  # Refuses a portable table, and any converter.
+    ids = unchanged_ids(params, ids)
     return make_batch(
         ids, weights, True, None, None if blocknums is None else as_blocknums(blocknums)
     )

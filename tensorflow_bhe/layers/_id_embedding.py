@@ -8,6 +8,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tensorflow_bhe._compat.keras_checkpoints import checkpoint_containers
+from tensorflow_bhe._compat.keras_inputs import note_model_inputs
 from tensorflow_bhe._compat.keras_models import add_constant_loss
 from tensorflow_bhe._compat.tf_internals import in_xla
 from tensorflow_bhe._inputs.arguments import as_combiner, as_count, as_mask_value
@@ -26,6 +28,7 @@ from tensorflow_bhe._ops.native import ops
 from tensorflow_bhe._ops.placement import on_gpu, warn_if_a_gpu_goes_unused
 from tensorflow_bhe._ops.pooling import pool, unmasked
 from tensorflow_bhe._ops.words import cannot_raise
+from tensorflow_bhe.layers._changed_ids import refusing_changed_ids
 from tensorflow_bhe.layers._id_mask import IdMask, feature_mask, mask_key
 from tensorflow_bhe.layers._keras_2 import SeenByKeras2, join_calling_model, refuse_symbolic
 from tensorflow_bhe.layers._named_lookup import (
@@ -67,6 +70,8 @@ class IdEmbedding(SeenByKeras2):
                 f'"{keras.config.backend()}"; set KERAS_BACKEND=tensorflow before importing Keras'
             )
         warn_if_a_gpu_goes_unused()
+        note_model_inputs()
+        checkpoint_containers()
         # Under mixed precision Keras would round the weights of the IDs to 16 bits.
         super().__init__(**{"autocast": False, **kwargs})
         if not tf.as_dtype(self.variable_dtype).is_floating:
@@ -175,6 +180,7 @@ class IdEmbedding(SeenByKeras2):
             raise ValueError("the rank of the IDs is unknown; set it with tf.ensure_shape")
         return make_batch(ids, weights, combiner is not None, self.num_features, blocknums)
 
+    @refusing_changed_ids
     def _look_up(self, ids: Any, weights: Any, blocknums: Any, mask_value: int | str | None) -> Any:
         join_calling_model(self)
         with dialect_of(self, ids):
