@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tensorflow_bhe._compat.v1_internals import in_v1_graph
+from tensorflow_bhe._compat.v1_internals import in_v1_graph, saving_anchors
 
 
 def keras_2() -> Any:
@@ -41,6 +41,10 @@ def calling_layer() -> Any:
     return None
 
 
+def _backend() -> Any:
+    return importlib.import_module("tf_keras.src.backend")
+
+
 @functools.cache
 def _handler_class() -> Any:
     base: Any = importlib.import_module("tf_keras.src.engine.base_layer_utils")
@@ -56,7 +60,17 @@ def _handler_class() -> Any:
             return [self._save()]
 
         def set_weights(self, weights: list[Any]) -> None:
-            self._load(tf.constant(weights[0]))
+            if not in_v1_graph():
+                self._load(tf.constant(weights[0]))
+                return
+
+            @tf.function(autograph=False)  # It runs the ops of the load in their order.
+            def load(snapshot: tf.Tensor) -> tf.Tensor:
+                self._load(snapshot)
+                return tf.constant(True)
+
+            fed = tf.compat.v1.placeholder(tf.string)
+            _backend().get_session().run(load(fed), {fed: weights[0]})
 
         def ref(self) -> Any:
             return self
@@ -78,6 +92,8 @@ def table_weight(name: str, save: Callable[[], Any], load: Callable[[Any], None]
 def add_weights(layer: Any, name: str, embedding: Any, weights: list[Any]) -> None:
     """`weights` has variables, and results of `table_weight`."""
     setattr(layer, name, [embedding, *(x for x in weights if isinstance(x, tf.Variable))])
+    for anchor in saving_anchors(weights):
+        anchor.in_keras_2 = True
     layer._non_trainable_weights.extend(x for x in weights if not isinstance(x, tf.Variable))
 
 

@@ -13,6 +13,12 @@ from tensorflow.python.ops import variable_scope
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 from tensorflow.python.training.saving.saveable_object import SaveableObject, SaveSpec
 
+from tensorflow_bhe._compat.v1_variable_tools import (
+    refuse_conversion_to_constants,
+    refuse_moving_averages,
+    reset_when_initialized_again,
+)
+
 v1 = tf.compat.v1
 _CALLS = "bhe_calls"
 
@@ -125,6 +131,30 @@ class _SavingAnchor(ResourceVariable, SaveableObject):
     """A Saver that gets this variable, from whichever collection, saves its table with it."""
 
     table: GraphTable
+    # Keras 2 sets the table by a weight of its own, so it may assign anything to the anchor.
+    in_keras_2 = False
+
+    @property
+    def stands_for_rows(self) -> bool:
+        """Otherwise the table has only the slots of an ordinary variable."""
+        return bool(self.table.handle.op.get_attr("value_dtype") != b"none")
+
+    def assign(self, value: Any, *args: Any, **kwargs: Any) -> Any:
+        """Another table's anchor stands for a copy of that table."""
+        own_zeros = value is getattr(self.constraint, "zeros", None)
+        if own_zeros or not self.stands_for_rows:
+            return super().assign(value, *args, **kwargs)
+        if source := _table_read_by(value):
+            with tf.device(self.table.handle.device):
+                copied = self.restore_table(self.table.handle, source.snapshot)
+            with tf.control_dependencies([copied]):
+                return super().assign(value, *args, **kwargs)
+        if self.in_keras_2 and tf.is_symbolic_tensor(value) and value.op.type == "Placeholder":
+            return super().assign(value, *args, **kwargs)
+        raise ValueError(
+            f'"{self.op.name}" stands for a table, and only the variable of another table can be '
+            "assigned to it; set rows with upsert(), or leave this variable out"
+        )
 
     @property
     def specs(self) -> list[SaveSpec]:
@@ -136,6 +166,14 @@ class _SavingAnchor(ResourceVariable, SaveableObject):
         snapshot = given[0] if given else _snapshot_beside(zeros)
         restore = tf.raw_ops.AssignVariableOp(resource=self.handle, value=zeros)
         return tf.group(restore, self.restore_table(self.table.handle, snapshot))
+
+
+def _table_read_by(value: Any) -> GraphTable | None:
+    if isinstance(value, _SavingAnchor):
+        return value.table
+    while tf.is_symbolic_tensor(value) and value.op.type in ("Identity", "ReadVariableOp"):
+        value = value.op.inputs[0]
+    return next((x for x in v1.get_collection(_TABLES) if x.anchor.handle is value), None)
 
 
 def _snapshot_beside(zeros: tf.Tensor) -> tf.Tensor:
@@ -155,8 +193,14 @@ _TABLES = "tensorflow_bhe_tables"
 _FIELDS = "variable_name", "initializer_name", "snapshot_name", "initial_value_name"
 
 
-def add_table_to_graph(table: GraphTable, restore: Callable[..., Any]) -> None:
+def add_table_to_graph(
+    table: GraphTable, restore: Callable[..., Any], empty_snapshot: Callable[[], tf.Tensor]
+) -> None:
     _make_saving(table, restore)
+    with tf.device(table.handle.device):
+        reset_when_initialized_again(table.anchor, lambda: restore(table.handle, empty_snapshot()))
+    if table.anchor.stands_for_rows:
+        refuse_conversion_to_constants(table.handle, table.anchor.op.name)
     v1.add_to_collection(_TABLES, table)
     # Where `init_from_checkpoint` looks for the variables of a scope.
     variable_scope._get_default_variable_store()._vars[table.anchor.op.name] = table.anchor
@@ -165,6 +209,7 @@ def add_table_to_graph(table: GraphTable, restore: Callable[..., Any]) -> None:
 def _make_saving(table: GraphTable, restore: Callable[..., Any]) -> None:
     table.anchor.__class__ = _SavingAnchor
     table.anchor.table, table.anchor.restore_table = table, restore
+    refuse_moving_averages(table.handle.graph)
 
 
 def carry_tables_in_meta_graphs(

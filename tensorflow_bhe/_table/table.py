@@ -95,6 +95,11 @@ class Table(Restorable, Resource):
     def save(self) -> tf.Tensor:
         return ops.bhe_table_save(self.resource_handle)
 
+    def empty_snapshot(self) -> tf.Tensor:
+        """Of the table as it was made."""
+        fresh = table_op(self._options, self._seed, self._initial, **self._attributes)
+        return ops.bhe_table_save(fresh)
+
     def restore(self, chunks: tf.Tensor) -> tf.Operation | None:
         return ops.bhe_table_restore(self.resource_handle, chunks)
 

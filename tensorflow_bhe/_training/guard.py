@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tensorflow_bhe._compat.v1_internals import carry_tables_in_meta_graphs
+from tensorflow_bhe._compat.v1_internals import carry_tables_in_meta_graphs, in_v1_graph
 from tensorflow_bhe._ops.native import ops
 
 
@@ -19,6 +19,7 @@ class Guard:
     def __init__(self, anchor: Any) -> None:
         self.anchor, self._name = weakref.ref(anchor), anchor.name
         self._allowed = threading.local()
+        self.zeros: tf.Tensor | None = None  # What an anchor in a graph lets the optimizer assign.
 
     def allow_once(self) -> None:
         """For an optimizer that has trained the table, and will now apply the constraint."""
@@ -34,6 +35,7 @@ class Guard:
     def __call__(self, variable: Any) -> tf.Tensor:
         zeros = tf.zeros(variable.shape)
         if vars(self._allowed).pop("once", False):
+            self.zeros = zeros if in_v1_graph() else None
             return zeros
         if tf.executing_eagerly():  # The update has been made.
             variable.assign(zeros)

@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from tensorflow_bhe._compat.array_labels import label_in_arrays
 from tensorflow_bhe._compat.keras_internals import keeps_refusal, label_in_checkpoints
 from tensorflow_bhe._ops.native import core
 
@@ -24,8 +25,9 @@ class RowSettings(keras.layers.Layer):
         return json.dumps(self._row_settings() | features)
 
     def _labelled(self, weight: keras.Variable) -> keras.Variable:
-        """Makes a `tf.train.Checkpoint` that has `weight` keep and check the settings too."""
+        """Makes checkpoints and `get_weights` keep the settings with `weight`, to be checked."""
         label_in_checkpoints(weight, self._record(), self._check_row_settings)
+        label_in_arrays(weight, self._record(), self._check_row_settings)
         return weight
 
     def _check_row_settings(self, text: str | bytes) -> None:

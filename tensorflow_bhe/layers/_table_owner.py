@@ -52,7 +52,7 @@ class TableOwner(EarlyLayer):
         table, handle = self._table, self._table.resource_handle
         with tf.device(handle.device):
             saved = GraphTable(self._anchor.value, table.key_in_savers, handle, table.save(), self)
-        add_table_to_graph(saved, ops.bhe_table_restore)
+        add_table_to_graph(saved, ops.bhe_table_restore, table.empty_snapshot)
 
     def _place(self, path: str) -> None:
         super()._place(path)

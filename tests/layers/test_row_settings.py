@@ -33,7 +33,11 @@ def by_checkpoint(source, target, folder):
     tf.train.Checkpoint(target).read(path).expect_partial()
 
 
-@pytest.mark.parametrize("copy", [by_weights_file, by_checkpoint])
+def by_list(source, target, folder):
+    target.set_weights(source.get_weights())
+
+
+@pytest.mark.parametrize("copy", [by_weights_file, by_checkpoint, by_list])
 @pytest.mark.parametrize("frozen", [False, True], ids=["live", "frozen"])
 @pytest.mark.parametrize(
     ("kind", "change"),

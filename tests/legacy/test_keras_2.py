@@ -219,6 +219,9 @@ table, ids = bhe.get_dynamic_dimension_embedding_variable("t", 1, 1), k2.Input((
 model = k2.Model(ids, k2.layers.Activation("linear")(bhe.embedding_lookup(table, ids, blocknums=1)))
 model.compile(bhe.legacy_optimizer(k2.optimizers.legacy.SGD(0.5)), "mse")
 model.fit(np.arange(2), np.array([3.0, 5.0]), epochs=20, verbose=0)
+weights = model.get_weights()
+model.fit(np.arange(2), np.zeros(2), epochs=5, verbose=0)
+model.set_weights(weights)
 print(model.predict(np.arange(2)).round().ravel())
 """
     assert python(code) == "[3. 5.]\n"

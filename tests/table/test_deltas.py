@@ -277,3 +277,15 @@ def test_released_deltas_and_parts_still_load():
             [-0.123739, -0.107035, -0.093851, -0.141326, -0.104431, -0.123878, -0.106648],
             atol=1e-6,
         )
+
+
+def test_an_edit_of_the_copy_is_seen_whichever_value_it_changes():
+    live, copy = pair()
+    advance(live, [1])
+    follow(copy, live)
+    step, values = copy.stats()["step"], copy.export().values.numpy()[1:2]
+    values[:, 1] += 1
+    copy.upsert([1], values, 2)
+    advance(live, [99])
+    with pytest.raises(ValueError, match="is no copy"):
+        copy.apply_delta(live.export_delta(step))

@@ -83,24 +83,31 @@ int64_t FoldsBehind(const TableState& live, const TableState& changes) {
 
 // A hash of a key's row that no fold changes. Sums of these tell two tables
 // apart that are at one step by different ways, as after a trainer went back to
-// a checkpoint.
+// a checkpoint. After an upsert a delta sends all the keys of that step, so
+// their digests are changed: they then match only if the delta replaces them.
 class Digest {
  public:
-  explicit Digest(const TableState& state) {
+  explicit Digest(const TableState& state) : state_(state) {
     const auto* const options = state.options.policy_as<FrequencyOptions>();
     const bool keeps_first =
         options == nullptr || options->settings.min_blocks > 0;
     first_bytes_ = keeps_first ? SizeOf(state.options.value_type) : 0;
+    const auto& pages = state.journal.pages();
+    upserted_ = !pages.empty() && pages.back().step == state.step &&
+                pages.back().upserted;
   }
   uint64_t operator()(Row row) const {
     uint32_t first = 0;
     if (row.value_bytes() > 0) std::memcpy(&first, row.values(), first_bytes_);
     return Hash(uint64_t{first} << 32 | row.counters().last_step,
-                Fmix64(row.key()));
+                Fmix64(row.key())) +
+           (upserted_ && state_.Idle(row.counters()) == 0);
   }
 
  private:
+  const TableState& state_;
   size_t first_bytes_;
+  bool upserted_;
 };
 
 // Of all of a table's keys, at one moment.
