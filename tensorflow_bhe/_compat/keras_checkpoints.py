@@ -40,7 +40,8 @@ def _containers(layer: keras.Layer) -> dict[str, Any]:
         for name, value in vars(layer).items()
         if type(value).__module__ == tracking.__name__ or isinstance(value, tuple)
     }
-    found.pop("_layers", None)
+    # These are Keras's and TensorFlow's own records of the same layers.
+    found = {name: x for name, x in found.items() if name != "_layers" and name[:6] != "_self_"}
     if isinstance(layer, keras.Sequential):
         found["layers"] = layer.layers  # Unlike `_layers`, building does not shift these.
     return found

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import tensorflow as tf
 
 from tensorflow_bhe._compat.tf_internals import repeat_op
+from tensorflow_bhe._inputs.keys import is_id_dtype
 
 # Ops that move values without changing them, with the inputs that hold those values.
 _MOVES = {
@@ -28,6 +29,8 @@ _MAPS = {
     **dict.fromkeys(("BheHashIds", "StringToHashBucketFast", "StringToHashBucketStrong"), slice(1)),
     "LookupTableFindV2": slice(1, 2),
 }
+# Ops whose results are no form of the IDs that they take.
+_ENDS = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike", "Bucketize"}
 
 
 def _parents(tensor: tf.Tensor) -> Sequence[tf.Tensor]:
@@ -37,9 +40,11 @@ def _parents(tensor: tf.Tensor) -> Sequence[tf.Tensor]:
     if op.type in _MOVES:
         return [x for x in op.inputs[_MOVES[op.type]] if x.dtype == tensor.dtype]
     # Arithmetic on floats makes a new number, such as a bucket's, and not a form of the same ID.
-    if op.type in _MAPS and (op.type == "Cast" or not tensor.dtype.is_floating):
+    if op.type in _ENDS or not (op.type == "Cast" or is_id_dtype(tensor.dtype)):
+        return ()
+    if op.type in _MAPS:
         return list(op.inputs[_MAPS[op.type]])
-    return ()
+    return [x for x in op.inputs if is_id_dtype(x.dtype)]
 
 
 def origins(ids: tf.Tensor) -> Iterator[tf.Tensor]:
@@ -79,6 +84,10 @@ def carried_to(ids: tf.Tensor, by_origin: Mapping[int, tf.Tensor]) -> tf.Tensor:
             for marks in marked[1:]:
                 result = tf.where(tf.equal(result, 0), marks, result)
             return tf.broadcast_to(result, tf.shape(tensor))
+        if op.type not in _MOVES:  # Any value may have gone into any result.
+            every = tf.concat([tf.reshape(marks, [-1]) for marks in marked], 0)
+            first = tf.pad(every[tf.not_equal(every, 0)], [[0, 1]])[0]
+            return tf.fill(tf.shape(tensor), first)
         inputs = list(op.inputs)
         inputs[_MOVES[op.type]] = [
             tf.zeros(tf.shape(x), result.dtype) if (marks := carry(x)) is None else marks

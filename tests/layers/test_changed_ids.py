@@ -99,6 +99,14 @@ def test_the_walk_passes_a_vocabulary():
         model(np.float32([10**9 + 1]))
 
 
+def test_the_walk_passes_an_op_that_it_does_not_know():
+    ids = keras.Input((), dtype="int64")
+    model = traced(keras.Model(ids, hashed()(keras.layers.HashedCrossing(99)((ids, ids)))))
+    model(np.float32([7, 8]))
+    with pytest.raises(Refused, match=r"1e\+09"):
+        model(np.float32([7, 1e9]))
+
+
 def test_a_models_own_cast_may_make_buckets_and_fill_gaps():
     layer = hashed()
     look_up = traced(
