@@ -101,7 +101,7 @@ class Anchor(GradientReceiver):
                 self.table.commit(tf.zeros(self.shape), self._keras_update(optimizer))
 
     def checkpoint_children(self) -> dict[str, Any]:
-        # A checkpoint reaches a layer in a list or a dict only through the optimizer's variables.
+        # A checkpoint may reach a table only through the optimizer's variables.
         return {"table": self.table, **self._matrices}
 
 

@@ -101,7 +101,7 @@ def test_stray_quotes_lose_no_row_unseen(read):
 
 
 def test_text_after_a_closing_quote_is_kept(read):
-    items = '"Heroes" live', '"Heroes" remix', '"Heroes"', "Heroes"
+    items = '"Heroes" 1', '"Heroes" 2', '"Heroes"', "Heroes"
     examples = read(as_csv([("u", item, 1 + k % 2 * 4) for k, item in enumerate(items)] * 25))
     assert examples.ids[:4, 1].tolist() == [1, 2, 3, 3]
 
