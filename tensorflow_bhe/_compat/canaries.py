@@ -4,15 +4,16 @@ import functools
 import re
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from tensorflow_bhe._compat import keras_internals, tf_internals
+from tensorflow_bhe._compat import converters, keras_internals, keras_training, tf_internals
 
 
-class _Spy(keras_internals.GradientReceiver):
+class _Spy(keras_training.GradientReceiver):
     def __init__(self) -> None:
         super().__init__("zeros", (2,), "float32", name="spy")
         self.received: list[tuple[list[float], keras.Optimizer]] = []
@@ -21,7 +22,7 @@ class _Spy(keras_internals.GradientReceiver):
 
     def receive(self, gradient: tf.Tensor, optimizer: keras.Optimizer, accumulator: Any) -> None:
         self.received.append((gradient.numpy().tolist(), optimizer))
-        self.calls.append(int(keras_internals.calls_of(optimizer)))
+        self.calls.append(int(keras_training.calls_of(optimizer)))
 
     def checkpoint_children(self) -> dict[str, tf.Variable]:
         return {"child": self.child}
@@ -43,19 +44,19 @@ def hands_over_each_accumulated_batch() -> bool:
 
 
 def takes_a_step_by_the_same_methods() -> bool:
-    return all(hasattr(keras.Optimizer, name) for name in keras_internals.STEP_METHODS)
+    return all(hasattr(keras.Optimizer, name) for name in keras_training.STEP_METHODS)
 
 
 def tells_which_weights_decay() -> bool:
     spared, other, optimizer = _Spy(), _Spy(), keras.optimizers.AdamW()
     optimizer.exclude_from_weight_decay([spared])
     optimizer.build([spared, other])
-    return [keras_internals.decays(optimizer, spy) for spy in (spared, other)] == [False, True]
+    return [keras_training.decays(optimizer, spy) for spy in (spared, other)] == [False, True]
 
 
 def gives_its_schedule() -> bool:
     optimizer = keras.optimizers.SGD(keras.optimizers.schedules.PolynomialDecay(1.0, 4, 0.0))
-    schedule = keras_internals.schedule_of(optimizer)
+    schedule = keras_training.schedule_of(optimizer)
     return schedule is not None and float(schedule(3)) == 0.25
 
 
@@ -66,6 +67,12 @@ def checkpoints_a_weights_children() -> bool:
         return any(name.startswith("spy/child/") for name, _ in tf.train.list_variables(path))
 
 
+def exports_from_the_same_modules() -> bool:
+    """Keras 3.12 has no export to LiteRT."""
+    modules = converters.KERAS_MODULES
+    return all(map(find_spec, modules[1:] if keras.__version__.startswith("3.12.") else modules))
+
+
 CANARIES = (
     hands_over_the_gradient,
     hands_over_each_accumulated_batch,
@@ -73,6 +80,7 @@ CANARIES = (
     tells_which_weights_decay,
     gives_its_schedule,
     checkpoints_a_weights_children,
+    exports_from_the_same_modules,
 )
 
 

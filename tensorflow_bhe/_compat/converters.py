@@ -4,6 +4,8 @@ import sys
 import traceback
 from typing import NamedTuple
 
+KERAS_MODULES = _LITERT, _ONNX = "keras.src.export.litert", "keras.src.export.onnx"
+
 
 class Converter(NamedTuple):
     name: str
@@ -13,9 +15,9 @@ class Converter(NamedTuple):
 def converter_at_work() -> Converter | None:
     for frame, _ in traceback.walk_stack(sys._getframe()):
         module = frame.f_globals.get("__name__")
-        if module in ("keras.src.export.litert", "tensorflow.lite.python.lite"):
+        if module in (_LITERT, "tensorflow.lite.python.lite"):
             return Converter("LiteRT", True)
-        if module in ("keras.src.export.onnx", "tf2onnx.convert"):
+        if module in (_ONNX, "tf2onnx.convert"):
             opset = frame.f_locals.get("opset") or frame.f_locals.get("opset_version") or 0
             return Converter("ONNX", opset >= 18)
     return None

@@ -28,12 +28,17 @@ def is_symbolic(value: Any) -> bool:
 
 
 def calling_layer() -> Any:
-    """The Keras 2 layer or model whose method is nearest on the stack, or None."""
+    """The Keras 2 layer or model whose method is nearest on the stack, or None.
+
+    Keras 2's own record has only `call`, and a model may read a table in its `train_step`.
+    """
     if keras_2() is None:
         return None
     frame: Any = sys._getframe(1)
-    # What `fit` calls by itself, such as a callback, is no part of the model.
-    while frame is not None and frame.f_code.co_name not in ("fit", "evaluate", "predict"):
+    while frame is not None:
+        is_stock = str(frame.f_globals.get("__name__")).startswith("tf_keras.")
+        if is_stock and frame.f_code.co_name in ("fit", "evaluate", "predict"):
+            break  # What these call by themselves, such as a callback, is no part of the model.
         is_method = frame.f_code.co_varnames[:1] == ("self",)
         if is_method and isinstance(frame.f_locals.get("self"), keras_2().layers.Layer):
             return frame.f_locals["self"]
@@ -98,7 +103,10 @@ def add_weights(layer: Any, name: str, embedding: Any, weights: list[Any]) -> No
 
 
 def is_asking() -> bool:
-    """Whether Keras 2 called the caller, directly or through TensorFlow's lists and dicts."""
+    """Whether Keras 2 called the caller, directly or through TensorFlow's lists and dicts.
+
+    It reads the same properties as Keras 3, so only the stack tells the two apart.
+    """
     if keras_2() is None:
         return False
     frame: Any = sys._getframe(2)

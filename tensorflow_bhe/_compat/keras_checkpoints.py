@@ -11,11 +11,12 @@ from typing import Any
 import keras
 from keras.src.utils import tracking
 
-from tensorflow_bhe._compat.keras_internals import EarlyLayer, _private
+from tensorflow_bhe._compat.base_layer import BaseLayer
+from tensorflow_bhe._compat.keras_internals import _private
 
 
 def _holds_an_embedding(layer: keras.Layer) -> bool:
-    return any(isinstance(each, EarlyLayer) for each in layer._flatten_layers())
+    return any(isinstance(each, BaseLayer) for each in layer._flatten_layers())
 
 
 def _contents(path: str, value: Any) -> Iterator[tuple[str, Any]]:

@@ -1,6 +1,7 @@
 """What walking, copying and compiling a model use that Keras does not promise."""
 
 import copy
+import functools
 import re
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
@@ -51,13 +52,6 @@ def copy_operation(operation: keras.Operation) -> keras.Operation:
     made = copy.copy(operation)
     keras.Operation.__init__(made, name=operation.name)  # Takes it out of the old graph.
     return made
-
-
-def swap_weights(layer: keras.Layer, others: list[Any]) -> list[Any]:
-    """Puts `others` in place of the weights that a layer lists as untrainable. Returns those."""
-    weights = _private(layer, "_non_trainable_variables")
-    earlier, weights[:] = list(weights), others
-    return earlier
 
 
 def empty_like(container: Any) -> Any:
@@ -212,10 +206,19 @@ def may_have_chosen_xla(model: keras.Model) -> bool:
     return bool(model.jit_compile and _private(model, "_resolve_auto_jit_compile")())
 
 
+def extend_method(layer: keras.Layer, name: str, around: Callable[..., Any]) -> None:
+    """On this one layer, calls `around` with the method and its arguments.
+
+    Keras saves a Functional or Sequential model by its exact class, so a subclass would not do.
+    """
+    method = _private(layer, name)
+    vars(layer)[name] = functools.wraps(method)(lambda *a, **k: around(method, *a, **k))
+
+
 def add_constant_loss(layer: keras.Layer, value: float) -> None:
     """An `add_loss` would count once for each call of a shared layer."""
-    own = _private(layer, "_get_own_losses")
-    vars(layer)["_get_own_losses"] = lambda: [*own(), tf.constant(value, keras.config.floatx())]
+    floatx = keras.config.floatx()
+    extend_method(layer, "_get_own_losses", lambda own: [*own(), tf.constant(value, floatx)])
 
 
 def regularization_of(layer: keras.Layer) -> float:

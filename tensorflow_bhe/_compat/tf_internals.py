@@ -2,7 +2,6 @@
 
 import itertools
 import queue
-import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -195,23 +194,6 @@ class _LoadedResource(resource.RestoredResource):
 
 def leave_out_of_checkpoints(owner: Trackable, attribute: str) -> None:
     owner._delete_tracking(attribute)
-
-
-class LooksUpChildren(Trackable):
-    """A layer whose checkpoints may have other children in place of its weights."""
-
-    def other_child(self, name: str) -> Any:
-        raise NotImplementedError
-
-    def _lookup_dependency(self, name: str, *arguments: Any) -> Any:
-        # Setting an attribute also asks, but only a restore passes more than the name.
-        if not arguments or (found := self.other_child(name)) is None:
-            return super()._lookup_dependency(name, *arguments)
-        # So that the status of the restore, which refers weakly, counts both kinds as matched.
-        if position := sys._getframe(1).f_locals.get("checkpoint_position"):
-            position.checkpoint.object_by_proto_id.update({-id(x): x for x in self.weights})
-            vars(position.checkpoint).setdefault("bhe_children", []).append(found)
-        return found
 
 
 class EarlierVariable(Checkpointed):

@@ -14,7 +14,7 @@ from tensorflow_bhe._learned.encode import learn_codes
 from tensorflow_bhe._learned.space import DAMPING, Space
 from tensorflow_bhe._learned.vectors import Importance
 from tensorflow_bhe._models.copier import Copier
-from tensorflow_bhe.layers import LearnedCodeEmbedding
+from tensorflow_bhe._readers.learned import LearnedCodes
 
 # If the outputs are off by this many times what the metrics foretold, they are trusted less.
 _SURPRISE, _DAMPINGS = 1.5, (DAMPING, 0.2, 0.5)
@@ -24,8 +24,7 @@ Layers = Mapping[Source, keras.Layer]
 @dataclass
 class Attempt:
     copy: Copier
-    readers: Mapping[Source, LearnedCodeEmbedding]
-    # What the model calls: each reader, or a layer around it.
+    readers: Mapping[Source, LearnedCodes]
     layers: Layers
     # Of the outputs or, without data, of the vectors, as a share of their variance.
     error: float
@@ -39,7 +38,7 @@ class Task:
     seed: int
     report: Report
 
-    def _coded(self, damping: float) -> tuple[dict[Source, LearnedCodeEmbedding], float]:
+    def _coded(self, damping: float) -> tuple[dict[Source, LearnedCodes], float]:
         """Also the error that the metrics foretell, as a share of that of constant layers."""
         pairs = zip(self.sources, self.importances, strict=True)
         spaces = [Space(source.vectors, each, self.seed, damping) for source, each in pairs]
@@ -63,12 +62,12 @@ class Task:
         best = None
         for damping in _DAMPINGS:
             readers, foretold = self._coded(damping)
-            layers = {source: source.around(reader) for source, reader in readers.items()}
+            layers = {source: source.layer_around(reader) for source, reader in readers.items()}
             attempt = Attempt(assemble(layers), readers, layers, foretold)
             if calibration is None:
                 return attempt
             before, attempt.error = calibration.improve(
-                attempt.copy(model), readers.values(), self.report
+                attempt.copy(model), layers.values(), self.report
             )
             if best is None and before <= max(_SURPRISE * foretold, NEGLIGIBLE_ERROR):
                 return attempt

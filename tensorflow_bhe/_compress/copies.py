@@ -8,11 +8,11 @@ import keras
 from tensorflow_bhe._compress.probe import ProbeLookup, ProbeReader, Recorder
 from tensorflow_bhe._compress.sources import Source
 from tensorflow_bhe._compress.vocabularies import Vocabulary
-from tensorflow_bhe._frozen.freeze import behaves_as
 from tensorflow_bhe._models.compiling import compile_copy
 from tensorflow_bhe._models.copier import Copier
+from tensorflow_bhe._models.replaceable import behaves_as
 from tensorflow_bhe.layers import DynamicDimensionEmbedding
-from tensorflow_bhe.layers._coded_layers import CodedDynamicEmbedding
+from tensorflow_bhe.layers._stored import over_variable
 
 
 class DirectUseError(Exception):
@@ -36,7 +36,7 @@ def _copier(
         if id(value) in owners:
             raise DirectUseError(owners[id(value)].layer.name, "the matrix")
         if behaves_as(value, DynamicDimensionEmbedding) and id(value.variable) in by_layer:
-            return CodedDynamicEmbedding.like(value, copy(value.variable))
+            return over_variable(value, copy(value.variable))
         return by_layer.get(id(value))
 
     return Copier(replace, savable)
@@ -48,7 +48,7 @@ def probe_of(
     lookups: Sequence[keras.Layer],
     recorder: Recorder,
 ) -> keras.Layer:
-    made = {source: source.around(ProbeReader(source, recorder)) for source in sources}
+    made = {source: source.layer_around(ProbeReader(source, recorder)) for source in sources}
     stand_ins = {id(lookup): ProbeLookup(lookup, recorder) for lookup in lookups}
     copy = _copier(made, stand_ins, savable=False)
     compile_copy(copy, model, optimizer=None, metrics=None, weighted_metrics=None)

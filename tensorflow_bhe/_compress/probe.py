@@ -11,14 +11,17 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from tensorflow_bhe._compat.keras_models import regularization_of
-from tensorflow_bhe._compress.sources import Source, StockSource
+from tensorflow_bhe._compress.sources import Source
 from tensorflow_bhe._inputs.absorbed_ids import AbsorbedIds
 from tensorflow_bhe._inputs.arguments import as_mask_value
+from tensorflow_bhe._inputs.id_rule import IdRule
 from tensorflow_bhe._inputs.keys import AnyTensor
 from tensorflow_bhe._learned.vectors import Floats
+from tensorflow_bhe._readers.code_table import finish_rows
+from tensorflow_bhe._readers.learned import LearnedCodes
+from tensorflow_bhe._readers.lookup import Lookup
+from tensorflow_bhe._readers.reader import Reader
 from tensorflow_bhe.layers._absorbed_lookup import RawIds
-from tensorflow_bhe.layers._key_reader import KeyReader
 
 # Each column of a lookup, such as a feature, gets a metric of its own within these limits.
 MOST_COLUMNS, WIDEST_BY_COLUMN = 64, 128
@@ -84,27 +87,38 @@ class _ProbeIds(AbsorbedIds):
         self.rows = rows
 
 
-class ProbeReader(KeyReader):
+@dataclass(frozen=True)
+class _NotingRule(IdRule):
+    """It notes where its IDs come from. Only a stock table's opens those of a lookup."""
+
+    feeders: set[int | None] = field(default_factory=set)
+
+    def opened(self, ids: Any, layer: str) -> Any:
+        sealed = isinstance(ids, _ProbeIds) and self.takes_rows
+        self.feeders.add(ids.vocabulary if sealed else None)
+        return super().opened(ids.rows if sealed else ids, layer)
+
+
+class ProbeReader(Reader):
+    """Reads the original's vectors, in the place of the codes."""
+
+    saved_as, target = LearnedCodes.saved_as, LearnedCodes.target
     # So that each feature is a site, with a metric of its own.
-    _joins_features = False
+    joins_features = False
 
     def __init__(self, source: Source, recorder: Recorder) -> None:
-        penalty = regularization_of(source.layer)
-        super().__init__(source.vectors.width, penalty=penalty, **source.reader_options())
-        self._source, self._recorder = source, recorder
-        self.built = True
+        self._source, self._recorder, self.width = source, recorder, source.vectors.width
+        self.ids = _NotingRule(**vars(source.id_rule()), feeders=recorder.feeders[source])
 
-    def _opened(self, ids: Any) -> Any:
-        sealed = isinstance(ids, _ProbeIds) and isinstance(self._source, StockSource)
-        self._recorder.feeders[self._source].add(ids.vocabulary if sealed else None)
-        return super()._opened(ids.rows if sealed else ids)
+    def read(self, lookup: Lookup) -> tf.Tensor:
+        return finish_rows(self.ids, lookup, self._tapped(lookup.keys, lookup.mask_key))
 
-    def _vectors(self, keys: tf.Tensor, mask_key: tf.Tensor | None) -> tf.Tensor:
+    def _tapped(self, keys: tf.Tensor, mask_key: tf.Tensor | None) -> tf.Tensor:
         vectors = self._source.look_up(tf.reshape(keys, [-1]))
         if not self._recorder.taps:
             return vectors
         columns = keys.shape[1] if (keys.shape.rank or 0) > 1 else 1
-        if not columns or columns > MOST_COLUMNS or self.output_dim > WIDEST_BY_COLUMN:
+        if not columns or columns > MOST_COLUMNS or self.width > WIDEST_BY_COLUMN:
             columns = 1
         site = Site(self._source, columns)
         self._recorder.sites.append(site)

@@ -13,24 +13,30 @@ from tensorflow_bhe._compress.sources import (
     Source,
     StockSource,
 )
-from tensorflow_bhe._frozen.freeze import behaves_as
-from tensorflow_bhe._frozen.frozen_layer import FrozenLayer
-from tensorflow_bhe.layers import AdaptiveEmbedding, LearnedCodeEmbedding
-from tensorflow_bhe.layers._coded_layers import CodedHashedEmbedding
-from tensorflow_bhe.layers._dynamic_dimension_variable import DynamicDimensionVariable
-from tensorflow_bhe.layers._hashed_embedding import HashedEmbedding
+from tensorflow_bhe._models.replaceable import behaves_as, is_plain_embedding
+from tensorflow_bhe._readers.hashed import Hashed
+from tensorflow_bhe._readers.reader import LIVE
+from tensorflow_bhe._readers.table import AdaptiveTable, DynamicTable
+from tensorflow_bhe.layers._id_embedding import IdEmbedding
 
-_KINDS: dict[type, Callable[[Any], Source]] = {
-    keras.layers.Embedding: StockSource,
-    HashedEmbedding: HashedSource,
-    AdaptiveEmbedding: AdaptiveSource,
-    DynamicDimensionVariable: DynamicSource,
+_SOURCES: dict[type, Callable[[Any], Source]] = {
+    Hashed: HashedSource,
+    AdaptiveTable: AdaptiveSource,
+    DynamicTable: DynamicSource,
 }
-_FINISHED = FrozenLayer | LearnedCodeEmbedding | CodedHashedEmbedding
 
 
 def _embeddings(layer: keras.Layer) -> list[keras.Layer]:
-    return [each for each in all_layers(layer) if isinstance(each, (*_KINDS, _FINISHED))]
+    return [
+        x
+        for x in all_layers(layer)
+        if isinstance(x, keras.layers.Embedding)
+        or (isinstance(x, IdEmbedding) and x._reader.layer is x)
+    ]
+
+
+def _is_finished(layer: keras.Layer) -> bool:
+    return isinstance(layer, IdEmbedding) and layer._reader.target != LIVE
 
 
 def _named(model: keras.Layer, names: Any) -> list[keras.Layer]:
@@ -62,17 +68,17 @@ def find_sources(model: keras.Layer, names: Any) -> list[Source]:
         )
     if names is not None:
         layers = _named(model, names)
-    elif unfinished := [each for each in layers if not isinstance(each, _FINISHED)]:
+    elif unfinished := [each for each in layers if not _is_finished(each)]:
         layers = unfinished
 
     sources = []
     for layer in layers:
-        if isinstance(layer, _FINISHED):
+        if _is_finished(layer):
             raise ValueError(
                 f'"{layer.name}" is frozen or compressed already; compress the original'
             )
-        kind = next(kind for kind in _KINDS if isinstance(layer, kind))
-        if not behaves_as(layer, kind):
+        is_stock = behaves_as(layer, keras.layers.Embedding)
+        if not (is_stock or is_plain_embedding(layer)):
             raise ValueError(
                 f'"{layer.name}" is a {type(layer).__name__}, whose own call() or compute_mask() '
                 "may use its matrix directly, as a tied output does; name the others in layers="
@@ -81,5 +87,5 @@ def find_sources(model: keras.Layer, names: Any) -> list[Source]:
             raise ValueError(
                 f'"{layer.name}" is not built; train it, or name the others in layers='
             )
-        sources.append(_KINDS[kind](layer))
+        sources.append((StockSource if is_stock else _SOURCES[type(layer._reader)])(layer))
     return sources

@@ -1,5 +1,6 @@
 """Each kind of embedding as a table to compress, and the layer that then takes its place."""
 
+from dataclasses import replace
 from typing import Any
 
 import keras
@@ -7,14 +8,16 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from tensorflow_bhe._compat.keras_models import regularization_of
 from tensorflow_bhe._compat.tf_internals import read_without_copy
 from tensorflow_bhe._compress.vocabularies import Vocabulary
-from tensorflow_bhe._inputs.batch import make_batch
+from tensorflow_bhe._inputs.id_rule import IdRule
 from tensorflow_bhe._learned.vectors import Floats, Integers, Vectors
 from tensorflow_bhe._ops.native import ops
-from tensorflow_bhe.layers._coded_layers import CodedHashedEmbedding, CodedVariable
-from tensorflow_bhe.layers._key_reader import KeyReader
-from tensorflow_bhe.layers._stock_lookup import weight_bytes
+from tensorflow_bhe._readers.first_blocks import FirstBlocks
+from tensorflow_bhe._readers.lookup import Lookup
+from tensorflow_bhe._readers.reader import Reader, weight_bytes
+from tensorflow_bhe.layers._id_embedding import layer_for
 
 
 class Source:
@@ -65,19 +68,22 @@ class Source:
         places = np.minimum(listed.searchsorted(keys), len(listed) - 1)
         return np.where(listed[places] == keys, places, -1)
 
-    def reader_options(self) -> dict[str, Any]:
-        """The arguments of the `KeyReader` that replaces the vectors."""
-        return {"name": "codes", "trainable": self.layer.trainable}
+    def id_rule(self) -> IdRule:
+        """For the reader that replaces the vectors."""
+        return IdRule()
 
-    def around(self, reader: KeyReader) -> keras.Layer:
-        """What the model calls in place of the layer."""
-        return reader
+    def layer_around(self, reader: Reader) -> keras.Layer:
+        """What the model calls in place of the layer, to read the vectors from `reader`."""
+        made = self._new_layer(reader)
+        reader.layer._add_penalty(regularization_of(self.layer) - regularization_of(reader.layer))
+        return made
 
-    def _options(self, *names: str) -> dict[str, Any]:
-        names += "name", "trainable", "activity_regularizer"
-        return {name: getattr(self.layer, name) for name in names} | {
-            "dtype": self.layer.dtype_policy
-        }
+    def _new_layer(self, reader: Reader) -> keras.Layer:
+        return layer_for(reader, **self.layer._options())
+
+    def _codes(self, reader: Reader) -> keras.Layer:
+        """An inner layer for `reader`."""
+        return layer_for(reader, name="codes", trainable=self.layer.trainable)
 
 
 class _MatrixSource(Source):
@@ -130,17 +136,23 @@ class StockSource(_MatrixSource):
     def places(self, keys: NDArray[np.int64]) -> Integers:
         return keys if self._vocabulary is None else self._places[keys]
 
-    def reader_options(self) -> dict[str, Any]:
-        options = self._options() | {"zero_masked": False, "input_dim": self.layer.input_dim}
-        options["trainable"] = bool(self.layer.trainable_weights)
-        if self.layer.quantization_mode:
-            options["dtype"] = self.layer.compute_dtype
-        if vocabulary := self._vocabulary:
-            options["takes_strings"] = vocabulary.key_dtype == "string"
-            options["lookup"] = vocabulary.name, vocabulary.checksum
-        if self.layer.mask_zero:
-            options["mask_value"] = vocabulary.mask_token if vocabulary else 0
-        return options
+    def id_rule(self) -> IdRule:
+        rule = IdRule("int64", input_dim=self.layer.input_dim, zero_masked=False)
+        if (vocabulary := self._vocabulary) is None:
+            return rule
+        lookup = vocabulary.name, vocabulary.checksum
+        return replace(rule, key_dtype=vocabulary.key_dtype, lookup=lookup)
+
+    def _new_layer(self, reader: Reader) -> keras.Layer:
+        layer, mask_value = self.layer, self._vocabulary.mask_token if self._vocabulary else 0
+        return layer_for(
+            reader,
+            name=layer.name,
+            trainable=bool(layer.trainable_weights),
+            dtype=layer.compute_dtype if layer.quantization_mode else layer.dtype_policy,
+            activity_regularizer=layer.activity_regularizer,
+            mask_value=mask_value if layer.mask_zero else None,
+        )
 
     def rows_of_cells(self, cells: Integers, count: int) -> NDArray[np.int64] | None:
         if self._vocabulary is None:
@@ -160,13 +172,8 @@ class HashedSource(_MatrixSource):
         if layer.fusion == "lstm":
             self.other_bytes = weight_bytes(layer._lstm)
 
-    def around(self, reader: KeyReader) -> keras.Layer:
-        layer = self.layer
-        options = self._options("fusion") | layer._input_options()
-        made = CodedHashedEmbedding(layer.output_dim, vars(layer._scheme), reader, **options)
-        if layer.fusion == "lstm":
-            made._lstm.set_weights(layer._lstm.get_weights())
-        return made
+    def _new_layer(self, reader: Reader) -> keras.Layer:
+        return super()._new_layer(self.layer._reader.over(self._codes(reader)._reader))
 
 
 def _has_slots(table: Any) -> bool:
@@ -185,8 +192,8 @@ class _TableSource(Source):
         return None
 
     def look_up(self, keys: tf.Tensor) -> tf.Tensor:
-        batch = make_batch(keys, None, False, None, self._blocknums(keys))
-        return tf.stop_gradient(tf.cast(self.layer._read(keys, None, batch, None), tf.float32))
+        lookup = Lookup(keys, blocknums=self._blocknums(keys))
+        return tf.stop_gradient(tf.cast(self.layer._reader.read(lookup), tf.float32))
 
 
 class DynamicSource(_TableSource):
@@ -206,9 +213,10 @@ class DynamicSource(_TableSource):
             return None
         return tf.cast(self.layer._table.describe(keys)[0], tf.int64)
 
-    def around(self, reader: KeyReader) -> keras.Layer:
-        options = self._options("key_dtype", "policy") | self.layer._input_options()
-        return CodedVariable(reader, self.layer._num_blocks, **options)
+    def _new_layer(self, reader: Reader) -> keras.Layer:
+        table = self.layer._reader
+        shape = table.num_blocks, table.policy, table.ids.key_dtype
+        return super()._new_layer(FirstBlocks(self._codes(reader), *shape))
 
 
 class AdaptiveSource(_TableSource):
@@ -240,6 +248,3 @@ class AdaptiveSource(_TableSource):
                 "or ship it with bhe.freeze"
             )
         return self._counts
-
-    def reader_options(self) -> dict[str, Any]:
-        return {**self._options(), **self.layer._input_options()}

@@ -144,7 +144,8 @@ class Survey:
                 raise
             except Exception:  # A wrong guess.
                 continue
-        self._recorder.feeders.clear()
+        for feeders in self._recorder.feeders.values():
+            feeders.clear()
         if self._candidates():
             warnings.warn(
                 f'"{self._model.name}" cannot be traced without data, so its vocabularies stay; '

@@ -10,9 +10,9 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from tensorflow_bhe._compat.keras_models import all_layers, is_graph, own_layers
-from tensorflow_bhe._frozen.freeze import behaves_as
 from tensorflow_bhe._inputs.arguments import as_mask_value
 from tensorflow_bhe._inputs.keys import to_keys
+from tensorflow_bhe._models.replaceable import behaves_as
 from tensorflow_bhe.layers._absorbed_lookup import RawIds
 
 

@@ -4,16 +4,18 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tensorflow_bhe._compat.base_layer import BaseLayer
 from tensorflow_bhe._inputs.arguments import one_of
+from tensorflow_bhe._inputs.id_rule import is_other_kind
 from tensorflow_bhe._inputs.keys import AnyTensor, as_tensor
 from tensorflow_bhe._table.policy import FrequencyPolicy
 from tensorflow_bhe.layers._dynamic_dimension_embedding import DynamicDimensionEmbedding
 from tensorflow_bhe.layers._dynamic_dimension_variable import DynamicDimensionVariable
-from tensorflow_bhe.layers._keras_2 import SeenByKeras2, also_symbolic
+from tensorflow_bhe.layers._keras_2 import also_symbolic
 
 
 @keras.saving.register_keras_serializable("tensorflow_bhe")
-class DynamicDimensionColumn(SeenByKeras2):
+class DynamicDimensionColumn(BaseLayer):
     """Pools one entry of a dict of features through `embedding`, which has a combiner."""
 
     def __init__(
@@ -44,7 +46,8 @@ class DynamicDimensionColumn(SeenByKeras2):
             raise ValueError(f'pass a dict of features that has "{self.column_name}", not {found}')
         ids = features[self.column_name]
         dtype = tf.as_dtype(ids.dtype)
-        if not dtype.is_floating and self.embedding._other_kind(dtype, self.key_dtype == "string"):
+        portable = self.embedding._reader.target == "portable"
+        if not dtype.is_floating and is_other_kind(dtype, self.key_dtype == "string", portable):
             raise TypeError(
                 f'"{self.column_name}" is {dtype.name}, but the column has dtype {self.key_dtype}; '
                 "change one of them"

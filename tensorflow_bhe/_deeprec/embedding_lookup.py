@@ -11,10 +11,9 @@ from tensorflow_bhe._inputs.arguments import one_of
 from tensorflow_bhe._inputs.batch import Batch, make_batch
 from tensorflow_bhe._inputs.blocknums import as_blocknums
 from tensorflow_bhe._inputs.keys import AnyTensor, as_tensor
-from tensorflow_bhe._ops.pooling import pool, unmasked
+from tensorflow_bhe.layers._block_embedding import BlockEmbedding, is_variable
 from tensorflow_bhe.layers._changed_ids import unchanged_ids
 from tensorflow_bhe.layers._keras_2 import also_symbolic, join_calling_model
-from tensorflow_bhe.layers._table_reader import TableVariable
 from tensorflow_bhe.layers._target import dialect_of
 
 
@@ -111,7 +110,7 @@ def embedding_lookup(
             )
         partition_strategy, max_norm = None, partition_strategy
     strategy = _stated(partition_strategy)
-    if not isinstance(params, TableVariable):
+    if not is_variable(params):
         shards, strategy = _stock_arguments(params, strategy, blocknums)
         return tf.compat.v1.nn.embedding_lookup(
             shards, ids, strategy, name, validate_indices, max_norm
@@ -158,7 +157,7 @@ def embedding_lookup_sparse(
     """
     combiner = one_of("combiner", combiner or "mean", _COMBINERS)
     strategy = _stated(partition_strategy)
-    if not isinstance(params, TableVariable):
+    if not is_variable(params):
         shards, strategy = _stock_arguments(params, strategy, blocknums)
         return tf.compat.v1.nn.embedding_lookup_sparse(
             shards, sp_ids, sp_weights, strategy, name, combiner, max_norm, allow_fast_lookup
@@ -179,7 +178,7 @@ def embedding_lookup_sparse(
         return batch.restore(_pooled(params, batch, combiner, max_norm))
 
 
-def _bags(params: TableVariable, ids: AnyTensor, weights: Any, blocknums: Any) -> Batch:
+def _bags(params: BlockEmbedding, ids: AnyTensor, weights: Any, blocknums: Any) -> Batch:
     if params.features is not None:
         raise ValueError(
             f'"{params.name}" has named features; call it with a dict, and give the bhe.Feature '
@@ -194,16 +193,12 @@ def _bags(params: TableVariable, ids: AnyTensor, weights: Any, blocknums: Any) -
     )
 
 
-def _pooled(params: TableVariable, batch: Batch, combiner: str, max_norm: Any) -> tf.Tensor:
-    keys = params._to_keys(batch.ids)
+def _pooled(params: BlockEmbedding, batch: Batch, combiner: str, max_norm: Any) -> tf.Tensor:
+    lookup = params._lookup(batch, combiner, None)
     if max_norm is None:
-        pooled = params._read(keys, None, batch, combiner)
+        pooled = params._reader.read(lookup)
     else:
-        each = params._read(keys, None, replace(batch, weights=None, row_splits=None), None)
-        weights = None if batch.weights is None else tf.cast(batch.weights, tf.float32)
-        pooled = pool(
-            _clip(each, max_norm), combiner, unmasked(keys, None), weights, batch.row_splits
-        )
+        pooled = lookup.pooled(_clip(params._reader.read(lookup.unpooled()), max_norm))
     return tf.cast(pooled, params.compute_dtype)
 
 
@@ -263,7 +258,7 @@ def safe_embedding_lookup_sparse(
     """
     params, combiner = embedding_weights, one_of("combiner", combiner or "mean", _COMBINERS)
     strategy = _stated(partition_strategy)
-    if not isinstance(params, TableVariable):
+    if not is_variable(params):
         shards, strategy = _stock_arguments(params, strategy, blocknums)
         inputs = shards, sparse_ids, sparse_weights, combiner, default_id
         return tf.compat.v1.nn.safe_embedding_lookup_sparse(
@@ -284,6 +279,6 @@ def safe_embedding_lookup_sparse(
         ids = tf.fill(tf.shape(empty)[:1], tf.convert_to_tensor(default_id, batch.ids.dtype))
         blocks = batch.blocknums
         if blocks is not None and blocks.shape.rank != 0:
-            blocks = params._num_blocks
+            blocks = params._reader.num_blocks
         defaults = embedding_lookup(params, ids, blocknums=blocks, max_norm=max_norm)
         return batch.restore(tf.tensor_scatter_nd_add(pooled, empty, defaults))

@@ -123,9 +123,10 @@ def get_dynamic_dimension_embedding_variable(
     width *= as_count("embedding_block_num", embedding_block_num)
     scope = tf.compat.v1.get_variable_scope() if in_v1_graph() else None
     if scope and scope.reuse and (found := _made_in(scope).get(name)) is not None:
-        if (found.output_dim, found._num_blocks) != (width, embedding_block_num):
+        blocks = found._reader.num_blocks
+        if (found.output_dim, blocks) != (width, embedding_block_num):
             raise ValueError(
-                f'"{name}" is reused, but was made {found.output_dim} wide in {found._num_blocks} '
+                f'"{name}" is reused, but was made {found.output_dim} wide in {blocks} '
                 "blocks; pass those sizes, or another name"
             )
         return found

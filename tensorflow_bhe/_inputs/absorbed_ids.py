@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tensorflow_bhe._compat.tf_internals import TensorLike
 
+KEEP_IT = "pass keep_vocabularies=True to bhe.compress"
 _OPERATORS = "add sub mul truediv floordiv mod and or xor".split()  # noqa: SIM905
 _OTHER_METHODS = "eq ne lt le gt ge neg bool int index len iter getitem".split()  # noqa: SIM905
 

@@ -8,8 +8,8 @@ import tensorflow as tf
 
 from tensorflow_bhe._compat.tf_internals import in_xla
 from tensorflow_bhe._inputs.keys import AnyTensor
+from tensorflow_bhe._ops.dialects import dialect
 from tensorflow_bhe._ops.pooling import row_of_each
-from tensorflow_bhe._ops.words import words
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def make_batch(
     if num_features is not None:
         if in_xla():
             ids = tf.ensure_shape(ids, [None, num_features, *ids.shape[2:]], name="num_features")
-        elif ids.shape[1] is None and words().portable:  # This fails for any other number.
+        elif ids.shape[1] is None and dialect().portable:  # This fails for any other number.
             sizes = tf.unstack(tf.shape(ids), ids.shape.rank)
             ids = tf.reshape(ids, [sizes[0], num_features, *sizes[2:]], name="num_features")
         elif ids.shape[1] is None:

@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from tensorflow_bhe._inputs.keys import AnyTensor, as_tensor, cast_or_fail
-from tensorflow_bhe._ops.words import cannot_raise, spoiled
+from tensorflow_bhe._ops.dialects import cannot_raise, spoiled
 
 
 def as_blocknums(blocknums: Any) -> AnyTensor:

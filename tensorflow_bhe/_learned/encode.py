@@ -17,6 +17,7 @@ from tensorflow_bhe._learned.space import Space
 from tensorflow_bhe._learned.vectors import Floats, Integers, chunks
 from tensorflow_bhe._ops import stock
 from tensorflow_bhe._ops.native import core
+from tensorflow_bhe._ops.quantize import nearest_levels
 
 Weights = dict[str, NDArray[Any]]
 # Gets the share of a table's work that is done.
@@ -121,7 +122,7 @@ class _Encoder:
         steps = np.maximum((high - low) / 255, np.finfo(np.float32).tiny)
 
         def stored(rows: Floats) -> Any:
-            return np.rint((rows - low) / steps).clip(0, 255) if layout.value_bits == 8 else rows
+            return nearest_levels(rows, low, steps, (0, 255)) if layout.value_bits == 8 else rows
 
         shape, dtype = layout.shapes()["values"]
         # Zeros in the spare cells add nothing to a regularizer's penalty.

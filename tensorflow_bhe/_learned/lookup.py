@@ -9,13 +9,13 @@ import tensorflow as tf
 
 from tensorflow_bhe._learned.layout import Layout
 from tensorflow_bhe._ops import stock
+from tensorflow_bhe._ops.dialects import dialect
 from tensorflow_bhe._ops.native import core
 from tensorflow_bhe._ops.shared_graph import shared
-from tensorflow_bhe._ops.words import words
 
 # From a weight's name to its value, and to a function that gathers its rows.
 Whole = Callable[[str], Any]
-Reader = Callable[[str], Callable[[tf.Tensor], tf.Tensor]]
+Gatherer = Callable[[str], Callable[[tf.Tensor], tf.Tensor]]
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def level_hashes(layout: Layout, keys: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
 @shared
 def _own_cells(hashes: tf.Tensor, pilots: tf.Tensor, tags: tf.Tensor) -> tf.Tensor:
     """A key whose tag does not match gets the cell after the last."""
-    hashes, count = words().of(hashes), tf.size(tags, tf.int64)
+    hashes, count = dialect().of(hashes), tf.size(tags, tf.int64)
     cells = stock.own_cells(hashes, pilots, count)
     wanted = stock.own_tags(hashes, 8 * tags.dtype.size)
     return tf.where(tf.equal(stock.unsigned(tf.gather(tags, cells)), wanted), cells, count)
@@ -46,7 +46,7 @@ def _level_rows(
     hashes: tf.Tensor, stored: tf.Tensor, sizes: tf.Tensor, code_bits: tuple[int, ...]
 ) -> list[tf.Tensor]:
     """As RowOfWindow in cc/core/learned/words.h, for each level, in the stacked codebooks."""
-    w, rows = words(), []
+    w, rows = dialect(), []
     for level, own in enumerate(tf.unstack(sizes, len(code_bits))):
         first_word, num_words, first_row, spare = tf.unstack(own, 4)
         word, place, salt = stock.windows(w.of(hashes), core.LEVEL_FACTORS[level], num_words)
@@ -77,16 +77,16 @@ def choose(layout: Layout, whole: Whole, keys: tf.Tensor) -> Choices:
     return Choices(rows, cells)
 
 
-def read(layout: Layout, whole: Whole, reader: Reader, keys: tf.Tensor) -> tf.Tensor:
+def read(layout: Layout, whole: Whole, gatherer: Gatherer, keys: tf.Tensor) -> tf.Tensor:
     """A float32 row for each of a vector of keys."""
     choices = choose(layout, whole, keys)
-    terms = list(map(reader("codebooks"), choices.rows)) if choices.rows else []
+    terms = list(map(gatherer("codebooks"), choices.rows)) if choices.rows else []
     if layout.slices:
         firsts = np.arange(layout.slices, dtype=np.int32) * layout.slice_rows
-        rows = tf.cast(reader("codes")(choices.cells), tf.int32) + firsts
-        terms.append(tf.reshape(reader("slice_codebooks")(rows), [-1, layout.rank]))
+        rows = tf.cast(gatherer("codes")(choices.cells), tf.int32) + firsts
+        terms.append(tf.reshape(gatherer("slice_codebooks")(rows), [-1, layout.rank]))
     if layout.value_bits:
-        values = tf.cast(reader("values")(choices.cells), tf.float32)
+        values = tf.cast(gatherer("values")(choices.cells), tf.float32)
         terms.append(values * whole("steps") if layout.value_bits == 8 else values)
     vectors = tf.add_n(terms) if terms else tf.zeros([tf.size(keys), layout.width])
     if layout.has_basis:

@@ -10,6 +10,7 @@ from tensorflow_bhe._compat.keras_models import (
     all_layers,
     compile_arguments,
     compile_stock,
+    extend_method,
     may_have_chosen_xla,
 )
 from tensorflow_bhe._compat.tf_internals import leave_out_of_checkpoints
@@ -54,11 +55,17 @@ def compile_for_serving(copy: Copier, model: keras.Layer) -> None:
     if frozen.optimizer:  # As loading will, which otherwise warns that the two differ.
         frozen.optimizer.build(frozen.trainable_variables)
     leave_out_of_checkpoints(frozen, "optimizer")
+    extend_method(frozen, "get_compile_config", lambda own: own() if frozen.optimizer else None)
 
-    def get_compile_config() -> Any:
-        return type(frozen).get_compile_config(frozen) if frozen.optimizer else None
+    def refuse_training(make: Any, *args: Any, **kwargs: Any) -> Any:
+        if not frozen.trainable_weights:
+            raise ValueError(
+                f'"{frozen.name}" is frozen, so it has nothing to train; train the model that it '
+                "was made from, and freeze that again"
+            )
+        return make(*args, **kwargs)
 
-    vars(frozen)["get_compile_config"] = get_compile_config
+    extend_method(frozen, "make_train_function", refuse_training)
 
 
 def _is_stock(config: Any) -> bool:

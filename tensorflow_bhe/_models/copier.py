@@ -17,10 +17,9 @@ import tensorflow as tf
 from tensorflow_bhe._compat import keras_models
 from tensorflow_bhe._compat.tf_internals import Trackable
 from tensorflow_bhe._models import loadable
+from tensorflow_bhe._readers.reader import Reader
 from tensorflow_bhe.layers._absorbed_lookup import mask_in_place_of
-from tensorflow_bhe.layers._row_settings import RowSettings
-from tensorflow_bhe.layers._table_owner import TableOwner
-from tensorflow_bhe.layers._table_reader import TableVariable
+from tensorflow_bhe.layers._id_embedding import IdEmbedding
 
 # Gets a layer or a variable, and the copier. It gives None to have that copied.
 Replace = Callable[[Any, "Copier"], Any]
@@ -29,8 +28,6 @@ _Variable = keras.Variable | tf.Variable
 _State = keras.Operation | keras.Metric | keras.Optimizer | _Variable
 _Container = (list, tuple, set, dict)
 _Function = tf.types.experimental.PolymorphicFunction
-# These keep state outside their attributes, which their configs and weights carry.
-_MadeFromConfig = TableOwner | RowSettings | TableVariable | keras.layers.TFSMLayer
 
 
 class Copier:
@@ -84,7 +81,11 @@ class Copier:
             return self._keeping_weights(value, self._replacement(value))
         if isinstance(value, keras.layers.InputLayer):
             return type(value).from_config(value.get_config())
-        if isinstance(value, _MadeFromConfig):
+        if isinstance(value, Reader):
+            return self(value.layer)._reader
+        # These keep state outside their attributes, which their configs and weights carry.
+        owns_reader = isinstance(value, IdEmbedding) and value._reader.layer is value
+        if owns_reader or isinstance(value, keras.layers.TFSMLayer):
             return self._from_config(value)
         if isinstance(value, keras.Layer):
             return self._layer(value)

@@ -11,8 +11,8 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from tensorflow_bhe._compat.keras_internals import decays
 from tensorflow_bhe._compat.keras_models import overrides, slots_of, weights_of
+from tensorflow_bhe._compat.keras_training import decays
 from tensorflow_bhe._models.copier import Copier
 
 

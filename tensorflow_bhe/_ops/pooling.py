@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import tensorflow as tf
 
 from tensorflow_bhe._compat.tf_internals import computed_once
-from tensorflow_bhe._ops.words import cannot_raise
+from tensorflow_bhe._ops.dialects import cannot_raise
 
 
 def unmasked(keys: tf.Tensor, mask_key: tf.Tensor | None) -> tf.Tensor:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 import tensorflow as tf
 
 from tensorflow_bhe._compat.tf_internals import eager_mode, in_xla
-from tensorflow_bhe._ops.words import Words, constants_made_once, words
+from tensorflow_bhe._ops.dialects import Dialect, constants_made_once, dialect
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -24,7 +24,7 @@ def shared(function: Function) -> Function:
     """
 
     @functools.lru_cache(maxsize=64)
-    def traced(_: Words, arguments: tuple[Any, ...]) -> Any:
+    def traced(_: Dialect, arguments: tuple[Any, ...]) -> Any:
         def body(*tensors: tf.Tensor) -> Any:
             given = iter(tensors)
             with constants_made_once():
@@ -40,7 +40,7 @@ def shared(function: Function) -> Function:
         if in_xla():
             return function(*arguments)
         specs = tuple(_spec(x) if tf.is_tensor(x) else x for x in arguments)
-        return traced(words(), specs)(*filter(tf.is_tensor, arguments))
+        return traced(dialect(), specs)(*filter(tf.is_tensor, arguments))
 
     return cast(Function, call)
 

@@ -1,7 +1,7 @@
 """The hash, the codes and the lookup in TensorFlow's own ops, for XLA and frozen layers.
 
 Those cannot call the core, so this is the one file that restates its hashes. Each function names
-its original, and the tests hold the two equal. Hashes are words of the current dialect.
+its original, and the tests hold the two equal. Hashes are numbers of the current dialect.
 """
 
 import dataclasses
@@ -12,40 +12,40 @@ from typing import Any
 
 import tensorflow as tf
 
+from tensorflow_bhe._ops.dialects import cannot_raise, dialect, spoiled
 from tensorflow_bhe._ops.native import core
 from tensorflow_bhe._ops.pooling import keep, pool, unmasked
 from tensorflow_bhe._ops.scheme import Scheme
 from tensorflow_bhe._ops.shared_graph import shared
-from tensorflow_bhe._ops.words import cannot_raise, spoiled, words
 
 
 def mix(x: tf.Tensor) -> tf.Tensor:
     """As Fmix64 in cc/core/base/hash.h."""
-    w = words()
+    w = dialect()
     for factor in (0xFF51AFD7ED558CCD, 0xC4CEB9FE1A85EC53):
         x = w.fold(x) * w.of(factor)
     return w.fold(x)
 
 
 def _high(x: tf.Tensor) -> tf.Tensor:
-    return words().bits(x, 32, 32)
+    return dialect().bits(x, 32, 32)
 
 
 def _scale(bits: tf.Tensor, count: Any) -> tf.Tensor:
     """As Scale in cc/core/base/hash.h."""
-    return _high(bits * words().of(count))
+    return _high(bits * dialect().of(count))
 
 
 def _hash(keys: tf.Tensor, seed: Any, features: tf.Tensor | None, function: int) -> tf.Tensor:
-    """As Hash with Salt, from words."""
-    w = words()
+    """As Hash with Salt, from numbers of the dialect."""
+    w = dialect()
     salt = mix(w.of(seed) + w.of(0x9E3779B97F4A7C15))
     salt = mix(salt if features is None else salt + w.of(tf.cast(features, tf.int64)))
     return mix(keys + mix(salt + w.of(function)))
 
 
 def _indices(hashes: tf.Tensor, code: core.BinaryCode) -> list[tf.Tensor]:
-    w = words()
+    w = dialect()
 
     def index(positions: list[int]) -> tf.Tensor:
         if positions[-1] - positions[0] < len(positions):
@@ -61,7 +61,7 @@ def _rows(
     keys: tf.Tensor, seed: tf.Tensor, features: tf.Tensor | None, scheme: Scheme
 ) -> list[tf.Tensor]:
     """Each block's row for each key."""
-    w = words()
+    w = dialect()
     keys = w.of(keys)
     if scheme.scheme == "modulo":
         hashes = (_hash(keys, seed, features, j) for j in range(scheme.num_hashes))
@@ -78,7 +78,7 @@ def _rows(
 
 @shared
 def _hash_keys(keys: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-    return words().signed(_hash(words().of(keys), seed, None, 0))
+    return dialect().signed(_hash(dialect().of(keys), seed, None, 0))
 
 
 def hash_keys(keys: tf.Tensor, seed: int | tf.Tensor) -> tf.Tensor:
@@ -88,19 +88,19 @@ def hash_keys(keys: tf.Tensor, seed: int | tf.Tensor) -> tf.Tensor:
 
 def space_keys(keys: tf.Tensor, origins: tf.Tensor) -> tf.Tensor:
     """As SpaceKey in cc/core/base/features.h, from int64 to int64."""
-    w, bits = words(), core.SPACE_BITS
+    w, bits = dialect(), core.SPACE_BITS
     raised = w.of(keys) + w.of(2 ** (bits - 1))
     mixed = raised + w.bits(raised, bits, 64 - bits) * w.of(core.SPACE_FACTOR)
     return w.signed(w.bits(mixed, 0, bits)) + (origins - 2 ** (bits - 1))
 
 
 def code_indices(hashes: tf.Tensor, code: core.BinaryCode) -> tf.Tensor:
-    return words().signed(tf.stack(_indices(words().of(hashes), code), -1))
+    return dialect().signed(tf.stack(_indices(dialect().of(hashes), code), -1))
 
 
 def initial_rows(hashes: tf.Tensor, columns: int) -> tf.Tensor:
     """As ReadInitial: the row of initial values for each column of each hash of a vector."""
-    w, count = words(), -(-columns // 8)
+    w, count = dialect(), -(-columns // 8)
     rows = w.bytes(mix(tf.reshape(hashes, [-1, 1]) + w.of(list(range(count)))))
     rows = tf.reshape(rows, [-1, count * 8])
     return tf.slice(rows, [0, 0], [-1, columns]) if columns % 8 else rows
@@ -110,7 +110,7 @@ def key_numbers(
     keys: tf.Tensor, salt: tf.Tensor, pilots: tf.Tensor, entries: tf.Tensor, count: tf.Tensor
 ) -> tf.Tensor:
     """As cc/core/frozen/exact_index.h, in int64: `count` for a key that it lacks."""
-    w = words()
+    w = dialect()
     salt, cells = w.of(salt), tf.size(entries, tf.int64)
     hashes = (w.of(keys) + salt) * salt
     rest = w.remainder(hashes, w.of(cells))
@@ -124,7 +124,7 @@ def key_numbers(
 
 def wide_rows(hashes: tf.Tensor, rows: tf.Tensor) -> list[tf.Tensor]:
     """As WideRowOf, for each codebook of `rows` rows, which are a power of two up to 256."""
-    w = words()
+    w = dialect()
     picks = (w.signed(w.bits(hashes, 8 * each, 8)) for each in range(core.WIDE_CODEBOOKS))
     masked = (pick % rows if w.portable else pick & (rows - 1) for pick in picks)
     return [pick + codebook * rows if codebook else pick for codebook, pick in enumerate(masked)]
@@ -138,7 +138,7 @@ def narrow_rows(
     split: tf.Tensor | None = None,
 ) -> tf.Tensor:
     """As NarrowMap, with the codebooks on a new first axis. `factor` is 2**(32 - shift)."""
-    w, codebooks = words(), tf.constant([[k] for k in range(core.NARROW_CODEBOOKS)], tf.int64)
+    w, codebooks = dialect(), tf.constant([[k] for k in range(core.NARROW_CODEBOOKS)], tf.int64)
     row = _scale(_high(mix(hashes + w.of(codebooks + 1))), rows if places is None else places)
     if places is not None:
         row = _scale(row, factor)
@@ -153,7 +153,7 @@ def filter_places(
 
     `salts` and `buckets` are columns, with a row for each filter.
     """
-    w = words()
+    w = dialect()
     mixed = mix(hashes + w.of(salts))
     tags = tf.maximum(w.bits(mixed, 0, tag_bits), w.of(1))
     first = _scale(_high(mixed), buckets)
@@ -166,7 +166,7 @@ def windows(
     hashes: tf.Tensor, factor: Any, num_words: Any
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """As cc/core/learned/words.h, at one level: each hash's word in int64, its place and salt."""
-    w = words()
+    w = dialect()
     mixed = hashes * w.of(factor)
     spot = _high(mixed) * w.of(num_words)
     return w.signed(_high(spot)), _scale(w.bits(spot, 0, 32), core.PLACES_PER_WORD), mixed
@@ -174,7 +174,7 @@ def windows(
 
 def own_cells(hashes: tf.Tensor, pilots: tf.Tensor, cells: Any) -> tf.Tensor:
     """As cc/core/learned/perfect_hash.h, in int64. The pilots are uint16, or its bits in int16."""
-    w = words()
+    w = dialect()
     buckets = w.signed(_scale(_high(hashes), tf.size(pilots, tf.int64)))
     pilot = w.of(tf.cast(unsigned(tf.gather(pilots, buckets)), tf.int64))
     factors = pilot * w.of(core.PILOT_STEP) + w.of(core.PILOT_START)
@@ -182,7 +182,7 @@ def own_cells(hashes: tf.Tensor, pilots: tf.Tensor, cells: Any) -> tf.Tensor:
 
 
 def own_tags(hashes: tf.Tensor, bits: int) -> tf.Tensor:
-    return tf.cast(words().bits(hashes, 0, bits), tf.int32)
+    return tf.cast(dialect().bits(hashes, 0, bits), tf.int32)
 
 
 def unsigned(values: tf.Tensor) -> tf.Tensor:
@@ -199,7 +199,7 @@ def lookup(matrix: tf.Tensor, *arguments: Any, **optional: Any) -> tf.Tensor:
 
 
 def _in_range(keys: tf.Tensor, mask_key: tf.Tensor | None, max_key: int) -> tf.Tensor:
-    in_range, checks = words().at_most(words().of(keys), max_key), []
+    in_range, checks = dialect().at_most(dialect().of(keys), max_key), []
     if not cannot_raise():
         wrong = unmasked(keys, mask_key) & ~in_range
         largest = tf.reduce_max(tf.where(wrong, keys, tf.constant(-(2**63), tf.int64)))

@@ -11,13 +11,11 @@ from rich.table import Column, Table
 
 from tensorflow_bhe._compat.keras_models import all_layers
 from tensorflow_bhe._frozen.freeze import freeze
-from tensorflow_bhe.layers import LearnedCodeEmbedding
-from tensorflow_bhe.layers._budgeted_embedding import BudgetedEmbedding
-from tensorflow_bhe.layers._coded_layers import CodedHashedEmbedding, CodedVariable
-from tensorflow_bhe.layers._dynamic_dimension_variable import DynamicDimensionVariable
-from tensorflow_bhe.layers._hashed_embedding import HashedEmbedding
-from tensorflow_bhe.layers._stock_lookup import weight_bytes
-from tensorflow_bhe.layers._table_reader import TableReader, TableVariable
+from tensorflow_bhe._readers.hashed import Hashed
+from tensorflow_bhe._readers.packed_table import PackedTable
+from tensorflow_bhe._readers.reader import weight_bytes
+from tensorflow_bhe._readers.table import DynamicTable
+from tensorflow_bhe.layers._id_embedding import IdEmbedding
 
 
 @dataclass(frozen=True)
@@ -34,33 +32,30 @@ def _by_width(widths: Sequence[int], counts: Sequence[int]) -> str:
 
 
 def summarize(model: keras.Layer) -> Iterator[Summary]:
-    layers = all_layers(model)
-    readers = (x for x in layers if isinstance(x, TableReader) and x._variable() is not x)
-    owners = {id(reader._variable()): reader for reader in readers}
-    coded = (x for x in layers if isinstance(x, CodedHashedEmbedding | CodedVariable))
-    owners |= {id(each.codes): owners.get(id(each), each) for each in coded}
-    for layer in layers:
-        if isinstance(layer, CodedHashedEmbedding | CodedVariable):
-            continue
-        if isinstance(layer, LearnedCodeEmbedding):
-            owner = owners.get(id(layer), layer)
-            keys = None if isinstance(owner, HashedEmbedding) else layer.stats()["keys"]
-            yield Summary(owner, keys, str(owner.output_dim), weight_bytes(owner))
-        elif isinstance(layer, BudgetedEmbedding):
-            stats = layer.stats()
-            widths = _by_width(layer.widths, np.asarray(stats["keys_by_width"]).tolist())
-            yield Summary(layer, int(stats["keys"]), widths, int(stats["bytes"]))
-        elif isinstance(layer, TableVariable):
-            frozen = freeze(layer) if isinstance(layer, DynamicDimensionVariable) else layer
-            counts = frozen._keys_by_blocks()
-            widths = _by_width([frozen._block_dim * (k + 1) for k in range(len(counts))], counts)
-            yield Summary(owners.get(id(layer), layer), sum(counts), widths, weight_bytes(frozen))
-        elif isinstance(layer, HashedEmbedding):
-            keys = layer._scheme.input_dim or None
-            only_to_train = weight_bytes(layer._updates) if layer.sparse_updates else 0
-            yield Summary(layer, keys, str(layer.output_dim), weight_bytes(layer) - only_to_train)
-        elif isinstance(layer, keras.layers.Embedding):
+    """Of the layers that the user made, and not of a variable or codes inside one."""
+    ours = [layer for layer in all_layers(model) if isinstance(layer, IdEmbedding)]
+    inner = {id(each) for layer in ours for each in all_layers(layer)[1:]}
+    for layer in all_layers(model):
+        if isinstance(layer, keras.layers.Embedding):
             yield Summary(layer, layer.input_dim, str(layer.output_dim), weight_bytes(layer))
+        elif isinstance(layer, IdEmbedding) and id(layer) not in inner:
+            yield _summary(layer)
+
+
+def _summary(layer: IdEmbedding) -> Summary:
+    reader, widths = layer._reader, str(layer.output_dim)
+    reader = freeze(reader.layer)._reader if isinstance(reader, DynamicTable) else reader
+    stats = reader.layer.stats()
+    keys, size = stats.get("keys"), int(stats["bytes"])
+    if isinstance(reader, Hashed):
+        keys = None if hasattr(layer, "codes") else reader.scheme.input_dim or None
+        size -= weight_bytes(layer._updates) if hasattr(layer, "_updates") else 0
+    elif isinstance(reader, PackedTable):
+        step = reader.form.block_dim
+        widths = _by_width(range(step, reader.width + 1, step), reader.keys_by_blocks())
+    elif "keys_by_width" in stats:
+        widths = _by_width(layer.widths, np.asarray(stats["keys_by_width"]).tolist())
+    return Summary(layer, None if keys is None else int(keys), widths, size)
 
 
 def print_summaries(summaries: Sequence[Summary], distinct_ids: int | None) -> None:

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from tensorflow_bhe._compress.compress import compress
 from tensorflow_bhe._frozen.freeze import freeze
+from tensorflow_bhe._ops.quantize import nearest_levels
+from tensorflow_bhe._readers.reader import weight_bytes
 from tensorflow_bhe._tools.examples import Examples
 from tensorflow_bhe._tools.files import InputError
 from tensorflow_bhe._tools.methods import Recipe
-from tensorflow_bhe.layers._stock_lookup import weight_bytes
 
 BATCH = 1024
 _SCORING_BATCH = 2**16
@@ -135,7 +136,7 @@ def _deploy(model: keras.Model, recipe: Recipe) -> tuple[keras.Model, int]:
     [table] = embedding.weights
     values = table.numpy()
     low, step = values.min(), np.ptp(values) / 255 or 1
-    table.assign(low + np.rint((values - low) / step) * step)
+    table.assign(low + nearest_levels(values, low, step, (0, 255)) * step)
     return frozen, values.size + 8
 
 

@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 import keras
 
-from tensorflow_bhe._compat import keras_internals
+from tensorflow_bhe._compat import keras_training
 from tensorflow_bhe._table.update import Update
 from tensorflow_bhe._training.callers import Applied
 from tensorflow_bhe._training.rowwise_adagrad import RowwiseAdagrad
@@ -58,7 +58,7 @@ def _rule_of(optimizer: Any) -> str:
         _refuse_optimizer(repr(optimizer), SETTINGS)
     known = [getattr(keras.optimizers, name) for name in SETTINGS if name != "RowwiseAdagrad"]
     known.append(RowwiseAdagrad)
-    return known_class(type(optimizer), known, keras_internals.STEP_METHODS, optimizer).__name__
+    return known_class(type(optimizer), known, keras_training.STEP_METHODS, optimizer).__name__
 
 
 def refuse_setting(optimizer: keras.Optimizer, setting: str, fix: str) -> None:
@@ -104,7 +104,7 @@ def check_for_servers(applied: Applied, update: Update, regularized: bool) -> No
 
 def as_applied(optimizer: keras.Optimizer) -> Applied:
     steps = optimizer.gradient_accumulation_steps or 1
-    return Applied(optimizer, optimizer.name, keras_internals.calls_of(optimizer), steps)
+    return Applied(optimizer, optimizer.name, keras_training.calls_of(optimizer), steps)
 
 
 def update_of(
@@ -112,9 +112,9 @@ def update_of(
 ) -> Update:
     """The rows decay if all `weights` would. A table's own optimizer goes by the table's step."""
     rule = _rule_of(optimizer)
-    schedule = keras_internals.schedule_of(optimizer) if is_own else None
+    schedule = keras_training.schedule_of(optimizer) if is_own else None
     names = [*SETTINGS[rule], "clipvalue", "clipnorm", *([] if schedule else ["learning_rate"])]
-    if optimizer.weight_decay and all(keras_internals.decays(optimizer, w) for w in weights):
+    if optimizer.weight_decay and all(keras_training.decays(optimizer, w) for w in weights):
         names.append("weight_decay")
     settings = {name: getattr(optimizer, name) for name in names}
     return Update(rule.lower(), {k: v for k, v in settings.items() if v is not None}, schedule)

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tensorflow_bhe._compat.keras_internals import variable_index
+from tensorflow_bhe._compat.keras_training import variable_index
 
 
 @keras.saving.register_keras_serializable("tensorflow_bhe")

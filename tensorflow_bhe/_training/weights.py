@@ -14,11 +14,9 @@ from numpy.typing import NDArray
 
 from tensorflow_bhe._compat.canaries import check_keras
 from tensorflow_bhe._compat.keras_2_internals import table_weight
-from tensorflow_bhe._compat.keras_internals import (
-    GradientReceiver,
-    Placeholder,
-    building_state_tree,
-)
+from tensorflow_bhe._compat.keras_internals import model_building_state_tree
+from tensorflow_bhe._compat.keras_training import GradientReceiver
+from tensorflow_bhe._compat.keras_weights import Placeholder
 from tensorflow_bhe._compat.v1_internals import in_v1_graph
 from tensorflow_bhe._ops.native import core
 from tensorflow_bhe._table.server_table import ServerTable
@@ -154,7 +152,8 @@ class SnapshotWeight(Placeholder):
         chunks: list[bytes] = []
         self.table.save_chunks(chunks.append)
         data = b"".join(chunks)
-        return np.frombuffer(data, np.uint8) if building_state_tree() else np.array(data, object)
+        for_orbax = model_building_state_tree() is not None
+        return np.frombuffer(data, np.uint8) if for_orbax else np.array(data, object)
 
     def __array__(self, dtype: Any = None, *, copy: bool | None = None) -> NDArray[np.void]:
         """Opaque, since the legacy .h5 format comes this way and cannot store objects."""

@@ -11,11 +11,9 @@ import keras
 import tensorflow as tf
 
 from tensorflow_bhe._compat.keras_models import compared_with_zero
-from tensorflow_bhe._inputs.absorbed_ids import AbsorbedIds
+from tensorflow_bhe._inputs.absorbed_ids import KEEP_IT, AbsorbedIds
 from tensorflow_bhe._inputs.keys import AnyTensor, as_tensor
 from tensorflow_bhe.layers._id_mask import IdMask
-
-KEEP_IT = "pass keep_vocabularies=True to bhe.compress"
 
 
 @keras.saving.register_keras_serializable("tensorflow_bhe")

@@ -4,24 +4,28 @@ import keras
 import tensorflow as tf
 
 from tensorflow_bhe._compat.v1_internals import in_v1_graph
-from tensorflow_bhe._inputs.arguments import as_64_bits
+from tensorflow_bhe._inputs.arguments import as_64_bits, as_in_range
 from tensorflow_bhe._inputs.keys import to_keys
-from tensorflow_bhe._table.budget_table import BudgetOptions, BudgetTable
+from tensorflow_bhe._ops.native import core
+from tensorflow_bhe._readers.reader import spaces_of
+from tensorflow_bhe._readers.table import AdaptiveTable, Training
+from tensorflow_bhe._table.budget_table import BudgetOptions
 from tensorflow_bhe._table.checkpoint import refusal_as_value_error
 from tensorflow_bhe._training import strategies
 from tensorflow_bhe._training.initial_values import InitialValues
-from tensorflow_bhe.layers._budgeted_embedding import BudgetedEmbedding
+from tensorflow_bhe.layers._id_embedding import IdEmbedding
 from tensorflow_bhe.layers._table_keys import (
     dense_ids,
     keys_in_feature,
     stats_by_feature,
     warn_of_overlaps,
 )
-from tensorflow_bhe.layers._table_owner import TableOwner
+
+_MAX_FEATURES = 2**20
 
 
 @keras.saving.register_keras_serializable("tensorflow_bhe")
-class AdaptiveEmbedding(TableOwner, BudgetedEmbedding):
+class AdaptiveEmbedding(IdEmbedding):
     """Spends a budget of bytes where it helps most: `bhe.freeze(layer)` never exceeds `memory`.
 
     Every ID reads a binary-code vector from shared rows. Frequent IDs earn columns of their own,
@@ -54,6 +58,8 @@ class AdaptiveEmbedding(TableOwner, BudgetedEmbedding):
         True
     """
 
+    _reader: AdaptiveTable
+
     def __init__(
         self,
         output_dim: int,
@@ -71,13 +77,14 @@ class AdaptiveEmbedding(TableOwner, BudgetedEmbedding):
         **kwargs: Any,
     ) -> None:
         super().__init__(
-            output_dim,
+            as_in_range("output_dim", output_dim, 1, core.MAX_TABLE_WIDTH),
             combiner=combiner,
             mask_value=mask_value,
             num_features=num_features,
             features=features,
             **kwargs,
         )
+        as_in_range("num_features", self.num_features or 1, 1, _MAX_FEATURES)
         options = self._checked_options(memory)
         warn_of_overlaps(self.features)
         if isinstance(strategies.current_strategy(), tf.distribute.ParameterServerStrategy):
@@ -87,14 +94,13 @@ class AdaptiveEmbedding(TableOwner, BudgetedEmbedding):
             )
         self._memory = options.memory
         initial = InitialValues(embeddings_initializer, self.output_dim, as_64_bits("seed", seed))
-        self._initial = initial
-        self._hold(
-            lambda _device: BudgetTable(self.name, options, initial.seed, initial.rows),
-            self.name,
-            optimizer=optimizer,
-            regularizer=embeddings_regularizer,
-            constraint=embeddings_constraint,
-        )
+        training = Training(optimizer, embeddings_regularizer, embeddings_constraint)
+        self._hold(AdaptiveTable(self.name, options, initial, training))
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        """The widths that an ID's own row can have."""
+        return tuple(core.own_widths(self.output_dim))
 
     @property
     def memory(self) -> int:
@@ -102,7 +108,7 @@ class AdaptiveEmbedding(TableOwner, BudgetedEmbedding):
         return self._memory
 
     def _checked_options(self, memory: Any) -> BudgetOptions:
-        return BudgetOptions.checked(self.output_dim, memory, self.num_features, self._spaces())
+        return BudgetOptions.checked(self.output_dim, memory, self.num_features, spaces_of(self))
 
     def stats(self) -> dict[str, Any]:
         """What the layer holds.
@@ -175,10 +181,6 @@ class AdaptiveEmbedding(TableOwner, BudgetedEmbedding):
         return done if in_v1_graph() else None  # A tf.function cannot return an op.
 
     def get_config(self) -> dict[str, Any]:
-        training = self._training_config(self._initial, "embeddings_")
-        return {**super().get_config(), "memory": self._memory, **training}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "AdaptiveEmbedding":
-        optimizer = keras.saving.deserialize_keras_object(config.get("optimizer"))
-        return cls(**config | {"optimizer": optimizer})
+        own = {"output_dim": self.output_dim, "num_features": self.num_features}
+        training = self._reader.training_config("embeddings_")
+        return {**super().get_config(), **own, "memory": self._memory, **training}

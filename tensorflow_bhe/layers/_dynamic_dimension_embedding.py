@@ -4,12 +4,12 @@ import keras
 
 from tensorflow_bhe._inputs.arguments import as_count
 from tensorflow_bhe._table.policy import FrequencyPolicy
+from tensorflow_bhe.layers._block_embedding import BlockEmbedding
 from tensorflow_bhe.layers._dynamic_dimension_variable import DynamicDimensionVariable
-from tensorflow_bhe.layers._table_reader import TableReader
 
 
 @keras.saving.register_keras_serializable("tensorflow_bhe")
-class DynamicDimensionEmbedding(TableReader):
+class DynamicDimensionEmbedding(BlockEmbedding):
     """A growing table in which frequent IDs get wide vectors, and rare ones narrow vectors.
 
     The result is `embedding_block_dimension * embedding_block_num` wide, with zeros past an ID's
@@ -50,6 +50,8 @@ class DynamicDimensionEmbedding(TableReader):
         TensorShape([2, 32])
     """
 
+    variable: DynamicDimensionVariable
+
     def __init__(
         self,
         embedding_block_dimension: int,
@@ -78,7 +80,7 @@ class DynamicDimensionEmbedding(TableReader):
         super().__init__(
             width, combiner=combiner, mask_value=mask_value, features=features, **kwargs
         )
-        self.variable = DynamicDimensionVariable(
+        variable = DynamicDimensionVariable(
             embedding_block_dimension,
             embedding_block_num,
             key_dtype=None,
@@ -99,10 +101,7 @@ class DynamicDimensionEmbedding(TableReader):
             trainable=self.trainable,
             dtype=self.dtype_policy,
         )
-        self.built = True
-
-    def _variable(self) -> DynamicDimensionVariable:
-        return self.variable
+        self._hold(variable._reader)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), **self.variable._table_config("embeddings_")}

@@ -1,20 +1,21 @@
-import functools
 import random
 from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 
-from tensorflow_bhe._inputs.arguments import as_64_bits, as_in_range
+from tensorflow_bhe._inputs.arguments import as_64_bits, as_in_range, one_of
 from tensorflow_bhe._inputs.blocknums import as_blocknums
 from tensorflow_bhe._inputs.keys import to_keys
 from tensorflow_bhe._ops.native import core, ops
+from tensorflow_bhe._readers.reader import spaces_of
+from tensorflow_bhe._readers.table import DynamicTable, Training
 from tensorflow_bhe._table.checkpoint import refusal_as_value_error
 from tensorflow_bhe._table.options import TableOptions
 from tensorflow_bhe._table.policy import FrequencyPolicy
 from tensorflow_bhe._table.server_table import ServerTable
 from tensorflow_bhe._training.initial_values import InitialValues
-from tensorflow_bhe._training.strategies import make_table
+from tensorflow_bhe.layers._block_embedding import BlockEmbedding
 from tensorflow_bhe.layers._table_keys import (
     check_feature,
     dense_ids,
@@ -23,8 +24,6 @@ from tensorflow_bhe.layers._table_keys import (
     stats_by_feature,
     warn_of_overlaps,
 )
-from tensorflow_bhe.layers._table_owner import TableOwner
-from tensorflow_bhe.layers._table_reader import TableVariable
 
 # The policy itself knows nothing of Keras.
 keras.saving.register_keras_serializable("tensorflow_bhe")(FrequencyPolicy)
@@ -42,7 +41,7 @@ class TableDelta(NamedTuple):
 
 
 @keras.saving.register_keras_serializable("tensorflow_bhe")
-class DynamicDimensionVariable(TableOwner, TableVariable):
+class DynamicDimensionVariable(BlockEmbedding):
     """An unbounded map from key to vector, in which only a key's own blocks take memory.
 
     Make one with `bhe.get_dynamic_dimension_embedding_variable`, and read it with
@@ -75,6 +74,8 @@ class DynamicDimensionVariable(TableOwner, TableVariable):
         [[1.0, 2.0, 0.0, 0.0]]
     """
 
+    _reader: DynamicTable
+
     def __init__(
         self,
         embedding_block_dimension: int,
@@ -106,25 +107,18 @@ class DynamicDimensionVariable(TableOwner, TableVariable):
             l2reg_theta,
             max_keys,
         )
-        super().__init__(options.width, key_dtype=key_dtype, **kwargs)
+        super().__init__(options.width, **kwargs)
+        if key_dtype is not None:
+            key_dtype = one_of(
+                "key_dtype", tf.as_dtype(key_dtype).name, ("int64", "int32", "string")
+            )
         warn_of_overlaps(self.features)
-        options.spaces = self._spaces()
-        self._options, self._num_blocks = options, options.embedding_block_num
+        options.spaces = spaces_of(self)
         # keras.utils.set_random_seed seeds this generator.
         seed = random.getrandbits(31) if seed is None else as_64_bits("seed", seed)
-        initial = self._initial = InitialValues(initializer, options.width, seed)
-        self._hold(
-            functools.partial(make_table, self.name, options, initial.seed, initial.rows),
-            self.name,
-            optimizer=optimizer,
-            regularizer=regularizer,
-            constraint=constraint,
-        )
-
-    @property
-    def policy(self) -> FrequencyPolicy | None:
-        """What chooses each key's width, or None if the lookups do."""
-        return self._options.policy
+        initial = InitialValues(initializer, options.width, seed)
+        training = Training(optimizer, regularizer, constraint)
+        self._hold(DynamicTable(self.name, options, key_dtype, initial, training))
 
     @property
     def optimizer(self) -> keras.Optimizer | None:
@@ -133,10 +127,10 @@ class DynamicDimensionVariable(TableOwner, TableVariable):
 
     def _keys(self, ids: Any, feature: str | None) -> tf.Tensor:
         """Takes int64 under any key_dtype, since that is how `export` gives the keys of strings."""
-        ids = dense_ids(ids)
+        ids, rule = dense_ids(ids), self._reader.ids
         if ids.dtype != tf.int64:
-            self._check_id_dtype(ids.dtype)
-        return keys_in_feature(self, self._in_key_range(to_keys(ids)), feature)
+            rule.check_type(ids.dtype, self.name, portable=False)
+        return keys_in_feature(self, rule.in_range(to_keys(ids), self.name), feature)
 
     def size(self, feature: str | None = None) -> tf.Tensor:
         """The number of keys that store a block: all, or those in the space of one feature."""
@@ -203,7 +197,7 @@ class DynamicDimensionVariable(TableOwner, TableVariable):
             frequencies: What the policy is to take as each key's frequency.
             feature: With named features, the one that these IDs belong to.
         """
-        blocknums = self._options.embedding_block_num if blocknums is None else blocknums
+        blocknums = self._reader.num_blocks if blocknums is None else blocknums
         return self._table.upsert(
             self._keys(keys, feature),
             tf.cast(values, tf.float32),
@@ -282,10 +276,14 @@ class DynamicDimensionVariable(TableOwner, TableVariable):
 
     def _table_config(self, prefix: str = "") -> dict[str, Any]:
         return {
-            **{name: value for name, value in vars(self._options).items() if name != "spaces"},
+            **{name: x for name, x in vars(self._reader.options).items() if name != "spaces"},
             "policy": keras.saving.serialize_keras_object(self.policy),
-            **self._training_config(self._initial, prefix),
+            **self._reader.training_config(prefix),
         }
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), **self._table_config()}
+        return {
+            **super().get_config(),
+            "key_dtype": self._reader.ids.key_dtype,
+            **self._table_config(),
+        }

@@ -9,32 +9,10 @@ import keras
 import tensorflow as tf
 
 from tensorflow_bhe._compat import keras_2_internals as keras_2
-from tensorflow_bhe._compat.keras_internals import EarlyLayer
-from tensorflow_bhe._training.weights import Anchor, SnapshotWeight
+from tensorflow_bhe._compat.base_layer import for_keras_2
+from tensorflow_bhe._training.weights import Anchor
 
 _PREFIX = "_bhe_embedding_"
-
-
-def _for_keras_2(weights: list[keras.Variable]) -> list[Any]:
-    return [x.for_keras_2 if isinstance(x, SnapshotWeight) else x.value for x in weights]
-
-
-class SeenByKeras2(EarlyLayer):
-    """A model of Keras 2 asks its attributes for their variables, and can use only its own kind."""
-
-    @property
-    def variables(self) -> list[Any]:
-        return _for_keras_2(self.weights) if keras_2.is_asking() else list(super().variables)
-
-    @property
-    def trainable_variables(self) -> list[Any]:
-        own = list(super().trainable_variables)
-        return _for_keras_2(own) if keras_2.is_asking() else own
-
-    @property
-    def non_trainable_variables(self) -> list[Any]:
-        own = list(super().non_trainable_variables)
-        return _for_keras_2(own) if keras_2.is_asking() else own
 
 
 def join_calling_model(embedding: keras.Layer) -> None:
@@ -51,7 +29,7 @@ def join_calling_model(embedding: keras.Layer) -> None:
                 "it, or use bhe.get_dynamic_dimension_embedding_variable"
             )
     name = f"{_PREFIX}{len(joined)}"
-    keras_2.add_weights(owner, name, embedding, _for_keras_2(embedding.weights))
+    keras_2.add_weights(owner, name, embedding, for_keras_2(embedding.weights))
 
 
 def refuse_symbolic(layer: keras.Layer, arguments: Any) -> None:

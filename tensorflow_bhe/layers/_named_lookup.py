@@ -1,21 +1,22 @@
 """A call with named features, as one lookup of all their keys."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+import keras
 import tensorflow as tf
 
-from tensorflow_bhe._inputs.batch import Batch
-from tensorflow_bhe._inputs.features import Features
+from tensorflow_bhe._compat.tf_internals import in_xla
+from tensorflow_bhe._inputs.blocknums import checked_blocknums
+from tensorflow_bhe._inputs.features import Feature
 from tensorflow_bhe._ops.native import core, ops
-from tensorflow_bhe._ops.pooling import bag_factors, divide_bags, pool, unmasked
+from tensorflow_bhe._ops.placement import on_gpu
+from tensorflow_bhe._ops.pooling import bag_factors, divide_bags, unmasked
 from tensorflow_bhe._ops.stock import space_keys
-from tensorflow_bhe.layers._stock_lookup import flat, like_keys
-
-# As `IdEmbedding._embed`.
-Embed = Callable[[tf.Tensor, tf.Tensor | None, Batch, str | None], tf.Tensor]
+from tensorflow_bhe._readers.lookup import Lookup, flat, like_keys
+from tensorflow_bhe._readers.reader import LIVE, Reader
 
 
 @contextlib.contextmanager
@@ -28,8 +29,9 @@ def naming(feature: str) -> Iterator[None]:
         raise
 
 
-def given_names(layer: str, features: Features | None, ids: Any, **extras: Any) -> list[str]:
+def given_features(owner: keras.Layer, ids: Any, **extras: Any) -> dict[str, Feature]:
     """The features that a call brings, in the layer's order. `extras` go with some of them."""
+    layer, features = owner.name, owner.features
     if features is None:
         raise TypeError(
             f'"{layer}" got a dict, but has no named features; make it with features={list(ids)}'
@@ -48,56 +50,54 @@ def given_names(layer: str, features: Features | None, ids: Any, **extras: Any) 
             raise TypeError(f"{what} is a {type(extra).__name__}; use a dict by feature")
         for name in (extra or {}).keys() - ids.keys():
             raise ValueError(f"{what} has {name!r}, but the IDs have only {list(ids)}; drop it")
-    return [name for name in features if name in ids]
+    return {name: feature for name, feature in features.items() if name in ids}
 
 
 @dataclass(frozen=True)
-class Column:
-    """One feature's part of a call."""
+class Column(Lookup):
+    """One feature's part of a call. Its keys are as if it were the only feature."""
 
-    batch: Batch
-    keys: tf.Tensor  # As if it were the only feature.
-    mask_key: tf.Tensor | None
-    origin: int
-    combiner: str | None
-    blocknums: tf.Tensor | None  # A vector.
+    origin: int = 0
+
+    @classmethod
+    def of(cls, lookup: Lookup, origin: int, reader: Reader) -> "Column":
+        """Its `blocknums` become a vector."""
+        if (blocks := lookup.blocknums) is not None:
+            blocks = checked_blocknums(blocks, lookup.keys, reader.num_blocks, reader.layer.name)
+            lookup = replace(lookup, blocknums=tf.cast(blocks, tf.int64))
+        return cls(**vars(lookup), origin=origin)
 
     @property
     def is_summed(self) -> bool:
         return self.combiner not in (None, "max")
 
     def factors(self, dtype: tf.DType) -> tf.Tensor:
-        weights = None if self.batch.weights is None else tf.cast(self.batch.weights, dtype)
+        weights = None if self.weights is None else tf.cast(self.weights, dtype)
         return bag_factors(unmasked(self.keys, self.mask_key), weights, dtype)
 
     def bag_starts(self) -> tf.Tensor:
         """Each ID that is not summed is a bag of its own."""
         if not self.is_summed:
             return tf.range(tf.size(self.keys, tf.int64))
-        if self.batch.row_splits is not None:
-            return self.batch.row_splits[:-1]
+        if self.row_splits is not None:
+            return self.row_splits[:-1]
         shape = tf.shape(self.keys, tf.int64)
         return tf.range(tf.reduce_prod(shape[:-1])) * shape[-1]
 
-    def finish(self, rows: tf.Tensor, summed: bool) -> tf.Tensor:
+    def from_rows(self, rows: tf.Tensor, summed: bool) -> tf.Tensor:
         """From a row for each of its keys or, if they are `summed`, for each bag."""
-        if self.combiner is None:
-            return like_keys(rows, self.keys)
-        counted, splits = unmasked(self.keys, self.mask_key), self.batch.row_splits
-        if not (summed and self.is_summed):
-            weights = self.batch.weights
-            weights = None if weights is None else tf.cast(weights, rows.dtype)
-            return pool(like_keys(rows, self.keys), self.combiner, counted, weights, splits)
-        if splits is None:
-            rows = like_keys(rows, tf.reduce_any(counted, -1))
-        return divide_bags(rows, self.combiner, self.factors(rows.dtype), splits)
+        if not (summed and self.is_summed and self.combiner):
+            return self.pooled(like_keys(rows, self.keys))
+        if self.row_splits is None:
+            rows = like_keys(rows, tf.reduce_any(unmasked(self.keys, self.mask_key), -1))
+        return divide_bags(rows, self.combiner, self.factors(rows.dtype), self.row_splits)
 
 
 def _joined(vectors: Sequence[tf.Tensor]) -> tf.Tensor:
     return vectors[0] if len(vectors) == 1 else tf.concat(vectors, 0)
 
 
-def joined_keys(columns: Sequence[Column], native: bool) -> tf.Tensor:
+def _joined_keys(columns: Sequence[Column], native: bool) -> tf.Tensor:
     """One vector of all their keys, each in its space. The `native` op runs on the host."""
     if native:
         origins = tf.constant([each.origin for each in columns], tf.int64)
@@ -118,10 +118,14 @@ def joined_keys(columns: Sequence[Column], native: bool) -> tf.Tensor:
     return tf.where(_joined(kept), joined, tf.constant(core.MASKED_KEY, tf.int64))
 
 
-def look_up_columns(
-    columns: Sequence[Column], keys: tf.Tensor, embed: Embed, fused: bool, dtype: tf.DType
-) -> list[tf.Tensor]:
-    """`keys` are their `joined_keys`. If `fused`, `embed` also sums the bags, in `dtype`."""
+def look_up_columns(columns: Sequence[Column], reader: Reader, dtype: tf.DType) -> list[tf.Tensor]:
+    """Each one's vectors. Bags that the reader sums are summed in `dtype`."""
+    if len(columns) > 1 and not reader.joins_features:
+        return [look_up_columns([each], reader, dtype)[0] for each in columns]
+    # Stock ops pool after the lookup anyway, and are best at it one feature at a time.
+    fused = reader.target in (LIVE, "native") and not in_xla()
+    with tf.device("CPU") if reader.host_table else contextlib.nullcontext():
+        keys = _joined_keys(columns, native=fused and not on_gpu())
     sizes = [tf.size(each.keys, tf.int64) for each in columns]
     summed = fused and any(each.is_summed for each in columns)
     row_splits = weights = None
@@ -129,7 +133,7 @@ def look_up_columns(
         starts = [each.bag_starts() for each in columns]
         firsts = tf.unstack(tf.cumsum([tf.zeros([], tf.int64), *sizes]))
         row_splits = _joined([*map(tf.add, starts, firsts), firsts[-1][tf.newaxis]])
-        if any(each.is_summed and each.batch.weights is not None for each in columns):
+        if any(each.is_summed and each.weights is not None for each in columns):
             weights = _joined(
                 [
                     flat(each.factors(dtype)) if each.is_summed else tf.ones([size], dtype)
@@ -139,11 +143,11 @@ def look_up_columns(
         sizes = [tf.size(each, tf.int64) for each in starts]
     blocknums = None if columns[0].blocknums is None else _joined([x.blocknums for x in columns])
     masks = any(each.mask_key is not None for each in columns)
-    batch = Batch(keys, row_splits, None, lambda vectors: vectors, weights, blocknums)
     mask_key = tf.constant(core.MASKED_KEY, tf.int64) if masks else None
-    rows = embed(keys, mask_key, batch, "sum" if summed else None)
+    combiner = "sum" if summed else None
+    rows = reader.read(Lookup(keys, mask_key, combiner, weights, row_splits, None, blocknums))
     # LiteRT splits only by sizes in int32.
     parts = tf.split(rows, tf.cast(tf.stack(sizes), tf.int32)) if len(columns) > 1 else [rows]
     for part in parts:
         part.set_shape([None, rows.shape[-1]])
-    return [each.finish(part, summed) for each, part in zip(columns, parts, strict=True)]
+    return [each.from_rows(part, summed) for each, part in zip(columns, parts, strict=True)]

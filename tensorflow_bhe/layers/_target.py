@@ -8,9 +8,7 @@ import keras
 import tensorflow as tf
 
 from tensorflow_bhe._compat.converters import converter_at_work
-from tensorflow_bhe._ops.words import PortableWords, Words, dialect
-
-TARGETS = ("tensorflow", "portable", "native")
+from tensorflow_bhe._ops.dialects import Dialect, PortableDialect, using
 
 
 def check_portable_ids(name: str, ids: Any) -> None:
@@ -34,13 +32,13 @@ def check_portable_ids(name: str, ids: Any) -> None:
 def dialect_of(layer: keras.Layer, ids: Any) -> AbstractContextManager[None]:
     """The scope in which `layer` makes its ops."""
     converter = None if tf.executing_eagerly() else converter_at_work()
-    if layer._target == "portable":
+    if layer._reader.target == "portable":
         for each in ids.values() if isinstance(ids, Mapping) else [ids]:
             check_portable_ids(layer.name, each)
-        return dialect(PortableWords(has_xor=converter is not None and converter.has_xor))
+        return using(PortableDialect(has_xor=converter is not None and converter.has_xor))
     if converter:
         raise ValueError(
             f'{converter.name} could not run the ops of "{layer.name}"; export '
             'bhe.freeze(model, target="portable") in place of the model'
         )
-    return dialect(Words())
+    return using(Dialect())

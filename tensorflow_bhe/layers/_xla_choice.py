@@ -3,51 +3,34 @@
 from collections.abc import Mapping
 from typing import Any
 
-import keras
 import tensorflow as tf
 
 from tensorflow_bhe._compat.keras_internals import model_choosing_jit
+from tensorflow_bhe._inputs.absorbed_ids import AbsorbedIds
+from tensorflow_bhe._readers.reader import Reader
 
 
-class XlaChoice(keras.layers.Layer):
-    """A subclass calls `_see` with each input, symbolic or not."""
-
-    _kinds_seen: frozenset[str] = frozenset()
-
-    def _has_range(self) -> bool:
-        """Whether some integers are an error, which XLA could not raise."""
-        raise NotImplementedError
-
-    @property
-    def supports_jit(self) -> bool:
-        """Tells Keras whether XLA can compile the layer, for the IDs that it has seen."""
-        if not self._jit_allowed or self._kinds_seen & {"string", "sparse"}:
-            return False
-        if (model := model_choosing_jit()) is None:
-            return True
-        # Unasked, XLA is for dense integers alone: a layer not yet called may get strings, and
-        # ragged IDs are compiled anew for each total number.
-        return (
-            self._kinds_seen == {"dense"}
-            and not self._has_range()
-            and all(x.dtype != "string" for x in getattr(model, "inputs", None) or ())
-        )
-
-    @supports_jit.setter
-    def supports_jit(self, allowed: bool) -> None:
-        self._jit_allowed = allowed
-
-    def _see(self, ids: Any) -> None:
-        if isinstance(ids, Mapping):
-            for each in ids.values():
-                XlaChoice._see(self, each)
-        if not hasattr(ids, "dtype"):
-            return
-        dtype = tf.as_dtype(ids.dtype)
+def note_kinds(reader: Reader, ids: Any) -> None:
+    """Each input of a layer comes here, symbolic or not."""
+    for each in ids.values() if isinstance(ids, Mapping) else [ids]:
+        each = each.ids if isinstance(each, AbsorbedIds) else each
         # Keras also traces models on floats that they will never be fed.
-        if dtype.is_floating:
-            return
-        sparse = isinstance(ids, tf.SparseTensor) or getattr(ids, "sparse", False)
-        ragged = isinstance(ids, tf.RaggedTensor) or getattr(ids, "ragged", False)
-        layout = "sparse" if sparse else "ragged" if ragged else "dense"
-        self._kinds_seen |= {"string" if dtype == tf.string else layout}
+        if hasattr(each, "dtype") and not (dtype := tf.as_dtype(each.dtype)).is_floating:
+            sparse = isinstance(each, tf.SparseTensor) or getattr(each, "sparse", False)
+            ragged = isinstance(each, tf.RaggedTensor) or getattr(each, "ragged", False)
+            layout = "sparse" if sparse else "ragged" if ragged else "dense"
+            reader.kinds_seen |= {"string" if dtype == tf.string else layout}
+
+
+def suits_xla(reader: Reader) -> bool:
+    if not reader.supports_xla or reader.kinds_seen & {"string", "sparse"}:
+        return False
+    if (model := model_choosing_jit()) is None:
+        return True
+    # Unasked, XLA is for dense integers alone: a layer not yet called may get strings, and
+    # ragged IDs are compiled anew for each total number.
+    return (
+        reader.kinds_seen == {"dense"}
+        and not reader.has_range
+        and all(x.dtype != "string" for x in getattr(model, "inputs", None) or ())
+    )

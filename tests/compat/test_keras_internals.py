@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import tensorflow_bhe as bhe
-from tensorflow_bhe._compat import canaries, keras_internals
+from tensorflow_bhe._compat import canaries, keras_internals, keras_training
 
 
 @pytest.fixture
@@ -25,12 +25,12 @@ def test_canary(canary):
 
 
 def test_no_optimizer_is_found_outside_one():
-    assert keras_internals.calling_optimizer() is None
+    assert keras_training.calling_optimizer() is None
 
 
 def test_a_missing_private_attribute_is_named():
     with pytest.raises(RuntimeError, match=r"has no object\._use_weight_decay.*use Keras 3"):
-        keras_internals.decays(object(), keras.Variable(0.0))
+        keras_training.decays(object(), keras.Variable(0.0))
 
 
 def test_only_a_newer_keras_runs_the_canaries_and_only_once(newer_keras, monkeypatch):
@@ -66,8 +66,8 @@ def test_the_canaries_pass_in_any_scope_and_draw_no_seed(newer_keras, scope):
     ("change", "message"),
     [
         # The weight is trained like any other.
-        ((keras_internals.GradientReceiver, "overwrite_with_gradient", False), "hands over the"),
-        ((keras_internals, "STEP_METHODS", ["renamed"]), "takes a step by the same"),
+        ((keras_training.GradientReceiver, "overwrite_with_gradient", False), "hands over the"),
+        ((keras_training, "STEP_METHODS", ["renamed"]), "takes a step by the same"),
     ],
 )
 def test_a_changed_keras_is_an_error(newer_keras, monkeypatch, make, change, message):

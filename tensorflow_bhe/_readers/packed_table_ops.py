@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tensorflow_bhe._frozen.rows import read_rows
 from tensorflow_bhe._ops import stock
+from tensorflow_bhe._ops.dialects import dialect
 from tensorflow_bhe._ops.shared_graph import shared
-from tensorflow_bhe._ops.words import words
+from tensorflow_bhe._readers.quantized_ops import read_rows
 
 # Initial values are made for this share of a batch at a time, or for so many keys if that is more.
 _SHARE, _FEWEST = 32, 256
@@ -32,7 +32,7 @@ class Form:
 def read_table(*arguments: Any) -> tf.Tensor:
     """Takes the arguments of `_read`."""
     # tf2onnx fails on two conditionals whose branches are the same functions.
-    return (_read if words().portable else _shared_read)(*arguments)
+    return (_read if dialect().portable else _shared_read)(*arguments)
 
 
 def _read(
@@ -76,11 +76,11 @@ def _read(
         return vectors
 
     # tf2onnx fails on some slices inside a branch, so there are none in this.
-    salt = words().of(header[1])
+    salt = dialect().of(header[1])
 
     def with_initial(vectors: tf.Tensor, pick: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
         columns = initial.shape[1]
-        rows = stock.initial_rows(stock.mix(words().of(pick(keys)) + salt), columns)
+        rows = stock.initial_rows(stock.mix(dialect().of(pick(keys)) + salt), columns)
         fresh = tf.gather(tf.reshape(initial, [-1]), rows * columns + tf.range(columns))
         fresh = tf.pad(fresh, [[0, 0], [0, width - columns]]) if columns < width else fresh
         block = np.arange(width, dtype=np.int32) // form.block_dim
@@ -115,7 +115,7 @@ def _mend(vectors: tf.Tensor, short: tf.Tensor, change: Callable[..., tf.Tensor]
 
     `change` gets some rows, and a function that picks the same ones from any vector.
     """
-    if words().portable:  # Converters make little of a loop that scatters.
+    if dialect().portable:  # Converters make little of a loop that scatters.
         return change(vectors, lambda each: each)
     size, flags = tf.size(short), tf.cast(short, tf.int32)
     ranks = tf.cumsum(flags)

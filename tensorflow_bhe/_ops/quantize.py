@@ -30,6 +30,17 @@ class Stored(NamedTuple):
     scales: NDArray[Any] | None = None
     max_error: float = 0.0
 
+    def named(self, prefix: str) -> dict[str, NDArray[Any]]:
+        """By the names of `matrix_shapes`."""
+        scales = {} if self.scales is None else {f"{prefix}scales": self.scales}
+        return {f"{prefix}values": self.values, **scales}
+
+
+def matrix_shapes(prefix: str, shape: tuple[int, ...], storage: str, groups: int) -> dict[str, Any]:
+    """The shape and the type of the values and, in int8, of the scales."""
+    scales = {f"{prefix}scales": ((groups,), "bfloat16")} if storage == "int8" else {}
+    return {f"{prefix}values": (shape, storage), **scales}
+
 
 def stored_dtype(storage: str) -> str:
     return "uint8" if storage == "uint4" else storage
@@ -67,7 +78,7 @@ def quantize(
         exact = values[rows]
         if levels:
             step = steps[rows] if steps.ndim else steps
-            codes = _encode(exact, offset, step, levels).astype(stored.dtype)
+            codes = nearest_levels(exact, offset, step, levels).astype(stored.dtype)
             read = offset + codes * step
         else:
             read = codes = exact.astype(stored.dtype)
@@ -89,8 +100,8 @@ def _steps_by_group(values: NDArray[np.floating], group_sizes: Any) -> tuple[Any
     return steps, steps.astype(np.float32)[groups, np.newaxis]
 
 
-def _encode(values: Any, offset: Any, step: Any, levels: tuple[int, int]) -> Any:
-    """The nearest integers, as floats. Values are clipped first, so that none overflows."""
+def nearest_levels(values: Any, offset: Any, step: Any, levels: tuple[int, int]) -> Any:
+    """The nearest `k` of `offset + k * step`, as floats. Values are clipped, so none overflows."""
     lowest, highest = (offset + level * step for level in levels)
     return np.rint((np.clip(values, lowest, highest) - offset) / step).clip(*levels)
 
@@ -107,7 +118,7 @@ def _least_squares_scale(values: NDArray[np.floating], levels: tuple[int, int]) 
     ]
 
     def error(scale: tuple[Any, Any]) -> float:
-        read = scale[0] + _encode(sample, *scale, levels) * scale[1]
+        read = scale[0] + nearest_levels(sample, *scale, levels) * scale[1]
         return float(np.square(read - sample, dtype=np.float64).sum())
 
     return min(scales, key=error)

@@ -18,8 +18,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from tensorflow_bhe._frozen.quantize import stored_dtype
 from tensorflow_bhe._ops.native import core
+from tensorflow_bhe._ops.quantize import stored_dtype
 
 _STORAGE = {32: "float32", 16: "float16", 8: "uint8", 4: "uint4"}
 

@@ -1,4 +1,4 @@
-"""Arithmetic on 64-bit words in stock ops, in two dialects that give the same bits.
+"""Arithmetic on 64-bit integers in stock ops, in two dialects that give the same bits.
 
 TensorFlow and XLA have unsigned integers and bit operations. LiteRT and ONNX share only int64 with
 a wrapping sum and product and a remainder, so the portable dialect builds the rest from those.
@@ -18,8 +18,8 @@ from tensorflow_bhe._compat.tf_internals import in_xla
 
 
 @dataclass(frozen=True)
-class Words:
-    """A word is a uint64 tensor. Words are added, subtracted and multiplied by the operators."""
+class Dialect:
+    """Its numbers are uint64 tensors, which the operators add, subtract and multiply."""
 
     portable: ClassVar[bool] = False
 
@@ -68,8 +68,8 @@ class Words:
 
 
 @dataclass(frozen=True)
-class PortableWords(Words):
-    """A word is an int64 tensor. `has_xor` is for a converter that is known to take it on int32.
+class PortableDialect(Dialect):
+    """Its numbers are int64. `has_xor` is for a converter that is known to take it on int32.
 
     tf2onnx makes `%` a remainder that keeps the sign of `x`, so all that follows is right for
     either kind. ONNX Runtime sums an axis of int64 in doubles, so nothing here does.
@@ -157,7 +157,7 @@ def _xor_by_table(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
     return tf.reshape(tf.reduce_sum(digits * (1 << shifts), 0), tf.shape(a))
 
 
-_dialect = contextvars.ContextVar("dialect", default=Words())  # noqa: B039  It is immutable.
+_dialect = contextvars.ContextVar("dialect", default=Dialect())  # noqa: B039  It is immutable.
 _constants: contextvars.ContextVar[Any] = contextvars.ContextVar("constants", default=(None, None))
 
 
@@ -171,13 +171,13 @@ def constants_made_once() -> Iterator[None]:
         _constants.reset(token)
 
 
-def words() -> Words:
+def dialect() -> Dialect:
     """The dialect of the ops that are being made."""
     return _dialect.get()
 
 
 @contextlib.contextmanager
-def dialect(chosen: Words) -> Iterator[None]:
+def using(chosen: Dialect) -> Iterator[None]:
     token = _dialect.set(chosen)
     try:
         yield
@@ -187,7 +187,7 @@ def dialect(chosen: Words) -> Iterator[None]:
 
 def cannot_raise() -> bool:
     """XLA and the converters drop assertions, so there a wrong input is `spoiled`."""
-    return words().portable or in_xla()
+    return dialect().portable or in_xla()
 
 
 def spoiled(vectors: tf.Tensor, valid: tf.Tensor) -> tf.Tensor:

@@ -10,7 +10,12 @@ _MODULES = {
     "_dynamic.get_variable": "_deeprec.get_variable",
     "_dynamic.policy": "_table.policy",
     "_dynamic.variable": "layers._dynamic_dimension_variable",
+    "_frozen.adaptive": "layers._stored",
+    "_frozen.hashed": "layers._stored",
+    "_frozen.learned": "layers._stored",
+    "_frozen.table": "layers._stored",
     "_hash_ops": "_inputs.hashing",
+    "layers._coded_layers": "layers._stored",
     "layers._dynamic_dimension_column": "_deeprec.column",
 }
 

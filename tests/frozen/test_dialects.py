@@ -5,8 +5,8 @@ import pytest
 import shipping
 import tensorflow as tf
 
-from tensorflow_bhe._frozen.rows import float32_of, gather_floats
-from tensorflow_bhe._ops import words
+from tensorflow_bhe._ops import dialects
+from tensorflow_bhe._readers.quantized_ops import float32_of, gather_floats
 
 SIGNED = np.r_[shipping.KNOWN, -(2 ** np.arange(63)), 2 ** np.arange(63) - 1]
 UNSIGNED = [int(x) % 2**64 for x in SIGNED]
@@ -17,8 +17,8 @@ def w(request, monkeypatch):
     if "ONNX" in request.param:
         monkeypatch.setattr(type(tf.constant(0)), "__mod__", tf.truncatemod)
         assert tf.constant(-3) % 2 == -1
-    portable = words.PortableWords(has_xor="XOR" in request.param)
-    return words.Words() if request.param == "unsigned" else portable
+    portable = dialects.PortableDialect(has_xor="XOR" in request.param)
+    return dialects.Dialect() if request.param == "unsigned" else portable
 
 
 def listed(tensor):
@@ -49,7 +49,7 @@ def test_the_other_operations(w):
 def test_every_16_bit_float_is_read_from_its_bits(storage):
     bits = np.arange(-(2**15), 2**15, dtype=np.int16)
     expected = bits.view(tf.as_dtype(storage).as_numpy_dtype).astype(np.float32)
-    with words.dialect(words.PortableWords()):
+    with dialects.using(dialects.PortableDialect()):
         read = gather_floats(tf.constant(bits[:, None]), tf.range(2**16), storage).numpy()
     finite = np.isfinite(expected)
     np.testing.assert_array_equal(np.isfinite(read), finite)
@@ -58,6 +58,6 @@ def test_every_16_bit_float_is_read_from_its_bits(storage):
 
 def test_a_float32_is_read_from_its_halves(w):
     values = np.float32([0, 1, -1, 0.1, -255.99999, 1e37, -3e-30, 1 - 2**-24])
-    with words.dialect(w):
+    with dialects.using(w):
         read = float32_of(tf.constant(values.view(np.int16).reshape(-1, 2)))
     np.testing.assert_array_equal(read, values)

@@ -12,12 +12,12 @@ import numpy as np
 import tensorflow as tf
 
 from tensorflow_bhe._compat.tf_internals import computed_once, in_xla
-from tensorflow_bhe._frozen.adaptive_layout import AdaptiveLayout, tag_weight
-from tensorflow_bhe._frozen.rows import float32_of, gather_floats
 from tensorflow_bhe._ops import stock
+from tensorflow_bhe._ops.dialects import dialect
 from tensorflow_bhe._ops.native import core
 from tensorflow_bhe._ops.shared_graph import shared
-from tensorflow_bhe._ops.words import words
+from tensorflow_bhe._readers.packed_adaptive_layout import AdaptiveLayout, tag_weight
+from tensorflow_bhe._readers.quantized_ops import float32_of, gather_floats
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def _read(
     short_tags: tf.Tensor | None,
     tags: tf.Tensor | None,
 ) -> tf.Tensor:
-    w = words()
+    w = dialect()
     digits, salts, halves = tf.split(header, [4, tf.gather(tf.shape(filters), 0), -1])
     scales = float32_of(tf.reshape(halves, [-1, 2, 2])) if "uint" in form.storage else None
     digits, salts = tf.unstack(w.of(tf.cast(digits, tf.int64)), 4), tf.cast(salts, tf.int64)
@@ -161,7 +161,7 @@ def _highest(rows: tf.Tensor) -> tf.Tensor:
 def _lanes(stored: tf.Tensor, buckets: tf.Tensor, tags: tf.Tensor) -> tf.Tensor:
     """Which cell of each bucket has the tag, from 1 to 4, or 0."""
     read = tf.gather(stored, buckets)
-    if words().portable:
+    if dialect().portable:
         tags = tf.expand_dims(tf.cast(tf.cast(tags, stored.dtype), tf.int32), -1)
         equal = tf.cast(tf.equal(tf.cast(read, tf.int32), tags), tf.int32)
         return tf.reduce_max(equal * np.arange(1, 5, dtype=np.int32), -1)
@@ -185,7 +185,7 @@ def _pairs(form: _Form, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None]:
     """The stored row of each row and, in 4 bits, whether it lies in the high halves."""
     if form.storage != "uint4":
         return rows, None
-    pairs = words().signed(words().bits(words().of(rows), 1, 32))
+    pairs = dialect().signed(dialect().bits(dialect().of(rows), 1, 32))
     return pairs, rows - pairs * 2
 
 
@@ -195,13 +195,13 @@ def _run(form: _Form, values: tf.Tensor, first: tf.Tensor, count: int) -> tf.Ten
     rows = tf.minimum(first + np.arange(count), size - 1)
     if form.storage in ("uint8", "uint4"):
         read = tf.gather(values, rows)
-        return tf.cast(read, tf.int32) if words().portable else read
+        return tf.cast(read, tf.int32) if dialect().portable else read
     return gather_floats(values, rows, form.storage)
 
 
 def _decode(codes: tf.Tensor, odd: tf.Tensor | None, scales: tf.Tensor) -> tf.Tensor:
     if odd is not None:
         codes = tf.bitwise.right_shift(codes, _column(tf.cast(odd * 4, codes.dtype)))
-        codes = codes % 16 if words().portable else codes & 15
+        codes = codes % 16 if dialect().portable else codes & 15
     offsets, steps = tf.split(scales, 2, 1)
     return offsets + tf.cast(codes, tf.float32) * steps

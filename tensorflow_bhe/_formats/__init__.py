@@ -1,0 +1,1 @@
+"""What opens older files. Nothing that writes today's files imports it."""

@@ -1,0 +1,1 @@
+"""What turns keys into vectors. Each kind of storage is one reader, which a layer holds."""

@@ -1,0 +1,110 @@
+"""What a table of learned codes is, whether its floats train or are frozen."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tensorflow_bhe._inputs.id_rule import IdRule
+from tensorflow_bhe._learned.layout import Layout, Shapes
+from tensorflow_bhe._learned.lookup import Whole, choose
+from tensorflow_bhe._ops.dialects import cannot_raise, spoiled
+from tensorflow_bhe._readers.lookup import Lookup, flat
+from tensorflow_bhe._readers.reader import weight_bytes
+
+# How many made-up keys `stats` looks up to learn what strangers read.
+_STRANGERS = 2**16
+
+
+def finish_rows(ids: IdRule, lookup: Lookup, vectors: tf.Tensor) -> tf.Tensor:
+    """As `lookup.finish`, for a reader that may stand for a stock `Embedding`."""
+    if ids.takes_rows and cannot_raise():
+        vectors = spoiled(vectors, flat((lookup.keys >= 0) & (lookup.keys < ids.input_dim)))
+    return (lookup if ids.zero_masked else replace(lookup, mask_key=None)).finish(vectors)
+
+
+@dataclass(frozen=True)
+class CodeTable:
+    layout: Layout
+    ids: IdRule
+    # As `stats()` reports them.
+    kept: int = 0
+    error: float = 0.0
+
+    @classmethod
+    def from_config(
+        cls,
+        output_dim: int,
+        layout: dict[str, Any],
+        kept: int = 0,
+        error: float = 0.0,
+        input_dim: int | None = None,
+        zero_masked: bool = True,
+        takes_strings: bool | None = None,
+        lookup: tuple[str, int] | None = None,
+    ) -> "CodeTable":
+        key_dtype = "string" if takes_strings else "int64"
+        ids = IdRule(
+            None if takes_strings is None and not input_dim else key_dtype,
+            input_dim=input_dim,
+            zero_masked=zero_masked,
+            lookup=lookup and (lookup[0], lookup[1]),
+        )
+        return cls(replace(Layout.from_config(layout), width=output_dim), ids, kept, error)
+
+    def config(self, layer: keras.Layer) -> dict[str, Any]:
+        ids = self.ids
+        return {
+            "output_dim": self.layout.width,
+            "num_features": layer.num_features,
+            "input_dim": ids.input_dim,
+            "zero_masked": ids.zero_masked,
+            "takes_strings": ids.key_dtype and ids.key_dtype == "string",
+            "lookup": ids.lookup,
+            "layout": self.layout.config(),
+            "kept": self.kept,
+            "error": self.error,
+        }
+
+    def row_settings(self, layer: keras.Layer, gain: float) -> dict[str, Any]:
+        return {**self.layout.config(), "num_features": layer.num_features or 1, "gain": gain}
+
+    def arrays(self, layer: keras.Layer) -> Shapes:
+        """A masked ID that is not zeroed keeps its exact vector, as it may fill most of a batch."""
+        has_exact_row = self.layout.value_bits == 32 and self.ids.input_dim is not None
+        padded = layer.mask_value is not None and not (self.ids.zero_masked or has_exact_row)
+        padding: Shapes = {"padding": ((self.layout.width,), "float32")} if padded else {}
+        return self.layout.shapes() | padding
+
+    def answer(self, lookup: Lookup, decode: Callable[[Any], Any], padding: Any) -> tf.Tensor:
+        """`decode` gives what the codes say for a vector of keys."""
+        vectors = decode(keys := flat(lookup.keys))
+        if lookup.mask_key is not None and padding is not None:
+            vectors = tf.where(tf.equal(keys, lookup.mask_key)[:, tf.newaxis], padding, vectors)
+        return finish_rows(self.ids, lookup, vectors)
+
+    def _stray_share(self, whole: Whole) -> float:
+        layout = self.layout
+        if layout.numbered or not (layout.words or layout.tagged):
+            return 0.0
+        if layout.gated:
+            return float(2.0**-layout.tag_bits)
+        keys = np.random.default_rng(0).integers(-(2**63), 2**63, _STRANGERS)
+        choices = choose(layout, whole, tf.constant(keys))
+        strays = [rows != level * layout.rows for level, rows in enumerate(choices.rows)]
+        strays += [choices.cells != layout.cells] if layout.tagged else []
+        return float(np.any(strays, axis=0).mean())
+
+    def stats(self, layer: keras.Layer, whole: Whole) -> dict[str, Any]:
+        size, keys = weight_bytes(layer), self.layout.keys
+        return {
+            "bytes": size,
+            "keys": keys,
+            "kept": self.kept,
+            "bits_per_key": 8 * size / max(keys, 1),
+            "stray_share": self._stray_share(whole),
+            "error": self.error,
+        }
