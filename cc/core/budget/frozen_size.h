@@ -1,5 +1,6 @@
 // The bytes that a table with a budget takes once frozen. The weights that
-// tensorflow_bhe/_frozen/adaptive_layout.py lists must add up to the same.
+// tensorflow_bhe/_readers/packed_adaptive_layout.py lists must add up to the
+// same.
 #ifndef BHE_CORE_BUDGET_FROZEN_SIZE_H_
 #define BHE_CORE_BUDGET_FROZEN_SIZE_H_
 

@@ -1,5 +1,5 @@
 // An adaptive layer: shared rows, and a filter of keys for each width.
-// tensorflow_bhe/_frozen/adaptive_layout.py says where each lies in the
+// tensorflow_bhe/_readers/packed_adaptive_layout.py says where each lies in the
 // weights.
 #include <algorithm>
 #include <numeric>

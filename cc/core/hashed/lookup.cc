@@ -1,11 +1,9 @@
 #include "cc/core/hashed/lookup.h"
 
 #include <algorithm>
-#include <memory>
 
+#include "cc/core/base/bag_sums.h"
 #include "cc/core/base/errors.h"
-#include "cc/core/base/huge_pages.h"
-#include "cc/core/base/tile.h"
 
 namespace bhe {
 namespace {
@@ -62,33 +60,23 @@ BHE_INLINE inline void WriteKeys(const Chunk<T> chunk, const Tiling tiling) {
   }
 }
 
-// A bag's sum stays in registers. One that began in an earlier chunk goes on
-// from the output, so where chunks are cut changes no bit.
 template <bool kProduct, typename T, typename Tiling>
-BHE_INLINE inline void AddToBags(const Chunk<T> chunk, const Tiling tiling) {
-  for (int64_t begin = 0, i = 0; begin < chunk.count; begin = i) {
-    const int64_t bag = chunk.shares[begin].bag;
-    tiling.ForEach([&](auto sum, int64_t column) BHE_INLINE {
-      auto tile = sum;
-      T* const to = chunk.output + bag * chunk.output_dim + column;
-      sum.Load(to);
-      for (i = begin; i < chunk.count && chunk.shares[i].bag == bag; ++i) {
-        if (column == 0) chunk.Prefetch(i);
-        if (chunk.masked(i)) continue;
-        chunk.template Fuse<kProduct>(i, column, tile);
-        tile.Scale(chunk.shares[i].factor * chunk.factor);
-        sum.Add(tile);
-      }
-      sum.Store(to);
-    });
-  }
+BHE_INLINE inline void PoolKeys(const Chunk<T> chunk, const Tiling tiling) {
+  AddToBags(tiling, chunk.shares, chunk.count, chunk.output, chunk.output_dim,
+            [chunk](int64_t i, int64_t column, auto& tile) BHE_INLINE {
+              if (column == 0) chunk.Prefetch(i);
+              if (chunk.masked(i)) return false;
+              chunk.template Fuse<kProduct>(i, column, tile);
+              tile.Scale(chunk.shares[i].factor * chunk.factor);
+              return true;
+            });
 }
 
 template <bool kProduct, typename T>
 void FuseChunk(Isa isa, const Chunk<T>& chunk) {
   if (chunk.shares != nullptr) {
     DispatchTiled<T>(isa, chunk.width, [&](auto tiling) BHE_INLINE {
-      AddToBags<kProduct>(chunk, tiling);
+      PoolKeys<kProduct>(chunk, tiling);
     });
   } else {
     DispatchTiled<T>(isa, chunk.width, [&](auto tiling) BHE_INLINE {
@@ -98,25 +86,16 @@ void FuseChunk(Isa isa, const Chunk<T>& chunk) {
 }
 
 template <typename T>
-void LookupBags(Isa isa, const LookupPlan& plan, const LookupInputs<T>& inputs,
-                int64_t first_bag, int64_t end_bag, Share<T>* shares,
-                T* output) {
+void LookupKeys(Isa isa, const LookupPlan& plan, const LookupInputs<T>& inputs,
+                int64_t begin, int64_t end, const Share<T>* shares, T* output) {
   const int blocks = plan.scheme.num_blocks();
   const int64_t output_dim = plan.segments() * inputs.width;
-  if (plan.pooled()) {
-    ComputeShares(plan.combiner, inputs.keys, inputs.bags, inputs.weights,
-                  first_bag, end_bag, shares);
-    std::fill(output + first_bag * output_dim, output + end_bag * output_dim,
-              T{0});
-  }
-
   const auto fuse = plan.fusion == Fusion::kProduct ? FuseChunk<true, T>
                                                     : FuseChunk<false, T>;
   const bool prefetch = WorthPrefetching<T>(inputs.matrix_rows, inputs.width);
   int64_t rows[kChunkRows];
   const int64_t step = ChunkKeys(blocks);
-  const int64_t end = inputs.bags.first_key(end_bag);
-  for (int64_t i = inputs.bags.first_key(first_bag); i < end; i += step) {
+  for (int64_t i = begin; i < end; i += step) {
     const int64_t count = std::min(step, end - i);
     ComputeRows(isa, plan.scheme, inputs.keys, i, count, 0, blocks, rows);
     for (int s = 0; s < plan.segments(); ++s) {
@@ -167,16 +146,13 @@ void CheckLookup(const LookupPlan& plan, const LookupInputs<T>& inputs) {
 template <typename T>
 void Lookup(const Executor& executor, const LookupPlan& plan,
             const LookupInputs<T>& inputs, T* output) {
-  if (inputs.bags.count == 0) return;
-  PreferHugePages(output, inputs.bags.count * plan.segments() * inputs.width);
-  const std::unique_ptr<Share<T>[]> shares(
-      plan.pooled() ? new Share<T>[inputs.keys.count] : nullptr);
-  const double keys_per_bag = 1.0 * inputs.keys.count / inputs.bags.count;
-  const double cost =
-      keys_per_bag * plan.scheme.num_blocks() * (inputs.width + kCostPerRow);
-  executor.ForRanges(inputs.bags.count, cost, [&](int64_t begin, int64_t end) {
-    LookupBags(executor.isa(), plan, inputs, begin, end, shares.get(), output);
-  });
+  ForKeysOfBags(
+      executor, plan.combiner, inputs.keys, inputs.bags, inputs.weights,
+      plan.scheme.num_blocks() * (inputs.width + kCostPerRow), output,
+      plan.segments() * inputs.width,
+      [&](int64_t begin, int64_t end, const Share<T>* shares) {
+        LookupKeys(executor.isa(), plan, inputs, begin, end, shares, output);
+      });
 }
 
 template void CheckLookup(const LookupPlan&, const LookupInputs<float>&);

@@ -1,10 +1,8 @@
 #include "cc/core/table/table_lookup.h"
 
 #include <algorithm>
-#include <memory>
 
-#include "cc/core/base/huge_pages.h"
-#include "cc/core/base/tile.h"
+#include "cc/core/base/bag_sums.h"
 
 namespace bhe {
 namespace {
@@ -12,7 +10,7 @@ namespace {
 struct Job {
   const TableState& state;
   const TableBatch& batch;
-  Share<float>* shares;  // Null unless pooled.
+  const Share<float>* shares;  // Null unless pooled.
   float* output;
   int64_t* blocks_read;
 };
@@ -108,41 +106,28 @@ BHE_INLINE inline void ReadKeys(const Job job, const Tiling tiling,
 void LookupInTable(const Executor& executor, const TableState& state,
                    const TableBatch& batch, float* output,
                    int64_t* blocks_read) {
-  if (batch.bags.count == 0) return;
   const int64_t width = state.options.width();
-  PreferHugePages(output, batch.bags.count * width);
-  const bool pooled = batch.combiner != Combiner::kNone;
-  const std::unique_ptr<Share<float>[]> shares(
-      pooled ? new Share<float>[batch.keys.count] : nullptr);
-  const Job job{state, batch, shares.get(), output, blocks_read};
-  const double cost =
-      1.0 * batch.keys.count / batch.bags.count * (width + kCostPerFind);
-  executor.ForRanges(
-      batch.bags.count, cost, [&](int64_t first_bag, int64_t end_bag) {
-        if (pooled) {
-          ComputeShares(batch.combiner, batch.keys, batch.bags, batch.weights,
-                        first_bag, end_bag, job.shares);
-          std::fill(output + first_bag * width, output + end_bag * width, 0.f);
-        }
-        const int64_t begin = batch.bags.first_key(first_bag),
-                      end = batch.bags.first_key(end_bag);
-        const auto run = [&](int64_t columns, const auto& body) {
-          DispatchTiled<float>(executor.isa(), columns, body);
-        };
-        if (!ReadsWholeRows(state, batch)) {
-          run(state.options.block_dim, [&](auto tiling) BHE_INLINE {
-            ReadKeys(job, tiling, begin, end);
-          });
-        } else if (pooled) {
-          run(width, [&](auto tiling) BHE_INLINE {
-            ReadWholeRows<true>(job, tiling, begin, end);
-          });
-        } else {
-          run(width, [&](auto tiling) BHE_INLINE {
-            ReadWholeRows<false>(job, tiling, begin, end);
-          });
-        }
-      });
+  ForKeysOfBags(executor, batch.combiner, batch.keys, batch.bags, batch.weights,
+                width + kCostPerFind, output, width,
+                [&](int64_t begin, int64_t end, const Share<float>* shares) {
+                  const Job job{state, batch, shares, output, blocks_read};
+                  const auto run = [&](int64_t columns, const auto& body) {
+                    DispatchTiled<float>(executor.isa(), columns, body);
+                  };
+                  if (!ReadsWholeRows(state, batch)) {
+                    run(state.options.block_dim, [&](auto tiling) BHE_INLINE {
+                      ReadKeys(job, tiling, begin, end);
+                    });
+                  } else if (shares != nullptr) {
+                    run(width, [&](auto tiling) BHE_INLINE {
+                      ReadWholeRows<true>(job, tiling, begin, end);
+                    });
+                  } else {
+                    run(width, [&](auto tiling) BHE_INLINE {
+                      ReadWholeRows<false>(job, tiling, begin, end);
+                    });
+                  }
+                });
 }
 
 }  // namespace bhe
