@@ -5,9 +5,13 @@ import re
 from pathlib import Path
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 import tensorflow_bhe as bhe
+from tensorflow_bhe._readers.frozen import FrozenReader
+from tensorflow_bhe._readers.lookup import flat
+from tensorflow_bhe.layers._id_embedding import IdEmbedding, layer_for
 
 ROOT = Path(__file__).parents[1]
 PACKAGE = Path(bhe.__file__).parent
@@ -57,3 +61,50 @@ def test_private_names_of_keras_and_tensorflow_stay_in_compat():
                 stored = (x for x in ast.walk(node) if isinstance(x, ast.Attribute))
                 used -= {x.attr for x in stored if isinstance(x.ctx, ast.Store)}
         assert used & private == set(), source
+
+
+def test_no_layer_has_more_than_three_ancestors_here():
+    layers = [x for x in keras.saving.get_custom_objects().values() if isinstance(x, type)]
+    ours = [x for x in layers if x.__module__.startswith("tensorflow_bhe.")]
+    assert bhe.layers.QREmbedding in ours
+    for layer in ours:
+        assert sum(x.__module__.startswith("tensorflow_bhe.") for x in layer.__mro__[1:]) <= 3, layer
+
+
+class Ring(FrozenReader):
+    """A new kind of storage, in which key k reads row k mod 3."""
+
+    saved_as = "RingEmbedding"
+
+    def __init__(self, output_dim, target, max_error=0.0):
+        super().__init__(output_dim, target, max_error)
+
+    def arrays(self):
+        return {"rows": ((3, self.width), "float32")}
+
+    def read(self, lookup):
+        return lookup.finish(tf.gather(self.tensors()["rows"], flat(lookup.keys) % 3))
+
+    def config(self):
+        return super().config() | {"output_dim": self.width}
+
+
+@keras.saving.register_keras_serializable("tensorflow_bhe")
+class RingEmbedding(IdEmbedding):
+    _reader_from = Ring
+
+
+def test_a_new_reader_is_pooled_masked_and_saved_with_no_other_change(tmp_path):
+    (ring := Ring(1, "tensorflow")).contents = {"rows": np.float32([1, 2, 4])}
+    layer = layer_for(ring, combiner="sum", mask_value=-1)
+    keras.Sequential([keras.Input((3,), dtype="int64"), layer]).save(tmp_path / "ring.keras")
+    loaded = keras.saving.load_model(tmp_path / "ring.keras")
+    assert loaded(np.array([[3, 5, -1]])).numpy().tolist() == [[5]]
+
+
+def test_the_files_that_the_manual_names_exist():
+    files = {path.as_posix() for folder in ("cc", "tests", "benchmarks", "examples") for path in (ROOT / folder).glob("**/*")}
+    files |= {path.as_posix() for path in PACKAGE.glob("**/*.py")}
+    for page in "architecture.md", "formats.md":
+        for name in re.findall(r"`([\w/]+\.(?:py|cc|h))`", (ROOT / "docs" / page).read_text()):
+            assert any(file.endswith(f"/{name}") for file in files), name

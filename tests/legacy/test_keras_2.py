@@ -138,6 +138,17 @@ def test_set_weights_carries_the_table_and_files_that_would_not_are_refused(make
             model.save_weights(str(tmp_path / name))
 
 
+def test_a_helper_may_be_named_as_a_method_of_keras_is():
+    table = tables.make(2, 2)
+
+    def predict(ids):
+        return bhe.embedding_lookup(table, ids, blocknums=2)
+
+    model = k2.Sequential([k2.Input((), dtype="int64"), k2.layers.Lambda(predict), head()])
+    fit(compiled(model))
+    assert int(table.size()) == 50
+
+
 def test_a_frozen_model_leaves_its_table_alone():
     model, table = functional()
     model.layers[-2].trainable = False
