@@ -64,7 +64,7 @@ REGISTER_OP("BheBudgetUpsert")
     .Attr("has_counts: int >= 0")
     .SetShapeFn(NoOutputs)
     .Doc(R"doc(
-Keeps as much of these vectors as the budget allows, the hottest keys' first.
+Keeps as much of these vectors as the budget allows, weighing keys by count.
 
 vectors: In the shape of the keys, and then the table's width.
 counts: How often each key occurs, in the shape of the keys.
@@ -73,9 +73,12 @@ counts: How often each key occurs, in the shape of the keys.
 REGISTER_OP("BheBudgetResize")
     .Input("table: resource")
     .Input("memory: int64")
+    .Attr("retrain: bool = false")
     .SetShapeFn(NoOutputs)
     .Doc(R"doc(
 Gives the table another budget. A larger one changes no lookup.
+
+retrain: Unless it is set, a smaller budget that would lose much is refused.
 )doc");
 
 REGISTER_OP("BheBudgetTaughtKeys")

@@ -59,8 +59,8 @@ class BudgetTable(Table):
         after = tf.where(gradient.is_step, update.constraint(rows), rows)
         ops.bhe_budget_set_rows(self.resource_handle, keys, rows, after)
 
-    def resize(self, options: BudgetOptions) -> None:
-        ops.bhe_budget_resize(self.resource_handle, options.memory)
+    def resize(self, options: BudgetOptions, retrain: bool) -> None:
+        ops.bhe_budget_resize(self.resource_handle, options.memory, retrain=retrain)
         self._options = options  # An export makes its table from these.
 
     def warm_start(

@@ -98,7 +98,9 @@ def auc(scores: NDArray[np.floating], labels: NDArray[np.bool_]) -> float:
     return float(beaten / 2 / len(positives) / len(negatives))
 
 
-def make_model(embedding: keras.Layer, width: int, features: int, ranking: bool) -> keras.Model:
+def make_model(
+    embedding: keras.Layer, width: int, features: int, ranking: bool, rate: float | None = None
+) -> keras.Model:
     embedding.name = EMBEDDING
     ids = keras.Input((features,), dtype="int64")
     vectors = embedding(ids)
@@ -118,7 +120,7 @@ def make_model(embedding: keras.Layer, width: int, features: int, ranking: bool)
         logits = keras.layers.Dense(1)(hidden)
     model = keras.Model(ids, logits)
     model.compile(
-        keras.optimizers.Adagrad(0.1 if ranking else 0.05),
+        keras.optimizers.Adagrad(rate or (0.1 if ranking else 0.05)),
         # Each row hears from few examples in a batch, so the loss is summed and not averaged.
         keras.losses.BinaryCrossentropy(from_logits=True, reduction="sum"),
         steps_per_execution=64,
@@ -140,13 +142,15 @@ def _deploy(model: keras.Model, recipe: Recipe) -> tuple[keras.Model, int]:
     return frozen, values.size + 8
 
 
-def run_trial(split: Split, recipe: Recipe, width: int, epochs: int) -> Trial:
+def run_trial(
+    split: Split, recipe: Recipe, width: int, epochs: int, rate: float | None = None
+) -> Trial:
     """Of the epoch that is best on the validation part."""
     keras.utils.clear_session(free_memory=False)
     keras.utils.set_random_seed(split.seed)
     examples = split.examples
     model = make_model(
-        recipe.make(split.seed), width, examples.ids.shape[1], ranking=examples.labels is None
+        recipe.make(split.seed), width, examples.ids.shape[1], examples.labels is None, rate
     )
 
     def train(epoch: int) -> Trial:

@@ -4,7 +4,7 @@ import keras
 import tensorflow as tf
 
 from tensorflow_bhe._compat.v1_internals import in_v1_graph
-from tensorflow_bhe._inputs.arguments import as_64_bits, as_in_range
+from tensorflow_bhe._inputs.arguments import as_64_bits, as_bool, as_in_range
 from tensorflow_bhe._inputs.keys import to_keys
 from tensorflow_bhe._ops.native import core
 from tensorflow_bhe._readers.reader import spaces_of
@@ -128,14 +128,19 @@ class AdaptiveEmbedding(IdEmbedding):
         """
         return dict(self._table.budget_stats()) | stats_by_feature(self.features, self._table, 1)
 
-    def resize(self, memory: int | str) -> None:
+    def resize(self, memory: int | str, *, retrain: bool = False) -> None:
         """Gives the layer another budget, at once. Compiled models need no new `compile`.
 
         A larger budget changes no output, and training then fills it. A smaller one keeps the
-        hottest IDs' first columns, and the shared rows learn what they can of the others.
+        columns that save the most error, and the shared rows learn what they can of the others.
 
         Args:
             memory: The new budget, as for the constructor.
+            retrain: Whether training follows, so that the model can learn to do with less.
+
+        Raises:
+            ValueError: If the vectors would lose more than 1/16 of their variance, and `retrain`
+                is not set. The layer is then unchanged.
 
         Example:
             >>> layer = bhe.layers.AdaptiveEmbedding(16, "64KB")
@@ -149,7 +154,8 @@ class AdaptiveEmbedding(IdEmbedding):
                 "resize() also changes the layer's config, so it cannot be part of a graph; call "
                 "it between steps, as in a callback"
             )
-        self._table.resize(options)
+        with refusal_as_value_error():
+            self._table.resize(options, as_bool("retrain", retrain))
         self._memory = options.memory
 
     def upsert(
@@ -157,8 +163,8 @@ class AdaptiveEmbedding(IdEmbedding):
     ) -> tf.Operation | None:
         """Starts IDs from given vectors, and keeps as much of them as the budget allows.
 
-        Each ID gets as many of its vector's first columns as its count buys, beside the IDs that
-        are there already. The shared rows learn what they can of the rest. Slots start afresh.
+        These IDs and those that are there already keep the first columns that save the most error,
+        weighted by counts. The shared rows learn what they can of the rest. Slots start afresh.
 
         Args:
             keys: Dense integer or string IDs. One that comes twice takes its last vector.

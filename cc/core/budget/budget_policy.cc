@@ -229,7 +229,8 @@ void BudgetPolicy::FinishStep(const Executor& executor, TableState& state) {
                           ? kMostHarm
                           : std::clamp(3 * brought, kMostHarm, 1.);
   HalveCountsIfDue(executor, state);
-  Squeeze(executor, Review(harm, state), harm, {}, state);
+  Squeeze(executor, Review(harm, state), harm, state);
+  error_since_step_ = 0;
   promotions_ = std::vector<Promotion>();
   LimitOverhead(state.store);
   // Faster than the squeezes, which leave the holes.

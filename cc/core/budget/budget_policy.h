@@ -10,8 +10,11 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
+#include <string>
 #include <vector>
 
+#include "cc/core/budget/approximation.h"
 #include "cc/core/budget/census.h"
 #include "cc/core/budget/lessons.h"
 #include "cc/core/budget/shared_rows.h"
@@ -52,6 +55,19 @@ struct BudgetGauges {
   double wants_narrow = 0;
 };
 
+// The error of an Approximation that a smaller budget may have, unless training
+// is to follow.
+inline constexpr double kMostError = 1. / 16;
+
+// Why a smaller budget was refused.
+struct Overreach {
+  // For a message, beside kMostError.
+  std::string Describe() const;
+
+  double error;    // That it would have had.
+  int64_t enough;  // Nearly the least budget that would not be refused.
+};
+
 class BudgetPolicy final : public WidthPolicy {
  public:
   BudgetPolicy(int64_t memory, int64_t width, const InitialValues& initial);
@@ -66,18 +82,20 @@ class BudgetPolicy final : public WidthPolicy {
   // Narrows or evicts keys until the table fits, whatever the harm. A step that
   // ran out of memory leaves this due.
   void Fit(const Executor& executor, TableState& state);
-  // Changes the budget. A larger one changes no output.
-  void Resize(const Executor& executor, int64_t bytes, TableState& state);
-  // Divides the budget anew, and frees bytes for keys with these counts, which
-  // the census knows already. Returns the price at which they fit.
-  float MakeRoom(const Executor& executor, const std::vector<float>& newcomers,
-                 TableState& state);
+  // Changes the budget. A larger one changes no output. Unless the caller is to
+  // `retrain`, a smaller one that would bring the error of all shrinking since
+  // the last step above kMostError changes nothing, and returns why.
+  std::optional<Overreach> Resize(const Executor& executor, int64_t bytes,
+                                  bool retrain, TableState& state);
+  // Frees bytes for keys that have no rows, and that the census knows already.
+  // Returns the size class that each is to get. The shared rows have then
+  // learnt what they can of the other columns.
+  std::vector<uint8_t> MakeRoom(const Executor& executor,
+                                const std::vector<Candidate>& newcomers,
+                                TableState& state);
 
   // Gives back the memory that an edit has left spare. It does not throw.
   void Tidy(const Executor& executor, RowStore& store) const;
-
-  // The sum of the counts of the keys that have no row.
-  double Background() const;
 
   // Class 0 is never used.
   std::vector<int64_t> SizeClasses() const override;
@@ -122,6 +140,22 @@ class BudgetPolicy final : public WidthPolicy {
     int from;  // The size class before.
   };
 
+  // The sum of the counts of the keys that are too rare to get a row.
+  double Background() const;
+  // That of all keys but these, among which are all that have rows.
+  double BackgroundBeside(const std::vector<Candidate>& candidates) const;
+  // Its candidates are the keys that have rows, ascending, and the newcomers.
+  Original AsOriginal(const RowStore& store,
+                      const std::vector<Candidate>& newcomers,
+                      bool trains_on) const;
+  // Takes the budget, and the result's shared rows and size classes. The keys
+  // that have rows must be the first of the candidates.
+  void Adopt(const Executor& executor, int64_t bytes, const Original& original,
+             Approximation& result, TableState& state);
+  void Grow(int64_t bytes, const RowStore& store);
+  std::optional<Overreach> Shrink(const Executor& executor, int64_t bytes,
+                                  bool retrain, TableState& state);
+
   // Whether work that grows with the budget is spread over steps.
   bool IsLarge() const { return memory > 32 * large_table; }
   // The bytes for own rows beside narrow codebooks of so many rows.
@@ -130,6 +164,7 @@ class BudgetPolicy final : public WidthPolicy {
   void ResizeNarrow(int64_t rows, const RowStore& store);
   // As far towards `rows` as the free bytes allow.
   void GrowNarrow(int64_t rows, const RowStore& store);
+  bool CensusIsComplete() const;
   // Sets `wants_narrow`. Only a `complete` census can show that there is no
   // need for narrow rows.
   void ChooseHeading(bool complete);
@@ -142,9 +177,8 @@ class BudgetPolicy final : public WidthPolicy {
   int64_t Review(double harm, TableState& state);
   // Raises the price until the own rows fit beside `narrow_rows`, or until that
   // would do more than `harm`, and gives the narrow rows what it has freed.
-  // Returns the price that it needed.
-  float Squeeze(const Executor& executor, int64_t narrow_rows, double harm,
-                const std::vector<float>& newcomers, TableState& state);
+  void Squeeze(const Executor& executor, int64_t narrow_rows, double harm,
+               TableState& state);
   void UndoPromotions(const Executor& executor,
                       std::vector<NarrowLesson>& lessons, TableState& state);
   // Gives distinct keys with rows the lower class `size_class_of(i, row)`.
@@ -161,6 +195,8 @@ class BudgetPolicy final : public WidthPolicy {
   void LimitOverhead(RowStore& store) const;
   void HalveCountsIfDue(const Executor& executor, TableState& state);
 
+  // Of all shrinking since the last step. Not saved.
+  double error_since_step_ = 0;
   // Of the step that is being committed.
   std::vector<Promotion> promotions_;
   double occurrences_ = 0;

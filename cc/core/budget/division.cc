@@ -1,7 +1,6 @@
 // The part of BudgetPolicy that divides the budget between own and shared rows.
 #include <algorithm>
 #include <cmath>
-#include <utility>
 
 #include "cc/core/budget/budget_policy.h"
 #include "cc/core/budget/frozen_size.h"
@@ -15,8 +14,6 @@ constexpr double kMostMissed = 0.3, kFewMissed = 0.15;
 // As shares of all occurrences. With fewer misses or repeats than these, as in
 // a flood of keys that never recur, the heading stays as it is.
 constexpr double kFewestMisses = 0.02, kFewestRepeats = 0.25;
-// Beside narrow rows, own rows keep 1/kOwnShare of the budget.
-constexpr int64_t kOwnShare = 16;
 // A review gives back 1/kMergedShare of the narrow rows.
 constexpr int64_t kMergedShare = 16;
 // In occurrences for each byte of the budget: the time between reviews, that
@@ -32,7 +29,12 @@ int64_t BudgetPolicy::Room(int64_t narrow_rows) const {
 }
 
 int64_t BudgetPolicy::MostNarrowRows() const {
-  return NarrowRowsIn(Room(0) - memory / kOwnShare);
+  return bhe::MostNarrowRows(memory, shared.wide.codebook_rows,
+                             shared.wide.width);
+}
+
+bool BudgetPolicy::CensusIsComplete() const {
+  return census.gauges.total >= kWindow * memory;
 }
 
 void BudgetPolicy::ResizeNarrow(int64_t rows, const RowStore& store) {
@@ -82,7 +84,7 @@ int64_t BudgetPolicy::Review(double harm, TableState& state) {
   if (!due && !IsLarge()) return rows;
   if (due) {
     gauges.since_review = 0;
-    ChooseHeading(census.gauges.total >= window);
+    ChooseHeading(CensusIsComplete());
     census.SetBar(OwnWidths(shared.wide.width), Room(0));
     // A young table's counts change fast, so it looks back less far.
     const double horizon = std::min(2 * window, census.gauges.total / 2);
@@ -105,52 +107,6 @@ int64_t BudgetPolicy::Review(double harm, TableState& state) {
   const int64_t room = Room(shared.narrow.codebook_rows);
   if (due && OwnBytes(state.store) < room - room / 4) gauges.price /= 2;
   return shared.narrow.codebook_rows;
-}
-
-float BudgetPolicy::MakeRoom(const Executor& executor,
-                             const std::vector<float>& newcomers,
-                             TableState& state) {
-  if (!newcomers.empty()) ForetellHeading(/*complete=*/false);
-  const int64_t rows =
-      NeedsMoreNarrowRows() ? MostNarrowRows() : shared.narrow.codebook_rows;
-  return Squeeze(executor, rows, INFINITY, newcomers, state);
-}
-
-void BudgetPolicy::Resize(const Executor& executor, int64_t bytes,
-                          TableState& state) {
-  const int64_t width = shared.wide.width, before = shared.wide.codebook_rows;
-  CheckMemory(bytes, width);
-  if (bytes == memory) return Tidy(executor, state.store);
-  const bool grows = bytes > memory;
-  // More wide rows may take only bytes that are new.
-  int64_t wide_rows = WideRowsFor(bytes, width);
-  if (wide_rows > before ? (wide_rows - before) * width > bytes - memory
-                         : grows)
-    wide_rows = before;
-  SharedMatrix wide = shared.WideWith(wide_rows, state.store.slot_layout());
-  Sketch resized = sketch.Resized(sketch.size() > 0 ? bytes : 0);
-  Census fresh(bytes);
-
-  std::swap(shared.wide, wide);
-  const int64_t old_memory = std::exchange(memory, bytes);
-  try {
-    if (!grows) {
-      ResizeNarrow(std::min(shared.narrow.codebook_rows, MostNarrowRows()),
-                   state.store);
-    }
-  } catch (...) {
-    std::swap(shared.wide, wide);
-    memory = old_memory;
-    throw;
-  }
-  sketch = std::move(resized);
-  ForetellHeading(census.gauges.total >= kWindow * old_memory);
-  if (!grows) MakeRoom(executor, {}, state);
-  // A census with too few cells for this budget cannot be refined.
-  if (fresh.sample.cells().size() > census.sample.cells().size())
-    census = std::move(fresh);
-  if (grows) gauges.price = 0;
-  Tidy(executor, state.store);
 }
 
 }  // namespace bhe

@@ -49,6 +49,15 @@ constexpr int64_t NarrowRowsIn(int64_t bytes) {
          kNarrowCodebooks * 2;
 }
 
+// The rows that each narrow codebook can have in a budget, beside the seed and
+// the wide rows. Own rows keep 1/16 of the budget.
+constexpr int64_t MostNarrowRows(int64_t memory, int64_t wide_rows,
+                                 int64_t width) {
+  return NarrowRowsIn(
+      memory - memory / 16 - int64_t{sizeof(uint64_t)} -
+      MatrixBytes(kWideCodebooks * wide_rows, width, kFewestBits));
+}
+
 // What one more key adds at the fewest bits, on average.
 constexpr double BytesOfKey(int64_t width) {
   return (TagBits(kFewestBits, width) + width * kFewestBits) / 8.0 / 0.95;

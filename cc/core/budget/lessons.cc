@@ -90,24 +90,26 @@ void TeachNarrowRows(const Executor& executor,
   });
 }
 
-void TeachWideRows(const std::vector<WideLesson>& lessons, double background,
-                   SharedRows& shared) {
+void TeachWideRows(int64_t count,
+                   const std::function<WideLesson(int64_t, float*)>& lesson,
+                   double background, SharedRows& shared) {
   const int64_t width = shared.wide.width, size = shared.wide.rows * width;
   std::vector<double> errors(size), weights(size);
-  std::vector<float> read(width);
+  std::vector<float> vector(width), read(width);
   // The codebooks are few and small, so one sweep does.
   for (int codebook = 0; codebook < kWideCodebooks; ++codebook) {
-    for (const auto& [key, weight, begin, vector] : lessons) {
+    for (int64_t k = 0; k < count; ++k) {
+      const auto [key, weight, begin] = lesson(k, vector.data());
       shared.Read(key, begin, width, read.data());
       const int64_t at = shared.WideRow(shared.HashOf(key), codebook) * width;
       for (int64_t c = begin; c < width; ++c) {
-        errors[at + c] += weight * (vector[c] - read[c]);
+        errors[at + c] += weight * (double{vector[c]} - read[c]);
         weights[at + c] += weight;
       }
     }
-    const int64_t count = size / kWideCodebooks;
+    const int64_t values = size / kWideCodebooks;
     const double others = background / shared.wide.codebook_rows;
-    for (int64_t i = codebook * count; i < (codebook + 1) * count; ++i) {
+    for (int64_t i = codebook * values; i < (codebook + 1) * values; ++i) {
       if (weights[i] > 0)
         shared.wide.values.data()[i] += errors[i] / (weights[i] + others);
     }

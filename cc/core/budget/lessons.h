@@ -8,6 +8,7 @@
 #define BHE_CORE_BUDGET_LESSONS_H_
 
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include "cc/core/budget/shared_rows.h"
@@ -25,15 +26,16 @@ void TeachNarrowRows(const Executor& executor,
                      std::vector<NarrowLesson> lessons, double background,
                      SharedRows& shared);
 
-// A key should read `vector` from column `begin` on.
+// A key should read a vector from column `begin` on.
 struct WideLesson {
   int64_t key;
   float weight;
-  int32_t begin;
-  const float* vector;
+  int64_t begin;
 };
-void TeachWideRows(const std::vector<WideLesson>& lessons, double background,
-                   SharedRows& shared);
+// `lesson(i, vector)` gives each of `count` lessons, and writes its vector.
+void TeachWideRows(int64_t count,
+                   const std::function<WideLesson(int64_t, float*)>& lesson,
+                   double background, SharedRows& shared);
 
 }  // namespace bhe
 

@@ -33,6 +33,17 @@ SharedMatrix SharedRows::WideWith(int64_t rows,
   return matrix;
 }
 
+SharedRows SharedRows::CopyWith(int64_t rows, const SlotLayout& layout) const {
+  SharedRows copy{salt, WideWith(rows, layout), {}, narrow_map};
+  if (narrow.rows == 0) return copy;
+  copy.narrow =
+      SharedMatrix(kNarrowCodebooks, narrow.codebook_rows, 1, layout.all());
+  std::copy_n(narrow.row(0), narrow.rows, copy.narrow.row(0));
+  std::copy_n(narrow.slots_of(0), narrow.rows * narrow.slot_floats,
+              copy.narrow.slots_of(0));
+  return copy;
+}
+
 void SharedRows::ResizeNarrow(int64_t rows, int64_t first_places,
                               const SlotLayout& layout) {
   if (rows == narrow_map.rows()) return;

@@ -114,10 +114,12 @@ struct SharedRows {
       to[0] += narrow.values.data()[NarrowRow(hash, c)];
   }
 
-  // Both take the rows of one codebook. More rows change no output, and fewer
+  // These take the rows of one codebook. More rows change no output, and fewer
   // hold the means of those that they replace. A row that is split or merged
   // starts its slots afresh.
   SharedMatrix WideWith(int64_t rows, const SlotLayout& layout) const;
+  // A copy of all shared rows, in which the wide ones are WideWith(rows).
+  SharedRows CopyWith(int64_t rows, const SlotLayout& layout) const;
   // If there are no narrow rows yet, their map gets `first_places`. It takes
   // time only for the rows that change. If memory runs out, none does.
   void ResizeNarrow(int64_t rows, int64_t first_places,

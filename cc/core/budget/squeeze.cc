@@ -20,16 +20,15 @@ constexpr double kDeepest = 8;
 }  // namespace
 
 void BudgetPolicy::Fit(const Executor& executor, TableState& state) {
-  Squeeze(executor, shared.narrow.codebook_rows, INFINITY, {}, state);
+  Squeeze(executor, shared.narrow.codebook_rows, INFINITY, state);
 }
 
 double BudgetPolicy::Background() const {
   return census.Occurrences(0, kHysteresis * gauges.price);
 }
 
-float BudgetPolicy::Squeeze(const Executor& executor, int64_t narrow_rows,
-                            double harm, const std::vector<float>& newcomers,
-                            TableState& state) {
+void BudgetPolicy::Squeeze(const Executor& executor, int64_t narrow_rows,
+                           double harm, TableState& state) {
   RowStore& store = state.store;
   const int64_t room = Room(narrow_rows);
   const bool in_step = harm != INFINITY;
@@ -41,10 +40,7 @@ float BudgetPolicy::Squeeze(const Executor& executor, int64_t narrow_rows,
       GrowNarrow(narrow_rows, store);
     }
   };
-  if (newcomers.empty() && OwnBytes(store) <= room) {
-    grow();
-    return 0;
-  }
+  if (OwnBytes(store) <= room) return grow();
   const double background = Background();
   // In a step, a large table squeezes only the range of keys whose turn it is.
   const int64_t bytes = OwnBytes(store);
@@ -78,11 +74,7 @@ float BudgetPolicy::Squeeze(const Executor& executor, int64_t narrow_rows,
   const int64_t goal =
       std::min(room, OwnBytes(store, others, kFewestBits) + goal_of_part);
 
-  holders.emplace_back();
-  for (const float count : newcomers)
-    holders.back().push_back({0, count, store.num_size_classes() - 1});
   float price = ClearingPrice(executor, store, holders, others, goal);
-  holders.pop_back();
   if (harm < 1) {
     price = GentlePrice(executor, store, holders, share, price, harm,
                         census.Occurrences(1, kHysteresis * gauges.price),
@@ -114,7 +106,6 @@ float BudgetPolicy::Squeeze(const Executor& executor, int64_t narrow_rows,
     for (const NarrowLesson& each : lessons) taught_keys.push_back(each.key);
   }
   TeachNarrowRows(executor, std::move(lessons), background, shared);
-  return price;
 }
 
 // The new columns know only one step, so they are the cheapest to give up.

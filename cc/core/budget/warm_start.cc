@@ -7,7 +7,6 @@
 #include "cc/core/base/distinct_keys.h"
 #include "cc/core/base/table_batch.h"
 #include "cc/core/budget/budget_policy.h"
-#include "cc/core/budget/lessons.h"
 #include "cc/core/budget/price.h"
 
 namespace bhe {
@@ -53,41 +52,34 @@ void WarmStart(const Executor& executor, const int64_t* given_keys,
                                         : std::max(before[k], kDefaultCount);
   });
 
-  const double background = budget.Background();
+  std::vector<Candidate> newcomers(size);
   for (int64_t k = 0; k < size; ++k) {
     const uint64_t hash = budget.shared.HashOf(keys[k]);
     counts[k] = std::min(counts[k], kMostCount);
     if (counts[k] > before[k]) budget.census.Add(hash, counts[k] - before[k]);
     // Large counts need more, or it would be rounded away.
     counts[k] += Jitter(hash) * std::max(counts[k] * 0x1p-8f, 1.f);
+    newcomers[k] = {keys[k], counts[k], store.num_size_classes() - 1,
+                    vectors + places[k] * width};
   }
   store.Erase(keys.data(), size, [](Row) {});
-  const float price = budget.MakeRoom(executor, counts, state);
+  const std::vector<uint8_t> classes =
+      budget.MakeRoom(executor, newcomers, state);
 
   std::vector<Resizing> changes;
-  std::vector<WideLesson> wide;
-  std::vector<NarrowLesson> narrow;
   for (int64_t k = 0; k < size; ++k) {
-    const int size_class = ClassAt(price, counts[k], store);
-    const auto columns = static_cast<int32_t>(store.columns(size_class));
-    const float* const vector = vectors + places[k] * width;
-    if (columns < width) wide.push_back({keys[k], counts[k], columns, vector});
-    if (columns > 0) {
-      changes.push_back({k, size_class});
+    if (classes[k] > 0) {
+      changes.push_back({k, classes[k]});
     } else {
-      narrow.push_back({keys[k], counts[k], vector[0]});
       budget.sketch.RaiseTo(budget.shared.HashOf(keys[k]), counts[k]);
     }
   }
   std::vector<Row> rows(size);
   store.Resize(executor, keys, changes, nullptr, state.step, rows);
   for (const auto [k, size_class] : changes) {
-    std::copy_n(vectors + places[k] * width, rows[k].columns(),
-                rows[k].floats());
+    std::copy_n(newcomers[k].values, rows[k].columns(), rows[k].floats());
     rows[k].SetCount(counts[k]);
   }
-  TeachWideRows(wide, background, budget.shared);
-  TeachNarrowRows(executor, std::move(narrow), background, budget.shared);
   budget.Tidy(executor, store);
 }
 

@@ -9,9 +9,9 @@
 
 namespace bhe {
 
-// Each key gets the columns of its vector that its count buys, in competition
-// with the keys that are there, and the shared rows learn what they can of the
-// rest. `counts` may be null. A key that comes twice takes its last vector.
+// These keys and those that are there keep the columns that save the most
+// error, and the shared rows learn what they can of the rest (approximation.h).
+// `counts` may be null. A key that comes twice takes its last vector.
 //
 // If memory runs out, the table is sound, but these keys may have no rows.
 void WarmStart(const Executor& executor, const int64_t* keys, int64_t num_keys,

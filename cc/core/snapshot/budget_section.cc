@@ -166,7 +166,17 @@ void BudgetSection::Finish(TableState& state) const {
   }
   // It may have been saved after a step that ran out of memory.
   budget.Fit(Executor(), state);
-  budget.Resize(Executor(), memory, state);
+  if (const auto overreach =
+          budget.Resize(Executor(), memory, /*retrain=*/false, state)) {
+    RefuseSnapshot("it was saved with memory = ", head_.memory, ", and in the ",
+                   memory, " bytes of \"", table_.name(), "\" ",
+                   overreach->Describe(),
+                   ". Give the layer memory = ", overreach->enough,
+                   " or more. Or load it with memory = ", head_.memory,
+                   ", and then call resize(", memory,
+                   ", retrain=True) and train on, or bhe.compress(model, ",
+                   memory, ", data)");
+  }
 }
 
 }  // namespace bhe

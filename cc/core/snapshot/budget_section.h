@@ -35,7 +35,8 @@ class BudgetSection {
   void Prepare(TableState& state);
   void GetArrays(ChunkReader& chunk);
   void CheckComplete(const TableState& state) const;
-  // Gives the new table the budget of the live one.
+  // Gives the new table the budget of the live one, or throws if that would
+  // lose too much.
   void Finish(TableState& state) const;
 
  private:

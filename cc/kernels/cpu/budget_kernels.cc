@@ -96,13 +96,33 @@ class BudgetUpsertKernel : public TableKernel {
   }
 };
 
-absl::Status ResizeBudget(TableResource& resource, OpKernelContext* context) {
-  const int64_t memory = *DataOfShape<int64_t>("memory", context->input(1), {});
-  WithBudget(resource).Write([&](TableState& state) {
-    state.policy_as<BudgetPolicy>()->Resize(Executor(), memory, state);
-  });
-  return absl::OkStatus();
-}
+class BudgetResizeKernel : public TableKernel {
+ public:
+  explicit BudgetResizeKernel(OpKernelConstruction* context)
+      : TableKernel(context) {
+    OP_REQUIRES_OK(context, context->GetAttr("retrain", &retrain_));
+  }
+
+ private:
+  absl::Status RunOn(TableResource& resource, OpKernelContext* context,
+                     const Executor& executor) override {
+    const int64_t memory =
+        *DataOfShape<int64_t>("memory", context->input(1), {});
+    WithBudget(resource).Write([&](TableState& state) {
+      BudgetPolicy& budget = *state.policy_as<BudgetPolicy>();
+      const auto overreach = budget.Resize(executor, memory, retrain_, state);
+      if (!overreach) return;
+      Refuse("\"", resource.table.name(), "\" keeps its ", budget.memory,
+             " bytes, since with memory = ", memory, " ", overreach->Describe(),
+             ". Use memory = ", overreach->enough, " or more. Or call resize(",
+             memory, ", retrain=True) and train on, or bhe.compress(model, ",
+             memory, ", data)");
+    });
+    return absl::OkStatus();
+  }
+
+  bool retrain_ = false;
+};
 
 absl::Status TaughtKeys(TableResource& resource, OpKernelContext* context) {
   return WithBudget(resource).Read([&](const TableState& state) {
@@ -142,8 +162,7 @@ BHE_REGISTER_CPU("BheBudgetStats", FunctionKernel<TableResource, BudgetStats>);
 BHE_REGISTER_CPU("BheBudgetPack", FunctionKernel<TableResource, PackBudget>);
 BHE_REGISTER_CPU("BheBudgetKeys", FunctionKernel<TableResource, BudgetKeys>);
 BHE_REGISTER_CPU("BheBudgetUpsert", BudgetUpsertKernel);
-BHE_REGISTER_CPU("BheBudgetResize",
-                 FunctionKernel<TableResource, ResizeBudget>);
+BHE_REGISTER_CPU("BheBudgetResize", BudgetResizeKernel);
 BHE_REGISTER_CPU("BheBudgetTaughtKeys",
                  FunctionKernel<TableResource, TaughtKeys>);
 BHE_REGISTER_CPU("BheBudgetGetRows", FunctionKernel<TableResource, GetRows>);

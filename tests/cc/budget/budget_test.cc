@@ -156,9 +156,12 @@ TEST(ResizingOrUpsertingKeepsTheBudgetEvenIfMemoryRunsOut) {
       table->Write([&](TableState& state) {
         BudgetPolicy& budget = *state.policy_as<BudgetPolicy>();
         ran_out = RunsOut({allocations}, [&] {
-          if (memory > 0) return budget.Resize(Executor(), memory, state);
-          WarmStart(Executor(), keys.data(), keys.size(), vectors.data(),
-                    nullptr, state);
+          if (memory > 0) {
+            budget.Resize(Executor(), memory, /*retrain=*/true, state);
+          } else {
+            WarmStart(Executor(), keys.data(), keys.size(), vectors.data(),
+                      nullptr, state);
+          }
         });
         if (ran_out) budget.Fit(Executor(), state);
         CHECK(budget.FrozenBytes(state.store, kFewestBits) <= budget.memory);

@@ -187,7 +187,8 @@ TEST(ABudgetThatShrinksLateStillHalvesEveryCountOnce) {
   for (int step = 1; step <= 510; ++step) {
     if (step == 500) {
       table->Write([](TableState& state) {
-        state.policy_as<BudgetPolicy>()->Resize(kAlone, 2000, state);
+        state.policy_as<BudgetPolicy>()->Resize(kAlone, 2000, /*retrain=*/true,
+                                                state);
       });
     }
     Step(kAlone, *table, keys);
