@@ -139,8 +139,8 @@ class AdaptiveEmbedding(IdEmbedding):
             retrain: Whether training follows, so that the model can learn to do with less.
 
         Raises:
-            ValueError: If the vectors would lose more than 1/16 of their variance, and `retrain`
-                is not set. The layer is then unchanged.
+            ValueError: If the vectors would lose more than 6% of their variance, or those of the
+                rarer IDs 16%, and `retrain` is not set. The layer is then unchanged.
 
         Example:
             >>> layer = bhe.layers.AdaptiveEmbedding(16, "64KB")

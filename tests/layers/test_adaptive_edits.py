@@ -65,7 +65,7 @@ def test_shared_rows_learn_what_evicted_rows_knew():
     assert frozen_bytes(layer) <= 3000
 
 
-@pytest.mark.parametrize("memory", [400, 9000])
+@pytest.mark.parametrize("memory", [800, 9000])
 def test_loading_under_another_budget_is_resizing(memory, tmp_path):
     def model_of(layer):
         return keras.Sequential([keras.Input((), dtype="int64"), layer])
@@ -171,6 +171,7 @@ def test_a_warm_start_beats_a_cold_one(stream, memory):
     [
         (lambda x: x.resize(100), "100 is too small"),
         (lambda x: x.resize("1/10"), "not a size"),
+        (lambda x: x.resize(500, retrain="no"), "retrain"),
         (lambda x: tf.function(lambda: x.resize(2000))(), "between steps"),
         (lambda x: x.upsert([1], [[1, 2, 3]]), r"vectors has shape \[1,3\].*\[1,4\]"),
         (lambda x: x.upsert([1, 2], [[0] * 4, [np.nan] * 4]), r"vectors\[1\] has nan"),

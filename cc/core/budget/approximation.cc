@@ -8,18 +8,28 @@
 #include "cc/core/base/bit_cast.h"
 #include "cc/core/budget/frozen_size.h"
 #include "cc/core/budget/lessons.h"
+#include "cc/core/budget/price.h"
 
 namespace bhe {
 namespace {
 
 // So many made-up keys stand for those of the background, which are unknown.
-constexpr int kProbes = 1024;
-// With less error, no other division of the budget is tried.
-constexpr double kNegligible = 1e-3;
+// With these, none of them passes the cap.
+constexpr int kProbes = Loss::kCap;
+// With less severity, no other division of the budget is tried.
+constexpr double kNegligible = 1. / 8;
 // Differences below this share of the mean square count as none.
 constexpr double kResolution = 1e-6;
 
 double Square(double value) { return value * value; }
+
+// One way of weighing keys, and the spread of the original's vectors under it.
+struct Weighing {
+  double WeightOf(double count) const { return std::min(count, most_count); }
+
+  double most_count = INFINITY;
+  double variance = 0;  // Summed over keys and columns.
+};
 
 class Approximator {
  public:
@@ -37,7 +47,9 @@ class Approximator {
   std::vector<std::vector<float>> PriceLimits(const SharedRows& shared);
   std::vector<uint8_t> ChooseClasses(const SharedRows& shared, int64_t room);
   void Teach(Approximation& result) const;
-  double ErrorOf(const Approximation& result);
+  // Sets the variance, and returns the mean square of a value.
+  double Spread(Weighing& weighing);
+  Loss LossOf(const Approximation& result);
 
   const Executor& executor_;
   const Original& original_;
@@ -45,7 +57,7 @@ class Approximator {
   const int64_t width_;
   std::vector<double> weights_;  // Of each column's squared error.
   std::vector<float> vector_, read_;
-  double variance_ = 0;    // Summed over occurrences and columns.
+  Weighing plain_, capped_;
   double least_miss_ = 0;  // The least that a shared value is taken to err.
 };
 
@@ -59,20 +71,29 @@ Approximator::Approximator(const Executor& executor, const Original& original)
       read_(width_) {
   for (int64_t c = 0; original.trains_on && c < width_; ++c)
     weights_[c] /= Square(c + 1);
+  least_miss_ = std::max(kResolution * Spread(plain_), 1e-20);
+  double total = original.background;
+  for (const Candidate& each : original.candidates) total += each.count;
+  capped_.most_count = total / Loss::kCap;
+  Spread(capped_);
+}
+
+double Approximator::Spread(Weighing& weighing) {
   std::vector<double> sums(width_);
   double total = DBL_MIN, squares = 0;
-  ForEachSharing(std::vector<uint8_t>(original.candidates.size()),
+  ForEachSharing(std::vector<uint8_t>(original_.candidates.size()),
                  [&](int64_t, double count, int64_t) {
-                   total += count;
+                   const double weight = weighing.WeightOf(count);
+                   total += weight;
                    for (int64_t c = 0; c < width_; ++c) {
-                     sums[c] += count * vector_[c];
-                     squares += count * weights_[c] * Square(vector_[c]);
+                     sums[c] += weight * vector_[c];
+                     squares += weight * weights_[c] * Square(vector_[c]);
                    }
                  });
-  variance_ = squares * (1 + kResolution) + DBL_MIN;
+  weighing.variance = squares * (1 + kResolution) + DBL_MIN;
   for (int64_t c = 0; c < width_; ++c)
-    variance_ -= weights_[c] * Square(sums[c]) / total;
-  least_miss_ = std::max(kResolution * squares / total / width_, 1e-20);
+    weighing.variance -= weights_[c] * Square(sums[c]) / total;
+  return squares / total / width_;
 }
 
 void Approximator::ReadOriginal(const Candidate& each, float* to) const {
@@ -152,6 +173,7 @@ std::vector<uint8_t> Approximator::ChooseClasses(const SharedRows& shared,
   };
   // Bisection on the bits, since floats from 0 up are in the order of theirs.
   uint32_t low = 0, high = fits(0) ? 0 : BitCast<uint32_t>(INFINITY);
+  if (original_.trains_on) room -= room / kHeadroom;
   while (high - low > 1) {
     const uint32_t middle = low + (high - low) / 2;
     (fits(BitCast<float>(middle)) ? high : low) = middle;
@@ -184,15 +206,18 @@ void Approximator::Teach(Approximation& result) const {
                   result.shared);
 }
 
-double Approximator::ErrorOf(const Approximation& result) {
-  double sum = 0;
+Loss Approximator::LossOf(const Approximation& result) {
+  double plain = 0, capped = 0;
   ForEachSharing(result.size_classes,
                  [&](int64_t key, double count, int64_t columns) {
                    result.shared.Read(key, columns, width_, read_.data());
+                   double sum = 0;
                    for (int64_t c = columns; c < width_; ++c)
-                     sum += count * weights_[c] * Square(vector_[c] - read_[c]);
+                     sum += weights_[c] * Square(vector_[c] - read_[c]);
+                   plain += count * sum;
+                   capped += capped_.WeightOf(count) * sum;
                  });
-  return sum / variance_;
+  return {plain / plain_.variance, capped / capped_.variance};
 }
 
 // The choice of columns and the shared rows depend on each other, so the first
@@ -206,21 +231,21 @@ Approximation Approximator::With(int64_t memory, int64_t wide_rows,
                         layout);
     return shared;
   };
-  Approximation result{untaught(), {}};
+  Approximation result{untaught(), {}, {}};
   const int64_t room = memory - SharedBytes(result.shared, kFewestBits);
   for (const bool again : {false, true}) {
     result.size_classes = ChooseClasses(result.shared, room);
     if (again) result.shared = untaught();
     Teach(result);
   }
-  result.error = ErrorOf(result);
+  result.loss = LossOf(result);
   return result;
 }
 
 }  // namespace
 
 Approximation Approximate(const Executor& executor, const Original& original,
-                          int64_t memory, int64_t wide_rows) {
+                          int64_t memory, int64_t wide_rows, bool redivide) {
   const int64_t most =
       MostNarrowRows(memory, wide_rows, original.shared.wide.width);
   const int64_t present = std::min(original.shared.narrow.codebook_rows, most);
@@ -229,9 +254,10 @@ Approximation Approximate(const Executor& executor, const Original& original,
   std::vector<int64_t> others = {0, present / 4 * 2, most};
   others.erase(std::unique(others.begin(), others.end()), others.end());
   for (const int64_t rows : others) {
-    if (rows == present || best.error < kNegligible) continue;
+    if (!redivide || rows == present || best.loss.Severity() < kNegligible)
+      continue;
     Approximation other = approximator.With(memory, wide_rows, rows);
-    if (other.error < best.error) best = std::move(other);
+    if (other.loss.Severity() < best.loss.Severity()) best = std::move(other);
   }
   return best;
 }

@@ -11,6 +11,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "cc/core/budget/loss.h"
 #include "cc/core/budget/shared_rows.h"
 #include "cc/core/store/row_store.h"
 
@@ -40,15 +41,14 @@ struct Original {
 struct Approximation {
   SharedRows shared;
   std::vector<uint8_t> size_classes;  // For each candidate.
-  // The squared error, as a share of the variance of the original's vectors.
-  // Both weigh each key by its count.
-  double error = 0;
+  Loss loss;
 };
 
 // The best that was found in `memory` frozen bytes, with `wide_rows` in each
-// wide codebook. It changes nothing.
+// wide codebook. It tries other numbers of narrow rows only if it may
+// `redivide` the budget. It changes nothing.
 Approximation Approximate(const Executor& executor, const Original& original,
-                          int64_t memory, int64_t wide_rows);
+                          int64_t memory, int64_t wide_rows, bool redivide);
 
 }  // namespace bhe
 

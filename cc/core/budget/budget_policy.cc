@@ -230,7 +230,7 @@ void BudgetPolicy::FinishStep(const Executor& executor, TableState& state) {
                           : std::clamp(3 * brought, kMostHarm, 1.);
   HalveCountsIfDue(executor, state);
   Squeeze(executor, Review(harm, state), harm, state);
-  error_since_step_ = 0;
+  lost_since_step_ = {};
   promotions_ = std::vector<Promotion>();
   LimitOverhead(state.store);
   // Faster than the squeezes, which leave the holes.

@@ -11,7 +11,6 @@
 #include <functional>
 #include <memory>
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "cc/core/budget/approximation.h"
@@ -55,16 +54,9 @@ struct BudgetGauges {
   double wants_narrow = 0;
 };
 
-// The error of an Approximation that a smaller budget may have, unless training
-// is to follow.
-inline constexpr double kMostError = 1. / 16;
-
 // Why a smaller budget was refused.
 struct Overreach {
-  // For a message, beside kMostError.
-  std::string Describe() const;
-
-  double error;    // That it would have had.
+  Loss loss;
   int64_t enough;  // Nearly the least budget that would not be refused.
 };
 
@@ -83,8 +75,8 @@ class BudgetPolicy final : public WidthPolicy {
   // ran out of memory leaves this due.
   void Fit(const Executor& executor, TableState& state);
   // Changes the budget. A larger one changes no output. Unless the caller is to
-  // `retrain`, a smaller one that would bring the error of all shrinking since
-  // the last step above kMostError changes nothing, and returns why.
+  // `retrain`, a smaller one changes nothing, and returns why, if it and all
+  // shrinking since the last step would lose too much.
   std::optional<Overreach> Resize(const Executor& executor, int64_t bytes,
                                   bool retrain, TableState& state);
   // Frees bytes for keys that have no rows, and that the census knows already.
@@ -196,7 +188,7 @@ class BudgetPolicy final : public WidthPolicy {
   void HalveCountsIfDue(const Executor& executor, TableState& state);
 
   // Of all shrinking since the last step. Not saved.
-  double error_since_step_ = 0;
+  Loss lost_since_step_;
   // Of the step that is being committed.
   std::vector<Promotion> promotions_;
   double occurrences_ = 0;

@@ -19,13 +19,6 @@ constexpr int64_t kMoreWideRows = 8;
 
 }  // namespace
 
-std::string Overreach::Describe() const {
-  static_assert(kMostError == 0.0625);
-  const auto percent = static_cast<int>(std::ceil(100 * std::min(error, 1.)));
-  return "the vectors would lose " + std::to_string(percent) +
-         "% of their variance, where at most 6.25% may go without training";
-}
-
 Original BudgetPolicy::AsOriginal(const RowStore& store,
                                   const std::vector<Candidate>& newcomers,
                                   bool trains_on) const {
@@ -100,8 +93,8 @@ std::vector<uint8_t> BudgetPolicy::MakeRoom(
     return std::vector<uint8_t>(newcomers.size(), keys.size() - 1);
 
   const Original original = AsOriginal(store, newcomers, /*trains_on=*/true);
-  Approximation result =
-      Approximate(executor, original, memory, shared.wide.codebook_rows);
+  Approximation result = Approximate(
+      executor, original, memory, shared.wide.codebook_rows, /*redivide=*/true);
   std::vector<uint8_t> classes(result.size_classes.end() - newcomers.size(),
                                result.size_classes.end());
   Adopt(executor, memory, original, result, state);
@@ -124,33 +117,37 @@ std::optional<Overreach> BudgetPolicy::Shrink(const Executor& executor,
                                               int64_t bytes, bool retrain,
                                               TableState& state) {
   const Original original = AsOriginal(state.store, {}, retrain);
-  const auto within = [&](int64_t budget) {
-    const auto wide_rows = [&](int64_t as_for) {
-      return std::min(WideRowsFor(as_for, shared.wide.width),
-                      shared.wide.codebook_rows);
-    };
-    const int64_t usual = wide_rows(budget),
-                  more = wide_rows(kMoreWideRows * budget);
-    Approximation result = Approximate(executor, original, budget, usual);
-    if (!retrain && more > usual &&
-        result.error + error_since_step_ > kMostError) {
-      Approximation other = Approximate(executor, original, budget, more);
-      if (other.error < result.error) result = std::move(other);
-    }
-    result.error += error_since_step_;
+  const auto wide_rows = [&](int64_t budget) {
+    return std::min(WideRowsFor(budget, shared.wide.width),
+                    shared.wide.codebook_rows);
+  };
+  const auto within = [&](int64_t budget, int64_t rows, bool redivide) {
+    Approximation result =
+        Approximate(executor, original, budget, rows, redivide);
+    result.loss = result.loss + lost_since_step_;
     return result;
   };
-  Approximation result = within(bytes);
-  if (retrain || !(result.error > kMostError)) {
+  Approximation result = within(bytes, wide_rows(bytes), /*redivide=*/true);
+  if (const int64_t more = wide_rows(kMoreWideRows * bytes);
+      !retrain && result.loss.TooMuch() && more > wide_rows(bytes)) {
+    Approximation other = within(bytes, more, /*redivide=*/true);
+    if (other.loss.Severity() < result.loss.Severity())
+      result = std::move(other);
+  }
+  if (retrain || !result.loss.TooMuch()) {
     Adopt(executor, bytes, original, result, state);
-    error_since_step_ = result.error;
+    lost_since_step_ = result.loss;
     return std::nullopt;
   }
-  Overreach overreach{std::exchange(result, {}).error, memory};
+  Overreach overreach{std::exchange(result, {}).loss, memory};
   for (int turn = 0; turn < kSearchTurns; ++turn) {
     const auto middle =
         static_cast<int64_t>(std::sqrt(1. * bytes * overreach.enough));
-    (within(middle).error > kMostError ? bytes : overreach.enough) = middle;
+    // A call with that budget tries this layout too, among others.
+    const Loss loss =
+        within(middle, wide_rows(kMoreWideRows * middle), /*redivide=*/false)
+            .loss;
+    (loss.TooMuch() ? bytes : overreach.enough) = middle;
   }
   return overreach;
 }

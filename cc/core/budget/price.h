@@ -19,6 +19,9 @@ inline float Demand(int64_t columns) {
 // that keys near the price do not come and go and lose what they have learnt.
 inline constexpr double kHysteresis = 2;
 
+// Making room scans the keys, so it frees 1/kHeadroom of their rows' bytes.
+inline constexpr int64_t kHeadroom = 32;
+
 // Added to a count, so that a price can separate keys that are equally
 // frequent.
 inline constexpr float kMostJitter = 0.25f;

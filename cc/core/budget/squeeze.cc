@@ -11,8 +11,6 @@
 namespace bhe {
 namespace {
 
-// A squeeze scans the keys, so it frees 1/kHeadroom of their rows' bytes.
-constexpr int64_t kHeadroom = 32;
 // A squeeze of part of the keys takes so many that it need not free more than
 // 1/kDeepest of their bytes.
 constexpr double kDeepest = 8;

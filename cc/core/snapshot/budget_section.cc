@@ -170,7 +170,7 @@ void BudgetSection::Finish(TableState& state) const {
           budget.Resize(Executor(), memory, /*retrain=*/false, state)) {
     RefuseSnapshot("it was saved with memory = ", head_.memory, ", and in the ",
                    memory, " bytes of \"", table_.name(), "\" ",
-                   overreach->Describe(),
+                   overreach->loss.Describe(),
                    ". Give the layer memory = ", overreach->enough,
                    " or more. Or load it with memory = ", head_.memory,
                    ", and then call resize(", memory,

@@ -113,10 +113,11 @@ class BudgetResizeKernel : public TableKernel {
       const auto overreach = budget.Resize(executor, memory, retrain_, state);
       if (!overreach) return;
       Refuse("\"", resource.table.name(), "\" keeps its ", budget.memory,
-             " bytes, since with memory = ", memory, " ", overreach->Describe(),
-             ". Use memory = ", overreach->enough, " or more. Or call resize(",
-             memory, ", retrain=True) and train on, or bhe.compress(model, ",
-             memory, ", data)");
+             " bytes, since with memory = ", memory, " ",
+             overreach->loss.Describe(), ". Use memory = ", overreach->enough,
+             " or more. Or call resize(", memory,
+             ", retrain=True) and train on, or bhe.compress(model, ", memory,
+             ", data)");
     });
     return absl::OkStatus();
   }

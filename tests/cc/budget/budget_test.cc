@@ -151,7 +151,7 @@ TEST(ResizingOrUpsertingKeepsTheBudgetEvenIfMemoryRunsOut) {
   const std::string snapshot = Save(*start);
   for (const int64_t memory : {0, 336, 1999, 2001, 90000}) {
     for (int64_t allocations = 0, ran_out = true; ran_out; ++allocations) {
-      const auto table = WithBudget(5, 2000), copy = WithBudget(5, 1000);
+      const auto table = WithBudget(5, 2000), copy = WithBudget(5, 90000);
       Load(*table, snapshot);
       table->Write([&](TableState& state) {
         BudgetPolicy& budget = *state.policy_as<BudgetPolicy>();
@@ -171,6 +171,25 @@ TEST(ResizingOrUpsertingKeepsTheBudgetEvenIfMemoryRunsOut) {
       Load(*copy, Save(*table));
     }
   }
+}
+
+TEST(ShrinkingDependsOnNeitherThreadsNorTheLayoutOfTheStore) {
+  const auto table = WithBudget(5, 90000), copy = WithBudget(5, 90000);
+  Train(Executor(), *table, 20, 3000);
+  Load(*copy, Save(*table));
+  const auto shrink = [](Table& each, const Executor& executor) {
+    each.Write([&](TableState& state) {
+      BudgetPolicy& budget = *state.policy_as<BudgetPolicy>();
+      const auto overreach = budget.Resize(executor, 400, false, state);
+      CHECK(overreach &&
+            !budget.Resize(executor, overreach->enough, false, state));
+      CHECK(!budget.Resize(executor, 400, /*retrain=*/true, state));
+    });
+    CheckStructure(each);
+    return Save(each);
+  };
+  CHECK(shrink(*table, Executor()) ==
+        shrink(*copy, WithThreads(ActiveIsa(), 3)));
 }
 
 TEST(AFilterFindsEachKeyOrAnEarlierOneWithItsTag) {
