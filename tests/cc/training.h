@@ -38,12 +38,10 @@ inline TableOptions BudgetedOptions(int64_t width, int64_t memory) {
   return {width, 1, std::make_shared<BudgetOptions>(memory)};
 }
 
-// While it lives, tables count as large from so many keys on.
-struct LargeFrom {
-  explicit LargeFrom(int64_t keys) : usual(std::exchange(large_table, keys)) {}
-  ~LargeFrom() { large_table = usual; }
-  int64_t usual;
-};
+inline TableOptions LargeFrom(int64_t keys, TableOptions options) {
+  options.large_from = keys;
+  return options;
+}
 
 inline bool HasBudget(const TableOptions& options) {
   return options.policy_as<BudgetOptions>() != nullptr;

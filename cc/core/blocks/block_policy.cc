@@ -84,7 +84,8 @@ void BlockPolicy::FinishStep(const Executor& executor, TableState& state) {
     ForgetStandings();
     throw;
   }
-  state.store.Compact(executor, KeysToVisit(step_keys_));
+  state.store.Compact(executor,
+                      KeysToVisit(state.options.large_from, step_keys_));
   state.journal.Trim(state.store.size());
 }
 

@@ -79,6 +79,7 @@ class BlockPolicy : public WidthPolicy {
   BlockPolicy(const BlockOptions& options, const TableOptions& table,
               const InitialValues& initial, int min_blocks, Reads reads)
       : WidthPolicy(min_blocks, reads),
+        cold_keys_(table.large_from),
         eviction_(options.eviction),
         block_dim_(table.block_dim),
         num_blocks_(table.num_blocks),

@@ -37,7 +37,7 @@ void ColdKeys::NoteComing(int64_t key, Standing standing) {
     return;
   }
   // Edits with no step between them would make it grow without end.
-  if (static_cast<int64_t>(range.heap.size()) > range.keys + 4 * large_table)
+  if (static_cast<int64_t>(range.heap.size()) > range.keys + 4 * large_from_)
     return Clear();
   try {
     range.heap.push_back(warmth);
@@ -51,7 +51,7 @@ void ColdKeys::NoteComing(int64_t key, Standing standing) {
 void ColdKeys::Decay(const Executor& executor,
                      const std::function<float(float)>& decay) {
   executor.ForRanges(
-      ranges_.size(), large_table, [&](int64_t begin, int64_t end) {
+      ranges_.size(), large_from_, [&](int64_t begin, int64_t end) {
         float before = 0, after = 0;  // Most are like their neighbours.
         const auto change = [&](Warmth& warmth) {
           if (warmth.frequency() != before)
@@ -114,7 +114,7 @@ int64_t ColdKeys::Prepare(const Executor& executor, const RowStore& store,
   if (!active() || step >= horizon_) {
     Clear();
     int64_t count = 1;
-    while (count < kMostRanges && count * large_table < store.size())
+    while (count < kMostRanges && count * large_from_ < store.size())
       count *= 2;
     ranges_.resize(count);
     horizon_ = step + (1 << 30);

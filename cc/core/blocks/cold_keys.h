@@ -41,8 +41,11 @@ class ColdKeys {
  public:
   using StandingOf = std::function<Standing(Row)>;
 
+  // `large_from` is that of the table's options.
+  explicit ColdKeys(int64_t large_from) : large_from_(large_from) {}
+
   bool active() const { return !ranges_.empty(); }
-  void Clear() { *this = ColdKeys(); }
+  void Clear() { *this = ColdKeys(large_from_); }
   Warmth WarmthOf(int64_t key, Standing standing) const {
     // Adding 0 turns -0 into 0.
     return {uint64_t{BitCast<uint32_t>(standing.frequency + 0.f)} << 32 |
@@ -98,6 +101,7 @@ class ColdKeys {
   Offer PopColdest(Range& range, const RowStore& store, int64_t count,
                    const StandingOf& standing_of) const;
 
+  int64_t large_from_;
   std::vector<Range> ranges_;  // Their number is a power of two.
   int64_t refills_ = 0;        // Of those that were made in turn.
   // The entries that are due to be replaced, as keys have left or come.

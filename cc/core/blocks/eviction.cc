@@ -58,7 +58,8 @@ void BlockPolicy::EvictColdest(const Executor& executor, TableState& state) {
   if (store.size() <= limit / 2) return cold_keys_.Clear();
   // A large table starts to look for cold keys a while before it is full.
   if (!cold_keys_.active() &&
-      store.size() <= limit - (limit >= large_table ? limit / 8 : 0))
+      store.size() <=
+          limit - (limit >= state.options.large_from ? limit / 8 : 0))
     return;
   const auto standing_of = [this](Row row) { return StandingOf(row); };
   const int64_t room = limit - store.size();

@@ -206,7 +206,7 @@ void FrequencyPolicy::Fold(const Executor& executor, TableState& state) {
   RowStore& store = state.store;
   const int64_t every = rule_.settings().update_every;
   const int64_t steps_left = every - (state.step - 1) % every;
-  if (steps_left > 1 && store.size() < large_table) return;
+  if (steps_left > 1 && store.size() < state.options.large_from) return;
   Sweep(executor, tallied_.end + (kPositions - tallied_.end) / steps_left,
         state);
   if (steps_left > 1) return;
@@ -226,7 +226,8 @@ void FrequencyPolicy::Fold(const Executor& executor, TableState& state) {
   cold_keys_.Decay(executor, [&](float frequency) {
     return rule_.Decayed({frequency, 0, 0});
   });
-  if (store.size() < large_table) CatchUpRange(executor, {}, state);
+  if (store.size() < state.options.large_from)
+    CatchUpRange(executor, {}, state);
 }
 
 void FrequencyPolicy::ReplayFolds(

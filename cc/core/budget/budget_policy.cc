@@ -66,14 +66,16 @@ void BudgetOptions::Check(const TableOptions& table) const {
 
 std::unique_ptr<WidthPolicy> BudgetOptions::Make(
     const TableOptions& table, const InitialValues& initial) const {
-  return std::make_unique<BudgetPolicy>(memory, table.width(), initial);
+  return std::make_unique<BudgetPolicy>(memory, table.width(), table.large_from,
+                                        initial);
 }
 
-BudgetPolicy::BudgetPolicy(int64_t memory, int64_t width,
+BudgetPolicy::BudgetPolicy(int64_t memory, int64_t width, int64_t large_from,
                            const InitialValues& initial)
     : WidthPolicy(/*min_blocks=*/1, Reads::kCount),
       memory(memory),
-      census(memory) {
+      census(memory),
+      large_from_(large_from) {
   static_assert(kWideCodebooks * WideRowsFor(kMaxMemory, 1) <= kInitialRows);
   shared.salt = Salt(initial.seed(), 0, 0);
   shared.wide = SharedMatrix(kWideCodebooks, WideRowsFor(memory, width), width,
@@ -234,8 +236,9 @@ void BudgetPolicy::FinishStep(const Executor& executor, TableState& state) {
   promotions_ = std::vector<Promotion>();
   LimitOverhead(state.store);
   // Faster than the squeezes, which leave the holes.
-  state.store.Compact(executor, 2 * std::max(KeysToVisit(step_keys_),
-                                             std::exchange(keys_squeezed_, 0)));
+  state.store.Compact(
+      executor, 2 * std::max(KeysToVisit(state.options.large_from, step_keys_),
+                             std::exchange(keys_squeezed_, 0)));
   if (IsLarge() && sketch.size() == 0) {
     const int64_t room = Room(shared.narrow.codebook_rows);
     sketch.Prepare(executor, memory, 2. * OwnBytes(state.store) / room - 1);

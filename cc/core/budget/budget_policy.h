@@ -62,7 +62,8 @@ struct Overreach {
 
 class BudgetPolicy final : public WidthPolicy {
  public:
-  BudgetPolicy(int64_t memory, int64_t width, const InitialValues& initial);
+  BudgetPolicy(int64_t memory, int64_t width, int64_t large_from,
+               const InitialValues& initial);
 
   // The bytes of the frozen table, and the most bits a value with which it
   // fits.
@@ -149,7 +150,7 @@ class BudgetPolicy final : public WidthPolicy {
                                   bool retrain, TableState& state);
 
   // Whether work that grows with the budget is spread over steps.
-  bool IsLarge() const { return memory > 32 * large_table; }
+  bool IsLarge() const { return memory > 32 * large_from_; }
   // The bytes for own rows beside narrow codebooks of so many rows.
   int64_t Room(int64_t narrow_rows) const;
   int64_t MostNarrowRows() const;
@@ -187,6 +188,7 @@ class BudgetPolicy final : public WidthPolicy {
   void LimitOverhead(RowStore& store) const;
   void HalveCountsIfDue(const Executor& executor, TableState& state);
 
+  const int64_t large_from_;
   // Of all shrinking since the last step. Not saved.
   Loss lost_since_step_;
   // Of the step that is being committed.

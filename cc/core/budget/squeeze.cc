@@ -42,8 +42,9 @@ void BudgetPolicy::Squeeze(const Executor& executor, int64_t narrow_rows,
   const double background = Background();
   // In a step, a large table squeezes only the range of keys whose turn it is.
   const int64_t bytes = OwnBytes(store);
-  double share = std::max(KeysToVisit(step_keys_) / (store.size() + 1),
-                          kDeepest * (bytes - room) / (bytes + 1));
+  double share = std::max(
+      KeysToVisit(state.options.large_from, step_keys_) / (store.size() + 1),
+      kDeepest * (bytes - room) / (bytes + 1));
   if (!in_step || share > 0.5) share = 1;
   const KeyRange range =
       share < 1 ? KeyRange::From(squeezed, share) : KeyRange();

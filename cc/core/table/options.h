@@ -65,6 +65,8 @@ struct TableOptions {
   int64_t num_features = 0;
   // Its owner's named features, which snapshots also keep and check.
   FeatureSpaces features = {};
+  // A pass over the table is spread over steps from this many keys on.
+  int64_t large_from = 1 << 15;
 };
 
 }  // namespace bhe

@@ -22,13 +22,10 @@ namespace bhe {
 
 struct TableState;
 
-// A pass over a table is spread over steps from this many keys on. Tests lower
-// it.
-inline int64_t large_table = 1 << 15;
-
-// How many keys of such a pass a step may visit, if it has so many of its own.
-inline double KeysToVisit(int64_t step_keys) {
-  return std::max<double>(large_table, 4. * step_keys);
+// How many keys of a pass that is spread over steps one step may visit, if it
+// has so many of its own.
+inline double KeysToVisit(int64_t large_from, int64_t step_keys) {
+  return std::max<double>(large_from, 4. * step_keys);
 }
 
 // One step's update of the trained values that unstored columns read.

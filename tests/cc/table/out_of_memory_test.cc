@@ -34,10 +34,11 @@ std::vector<float> Values(const Table& table) {
   return values;
 }
 
-void RunOutInEachCommit() {
+void RunOutInEachCommit(int64_t large_from) {
   TableOptions graded = GradedOptions(2, {500}, 1);
   graded.num_shards = 2;
-  for (const TableOptions& options : {graded, BudgetedOptions(8, 2000)}) {
+  for (TableOptions options : {graded, BudgetedOptions(8, 2000)}) {
+    options.large_from = large_from;
     int refused = 0, taken = 0;
     for (const int steps : {0, 3}) {
       for (int64_t allocations = 0;; ++allocations) {
@@ -82,11 +83,12 @@ void RunOutInEachCommit() {
   }
 }
 
-TEST(ACommitThatRunsOutIsTakenWholeOrNotAtAll) { RunOutInEachCommit(); }
+TEST(ACommitThatRunsOutIsTakenWholeOrNotAtAll) {
+  RunOutInEachCommit(TableOptions().large_from);
+}
 
 TEST(ACommitThatRunsOutInALargeTableIsTakenWholeOrNotAtAll) {
-  const LargeFrom large(50);
-  RunOutInEachCommit();
+  RunOutInEachCommit(50);
 }
 
 TEST(AnUpsertOrALoadThatRunsOutChangesNoKey) {

@@ -79,7 +79,7 @@ TEST(AFoldThatIsSpreadOverStepsChangesNoBit) {
   for (int kind = 0; kind < 16; ++kind) {
     const TableOptions options =
         Folding(kind, {kind < 8 ? 900 : EvictionOptions::kNever});
-    TableOptions sharded = options;
+    TableOptions sharded = LargeFrom(64, options);
     sharded.num_shards = 1 + kind % 3;
     const auto at_once = TableWith(options), spread = TableWith(sharded),
                copy = TableWith(options);
@@ -88,7 +88,6 @@ TEST(AFoldThatIsSpreadOverStepsChangesNoBit) {
       const std::vector<int64_t> keys = KeysOfStep(step, 300 + kind);
       const std::vector<float> expected = Step(kAlone, *at_once, keys);
       if (step % 9 == 0) Edit(*at_once, step);
-      const LargeFrom large(64);
       CHECK(Step(kAlone, *spread, keys) == expected);
       if (step % 9 == 0) Edit(*spread, step);
       outdated += spread->ReadAtOnce([](const TableState& state) {
@@ -111,7 +110,6 @@ TEST(AFoldThatIsSpreadOverStepsChangesNoBit) {
 
 TEST(AFullTableEvictsExactlyItsColdestKeysOnManyThreads) {
   const Executor executor = WithThreads(ActiveIsa(), 3);
-  const LargeFrom large(256);
   for (const int kind : {1, 2, 4, 5, -1}) {
     const auto options = [&](int64_t max_keys) {
       if (kind >= 0) return Folding(kind, {max_keys});
@@ -120,8 +118,9 @@ TEST(AFullTableEvictsExactlyItsColdestKeysOnManyThreads) {
       return TableOptions{2, 3, policy};
     };
     const int64_t limit = kind >= 0 ? 1500 : 20;
-    const auto table = TableWith(options(limit)),
-               unlimited = TableWith(options(EvictionOptions::kNever));
+    const auto table = TableWith(LargeFrom(256, options(limit))),
+               unlimited =
+                   TableWith(LargeFrom(256, options(EvictionOptions::kNever)));
     int64_t evictions = 0;
     for (int64_t step = 1; step <= 30; ++step) {
       // The twin takes the step with no limit, and is then cut down by sorting.
@@ -180,8 +179,7 @@ TEST(ALargeTableChecksEachKeyForExpiryOnceInAHundredSteps) {
 }
 
 TEST(ABudgetThatShrinksLateStillHalvesEveryCountOnce) {
-  const LargeFrom large(16);
-  const auto table = TableWith(BudgetedOptions(1, 4000));
+  const auto table = TableWith(LargeFrom(16, BudgetedOptions(1, 4000)));
   std::vector<int64_t> keys(200);
   std::iota(keys.begin(), keys.end(), 0);
   for (int step = 1; step <= 510; ++step) {
@@ -201,9 +199,8 @@ TEST(ABudgetThatShrinksLateStillHalvesEveryCountOnce) {
 }
 
 TEST(ALargeBudgetHoldsAndResumesExactlyOnManyThreads) {
-  const LargeFrom large(64);
   const Executor executor = WithThreads(ActiveIsa(), 3);
-  const auto table = TableWith(BudgetedOptions(4, 6000)),
+  const auto table = TableWith(LargeFrom(64, BudgetedOptions(4, 6000))),
              resumed = TableWith(table->options());
   int64_t partial = 0, halving = 0, most_narrow = 0, narrow = 0;
   for (int64_t step = 1; step <= 2600; ++step) {
