@@ -76,7 +76,7 @@ def main() -> None:
         examples = real_data.read(name, source)
         splits = [Split(examples, seed) for seed in range(args.seeds)]
         for data, pair in (("new rows", halves), ("the same rows", lambda each: [each, each])):
-            runs = [scores(*pair(each), RATES.get(name)) for each in splits]
+            runs = [scores(pair(each)[0], pair(each)[1], RATES.get(name)) for each in splits]
             cells = (
                 f"{cold:.3f}, {warm:.3f}".replace("0.", ".") for cold, warm in np.mean(runs, 0)
             )
