@@ -68,7 +68,9 @@ def test_no_layer_has_more_than_three_ancestors_here():
     ours = [x for x in layers if x.__module__.startswith("tensorflow_bhe.")]
     assert bhe.layers.QREmbedding in ours
     for layer in ours:
-        assert sum(x.__module__.startswith("tensorflow_bhe.") for x in layer.__mro__[1:]) <= 3, layer
+        assert sum(x.__module__.startswith("tensorflow_bhe.") for x in layer.__mro__[1:]) <= 3, (
+            layer
+        )
 
 
 class Ring(FrozenReader):
@@ -103,7 +105,11 @@ def test_a_new_reader_is_pooled_masked_and_saved_with_no_other_change(tmp_path):
 
 
 def test_the_files_that_the_manual_names_exist():
-    files = {path.as_posix() for folder in ("cc", "tests", "benchmarks", "examples") for path in (ROOT / folder).glob("**/*")}
+    files = {
+        path.as_posix()
+        for folder in ("cc", "tests", "benchmarks", "examples")
+        for path in (ROOT / folder).glob("**/*")
+    }
     files |= {path.as_posix() for path in PACKAGE.glob("**/*.py")}
     for page in "architecture.md", "formats.md":
         for name in re.findall(r"`([\w/]+\.(?:py|cc|h))`", (ROOT / "docs" / page).read_text()):

@@ -66,8 +66,16 @@ def empty_like(container: Any) -> Any:
     return made
 
 
-def fill_copy(made: keras.Layer, layer: keras.Layer, copy_of: Callable[[Any], Any]) -> None:
-    """Gives `made`, which is uninitialized, the `copy_of` all that `layer` has, but uncompiled."""
+def fill_copy(
+    made: keras.Layer,
+    layer: keras.Layer,
+    copy_of: Callable[[Any], Any],
+    in_graph: Callable[[Any], Any],
+) -> None:
+    """Gives `made`, which is uninitialized, the `copy_of` all that `layer` has, but uncompiled.
+
+    `in_graph` may change the arguments of each call in a functional model.
+    """
     is_model = isinstance(layer, keras.Model)
     if functional := isinstance(layer, Functional):
         inputs = keras.tree.map_structure(
@@ -75,7 +83,8 @@ def fill_copy(made: keras.Layer, layer: keras.Layer, copy_of: Callable[[Any], An
         )
 
         def call(operation: keras.Operation, *args: Any, **kwargs: Any) -> Any:
-            return operation(*copy_of(args), **copy_of(kwargs))  # They may have variables.
+            args, kwargs = in_graph((copy_of(args), copy_of(kwargs)))  # They may have variables.
+            return operation(*args, **kwargs)
 
         run = _private(layer, "_run_through_graph")
         outputs = run(inputs, operation_fn=copy_of, call_fn=call)
@@ -127,6 +136,28 @@ def own_layers(layer: keras.Layer) -> dict[str, keras.Layer]:
     )
 
 
+def own_weights(layer: keras.Layer) -> list[keras.Variable]:
+    """Without those of its inner layers."""
+    return [*_private(layer, "_trainable_variables"), *_private(layer, "_non_trainable_variables")]
+
+
+def own_attributes(layer: keras.Layer) -> dict[str, Any]:
+    """Without those that Keras gives every layer or model."""
+    stock = {*_stock_attributes(), *_OWNED, "_auto_config", "_build_shapes_dict"}
+    return {x: value for x, value in vars(layer).items() if x not in stock and x[:6] != "_self_"}
+
+
+@functools.cache
+def _stock_attributes() -> set[str]:
+    return {*vars(keras.Model(name="plain")), *vars(keras.Layer(name="plain"))}
+
+
+def add_variable(layer: keras.Layer, name: str, variable: keras.Variable) -> None:
+    """Even to a layer that is built."""
+    vars(layer)[name] = variable
+    _private(layer, "_track_variable")(variable)
+
+
 def is_graph(layer: keras.Layer) -> bool:
     """Whether Keras alone decides how its inner layers are called."""
     return isinstance(layer, keras.Sequential | Functional)
@@ -172,6 +203,21 @@ def save_by_name(cls: type, name: str) -> None:
 
 def overrides(model: keras.Model, method: str) -> bool:
     return getattr(type(model), method) is not getattr(keras.Model, method)
+
+
+def all_metrics(model: keras.Model) -> list[keras.Metric]:
+    """Those that `compile` was given are held by one of the model's own."""
+    return [each for metric in model.metrics for each in (metric, *getattr(metric, "metrics", ()))]
+
+
+def direction_of(metric: keras.Metric | None) -> int:
+    """1 if more is better, -1 if less is, and 0 if that is unknown.
+
+    keras-rs's ranking metrics do not say, and all of them rise.
+    """
+    if any(cls.__module__.startswith("keras_rs.") for cls in type(metric).__mro__):
+        return 1
+    return {"up": 1, "down": -1}.get(getattr(metric, "_direction", ""), 0)
 
 
 def weights_of(optimizer: keras.Optimizer) -> list[Any]:

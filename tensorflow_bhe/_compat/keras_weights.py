@@ -8,6 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
+from keras.src.backend.common.variables import get_autocast_scope
 
 from tensorflow_bhe._compat.keras_internals import _private
 from tensorflow_bhe._compat.tf_internals import Trackable
@@ -130,3 +131,9 @@ def swap_weights(layer: keras.Layer, others: list[Any]) -> list[Any]:
     weights = _private(layer, "_non_trainable_variables")
     earlier, weights[:] = list(weights), others
     return earlier
+
+
+def autocast_dtype(dtype: str) -> str:
+    """The type in which a variable of floats would be read here, under mixed precision."""
+    scope = get_autocast_scope()
+    return str(scope.dtype if scope is not None and scope.dtype else dtype)

@@ -45,7 +45,7 @@ class Task:
         made, division, loss = {}, Division(spaces, self.room), 0.0
         for number, budget in division:
             source, space = self.sources[number], spaces[number]
-            progress = self.report.progress(f'Learning codes for "{source.layer.name}"')
+            progress = self.report.progress(f'Learning codes for "{source.name}"')
             codes = learn_codes(space, budget, self.seed, progress, budget / max(self.room, 1))
             division.spend(codes.layout.bytes)
             loss += codes.error * space.unit
@@ -64,7 +64,7 @@ class Task:
             readers, foretold = self._coded(damping)
             layers = {source: source.layer_around(reader) for source, reader in readers.items()}
             attempt = Attempt(assemble(layers), readers, layers, foretold)
-            if calibration is None:
+            if calibration is None or not calibration.has_outputs:
                 return attempt
             before, attempt.error = calibration.improve(
                 attempt.copy(model), layers.values(), self.report

@@ -12,7 +12,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tensorflow_bhe._compress.data import Data, unpack
+from tensorflow_bhe._compress.data import Data, floats_in, unpack
 from tensorflow_bhe._compress.report import Report
 
 _WEIGHTS = "codebooks", "slice_codebooks", "basis", "offset"
@@ -25,8 +25,7 @@ NEGLIGIBLE_ERROR, _MOST_LEFT = 0.03, 0.85
 
 
 def _floats(model: keras.Layer, x: Any) -> list[tf.Tensor]:
-    flat = tf.nest.flatten(model(x, training=False), expand_composites=True)
-    return [tf.cast(x, tf.float32) for x in flat if tf.is_tensor(x) and x.dtype.is_floating]
+    return floats_in(model(x, training=False))
 
 
 class Calibration:
@@ -35,15 +34,17 @@ class Calibration:
     It holds only inputs, since the outputs of a next-item model are thousands of times as large.
     """
 
-    def __init__(self, original: keras.Layer, data: Data) -> None:
+    def __init__(self, original: keras.Layer, data: Data, trains: bool) -> None:
+        """Unless it `trains`, it only measures."""
         self.sample, self._spec = data.sample(), unpack(data.spec)[0]
         inputs = [unpack(batch)[0] for batch in self.sample]
         self._judges = inputs[::_JUDGE_EVERY]
-        self._others = [x for place, x in enumerate(inputs) if place % _JUDGE_EVERY]
+        self._others = [x for place, x in enumerate(inputs) if trains and place % _JUDGE_EVERY]
         self._wanted = tf.function(functools.partial(_floats, original), [self._spec])
         # For each output, the size, the mean and the variance of each batch.
         moments = zip(*(map(_moments, self._wanted(x)) for x in self._judges), strict=True)
         self._variances = [_pooled_variance(*np.array(each).T) for each in moments]
+        self.has_outputs = any(self._variances)
 
     def _error(self, small: keras.Layer, x: Any) -> tf.Tensor:
         terms = zip(_floats(small, x), self._wanted(x), self._variances, strict=True)

@@ -1,37 +1,30 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
 
-from tensorflow_bhe._compat.keras_models import overrides
-from tensorflow_bhe._compress.attempts import Task
-from tensorflow_bhe._compress.calibration import Calibration
-from tensorflow_bhe._compress.copies import DirectUseError, result_of
+from tensorflow_bhe._compress.copies import DirectUseError
 from tensorflow_bhe._compress.data import Data
-from tensorflow_bhe._compress.fine_tuning import fine_tune
+from tensorflow_bhe._compress.job import Job
+from tensorflow_bhe._compress.monitor import Monitor, as_drop
 from tensorflow_bhe._compress.report import Report
+from tensorflow_bhe._compress.search import smallest
 from tensorflow_bhe._compress.selection import find_sources
-from tensorflow_bhe._compress.skill import (
-    harm_to_loss,
-    harm_to_outputs,
-    harm_to_vectors,
-    mean_loss,
-    warn_of,
-)
-from tensorflow_bhe._compress.sources import Source
+from tensorflow_bhe._compress.skill import warn_of
 from tensorflow_bhe._compress.survey import Survey
-from tensorflow_bhe._compress.training import moved_matrices
 from tensorflow_bhe._inputs.arguments import as_bool, as_in_range, as_seed
-from tensorflow_bhe._learned.budget import as_budget, in_bytes, room_for_codes
-from tensorflow_bhe._models.optimizer_state import carry_on
+from tensorflow_bhe._learned.budget import as_budget
 from tensorflow_bhe._models.tracing import SharedWeightError
 
 
 def compress(
     model: keras.Layer,
-    memory: Any,
+    memory: Any = None,
     data: Any = None,
     *,
+    validation_data: Any = None,
+    monitor: str | Callable[[Any], Any] = "loss",
+    max_drop: float | None = None,
     keep_vocabularies: bool = False,
     layers: Sequence[str | keras.Layer] | None = None,
     epochs: int = 0,
@@ -47,12 +40,18 @@ def compress(
 
     Args:
         model: A functional, Sequential or subclassed model, or a layer. Its embeddings are
-            `keras.layers.Embedding`, or any of this package's.
+            `keras.layers.Embedding` and its subclasses, the candidates of keras-rs's
+            `BruteForceRetrieval`, or any of this package's.
         memory: The most that the weights of all the new layers take together: bytes, text such as
             `"64MB"`, or a share of the embeddings' values in float32, such as `"1/100"`.
-        data: A finite `tf.data.Dataset` of batches, or arrays as `(x, y)` or `x`. It shows how
-            often each ID is read, and which errors move the loss or, with no labels, the output.
-            Without it, a table's own counts serve, or else equal ones.
+        data: What `fit` takes, if it is finite. It shows how often each ID is read, and which
+            errors move the loss or, with no labels, the output. Without it, a table's own counts
+            serve, or else equal ones.
+        validation_data: What `monitor` is measured on, in the same forms.
+        monitor: `"loss"`, the name of one of the model's metrics, or a function from a model to a
+            number of which more is better. The report gives it before and after.
+        max_drop: How much worse `monitor` may get, in its own units. The result is then the
+            smallest one found that meets this, and `memory` is only a ceiling.
         keep_vocabularies: Leaves every lookup in the model, for code of your own that needs its
             vocabulary or its row numbers.
         layers: The embeddings to compress, or their names; by default all.
@@ -68,66 +67,50 @@ def compress(
         >>> small.layers[0].stats()["bytes"] <= 900 * 8 * 4 / 10
         True
     """
-    if not isinstance(model, keras.Layer):
-        raise TypeError(f"compress takes a Keras model or layer, not {type(model).__name__}")
-    if not model.built:
-        raise ValueError(f'"{model.name}" is not built; train or load it first')
-    as_budget(memory)
+    _check_model(model)
+    if memory is not None:
+        as_budget(memory)
+    elif max_drop is None:
+        raise TypeError('compress needs a memory, such as "1/100", or a max_drop, such as 0.002')
+    max_drop = None if max_drop is None else as_drop(max_drop)
     report, seed = Report(verbose), as_seed(seed)
     epochs = as_in_range("epochs", epochs, 0, 2**31 - 1)
+    keep_vocabularies = as_bool("keep_vocabularies", keep_vocabularies)
     sources = find_sources(model, layers)
     batches = None if data is None else Data.of(data)
     for source in sources:
         source.check_values()
-
     try:
-        survey = Survey(
-            model, sources, batches, seed, as_bool("keep_vocabularies", keep_vocabularies)
-        )
+        survey = Survey(model, sources, batches, seed, keep_vocabularies)
     except (DirectUseError, SharedWeightError) as error:
         raise ValueError(*error.args) from None
-    trains = getattr(model, "compiled", False) and overrides(model, "train_step")
-    if epochs and (batches is None or not (survey.has_loss or trains)):
-        raise ValueError(f"epochs = {epochs} needs a compiled model, and data with labels")
-    absorbed = survey.absorb_vocabularies(report)
-    survey.list_keys(report)
-    room = _room(memory, sources)
-    task = Task(sources, survey.importances(report), room, seed, report)
-    calibration = None
-    if batches is not None and room < _exact_bytes(sources):
-        # The probe gives the model's outputs, where a stock Embedding may copy its table each time.
-        calibration = Calibration(survey.probe, batches)
-    result = task.best(lambda layers: result_of(model, layers, absorbed), model, calibration)
-    small, made, loss_before = result.copy(model), result.layers, survey.loss
-    carry_on(result.copy, model, moved_matrices(result.readers))
+    judge = None
+    if validation_data is not None or monitor != "loss" or max_drop is not None:
+        judge = Monitor(model, monitor, validation_data, survey.fit)
 
-    loss = None
-    if batches is not None and epochs:
-        loss = fine_tune(small, batches, survey.has_loss, epochs, seed, report.verbose)
-    elif batches is not None and survey.has_loss and report.verbose:
-        loss = mean_loss(small, batches, batches.spec)
-    if batches is None or calibration is None:
-        warn_of(harm_to_vectors(result.error), model, memory)
+    job = Job(model, sources, survey, batches, memory, epochs, seed, report)
+    if judge is None or max_drop is None:
+        result = job.at(job.ceiling)
+        warn_of(job.harm_to(result), model, f"memory = {memory!r}")
     else:
-        sample = calibration.sample
-        harm = harm_to_loss(survey.probe, small, sample, batches.spec) if survey.has_loss else None
-        warn_of(harm_to_outputs(result.error) if harm is None else harm, model, memory)
-    losses = None if loss_before is None or loss is None else (loss_before, loss)
-    report.finish([(x.layer.name, x.full_bytes, made[x].stats()) for x in sources], losses)
-    return small
+        result = smallest(job, judge, max_drop, memory)
+        warn_of(job.harm_to(result), model, f"max_drop = {max_drop}")
+    if report.verbose:
+        report.layers(result.attempt.layers)
+        for line in (*job.lines_on(result), *(judge.lines_on(result.model) if judge else ())):
+            report.say(line)
+        report.finish(model, result.model, result.attempt.layers)
+    return result.model
 
 
-def _exact_bytes(sources: Sequence[Source]) -> int:
-    return sum(source.vectors.layout.of_values(32).bytes for source in sources)
-
-
-def _room(memory: Any, sources: Sequence[Source]) -> int:
-    """The bytes that are left for codes."""
-    size = in_bytes(memory, sum(source.full_bytes for source in sources))
-    tables = [source.vectors.layout for source in sources]
-    other = sum(source.other_bytes for source in sources)
-    padded = [source.vectors.layout for source in sources if source.padding is not None]
-    # The exact rows of a stock table include that of its padding.
-    if (exact := _exact_bytes(sources)) + other <= size:
-        return exact
-    return room_for_codes(memory, size, tables, other + sum(4 * table.width for table in padded))
+def _check_model(model: Any) -> None:
+    if any(cls.__module__.startswith("tf_keras.") for cls in type(model).__mro__):
+        raise TypeError(
+            f"compress needs Keras 3, but this {type(model).__name__} is of Keras 2 (tf_keras); "
+            "load its weights into a model of Keras 3, or give each table's matrix to "
+            "bhe.layers.LearnedCodeEmbedding.from_vectors"
+        )
+    if not isinstance(model, keras.Layer):
+        raise TypeError(f"compress takes a Keras model or layer, not {type(model).__name__}")
+    if not model.built:
+        raise ValueError(f'"{model.name}" is not built; train or load it first')

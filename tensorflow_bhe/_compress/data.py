@@ -1,6 +1,7 @@
 """The batches that compression reads, from any of the forms of `data`."""
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -14,7 +15,11 @@ _BATCH, _WIDEST_TENSOR = 1024, 2**23
 _HELD_BATCHES, _HELD_EXAMPLES, _HELD_BYTES = 512, 2**17, 2**25
 # Data that does not know its length may never end, so it is counted first, up to this.
 _MOST_UNANNOUNCED_BATCHES = 100_000
-_FORMS = "use a tf.data.Dataset of batches, or arrays: x, (x, y) or (x, y, sample_weight)"
+# A generator can be read only once, so it is held whole.
+_GENERATOR_BYTES = 2**26
+_FORMS = (
+    "use a tf.data.Dataset or a PyDataset of batches, or arrays: x, (x, y) or (x, y, sample_weight)"
+)
 
 
 class Data:
@@ -26,7 +31,21 @@ class Data:
     examples = bytes = 0
 
     @staticmethod
-    def of(data: Any) -> "Data":
+    def of(data: Any, name: str = "data") -> "Data":
+        try:
+            return Data._of(data)
+        except (TypeError, ValueError) as error:
+            error.args = (re.sub(r"(?<![.\w])data\b", name, str(error)),)
+            raise
+
+    @staticmethod
+    def _of(data: Any) -> "Data":
+        if isinstance(data, keras.utils.PyDataset):
+            if data.num_batches is None:
+                raise ValueError("data is a PyDataset that never ends; give it a __len__")
+            data = _dataset_of(data, data.num_batches)
+        elif isinstance(data, Iterator):
+            data = _dataset_of(held := _all_of(data), len(held))
         made = _Batches(data) if isinstance(data, tf.data.Dataset) else _Arrays(data)
         if not made.length:
             raise ValueError("data is empty; pass some batches, or None")
@@ -60,6 +79,9 @@ class Data:
     def fit_to(self, bytes_per_example: int) -> None:
         """Makes the batches small enough for a model's widest tensor, if they are ours to make."""
 
+    def in_order(self) -> tf.data.Dataset:
+        return _generated(self.__iter__, self.spec, self.length)
+
     def to_train_on(self, seed: int) -> tf.data.Dataset:
         raise NotImplementedError
 
@@ -89,6 +111,9 @@ class _Batches(Data):
                 "data was empty when it was read again; give from_generator a function that "
                 "starts anew at each call"
             )
+
+    def in_order(self) -> tf.data.Dataset:
+        return self._batches
 
     def to_train_on(self, seed: int) -> tf.data.Dataset:
         return self._batches
@@ -132,8 +157,57 @@ class _Arrays(Data):
             for first in random.permutation(self.length):
                 yield self._take(np.arange(first, self._size, self.length))
 
-        shuffled = tf.data.Dataset.from_generator(batches, output_signature=self.spec)
-        return shuffled.apply(tf.data.experimental.assert_cardinality(self.length))
+        return _generated(batches, self.spec, self.length)
+
+
+def _generated(batches: Callable[[], Iterator[Any]], spec: Any, length: int) -> tf.data.Dataset:
+    made = tf.data.Dataset.from_generator(batches, output_signature=spec)
+    return made.apply(tf.data.experimental.assert_cardinality(length))
+
+
+def _tensors(batch: Any) -> Any:
+    """As `fit` would give them to the model."""
+    parts = unpack(tuple(batch)) if isinstance(batch, tuple) else (batch,)
+    arrays = keras.utils.pack_x_y_sample_weight(*map(_arrays, parts))
+    return tf.nest.map_structure(lambda x: x if tf.is_tensor(x) else _reader(x)(...), arrays)
+
+
+def _all_of(batches: Iterator[Any]) -> list[Any]:
+    held, size = [], 0
+    for batch in map(_tensors, batches):
+        held.append(batch)
+        if (size := size + bytes_of(batch) + 1024) > _GENERATOR_BYTES:
+            raise ValueError(
+                f"data is a generator of more than {_GENERATOR_BYTES >> 20} MB, and must be read "
+                "several times; use tf.data.Dataset.from_generator or a PyDataset"
+            )
+    return held
+
+
+def _dataset_of(batches: Any, length: int) -> tf.data.Dataset:
+    """An axis may vary if it is the first, or if it does among a few of the batches."""
+    if not length:
+        return tf.data.Dataset.range(0)
+
+    def spec(*tensors: Any) -> tf.TypeSpec:
+        first, *others = map(tf.type_spec_from_value, tensors)
+        return _unsized(first.most_specific_common_supertype(others))
+
+    places = np.unique(np.linspace(0, length - 1, 8, dtype=int)).tolist()
+    specs = tf.nest.map_structure(spec, *(_tensors(batches[place]) for place in places))
+    return _generated(lambda: (_tensors(batches[x]) for x in range(length)), specs, length)
+
+
+def _unsized(spec: Any) -> tf.TypeSpec:
+    shape = [None, *spec.shape[1:]]
+    if isinstance(spec, tf.RaggedTensorSpec):
+        return tf.RaggedTensorSpec(shape, spec.dtype, spec.ragged_rank, spec.row_splits_dtype)
+    return type(spec)(shape, spec.dtype)
+
+
+def floats_in(outputs: Any) -> list[tf.Tensor]:
+    flat = tf.nest.flatten(outputs, expand_composites=True)
+    return [tf.cast(x, tf.float32) for x in flat if tf.is_tensor(x) and x.dtype.is_floating]
 
 
 def unpack(batch: Any) -> tuple[Any, Any, Any]:
@@ -149,7 +223,7 @@ def _arrays(part: Any) -> Any:
     return part if part is None or tf.is_tensor(part) else np.asarray(part)
 
 
-def _reader(array: Any) -> Callable[[np.ndarray], Any]:
+def _reader(array: Any) -> Callable[[Any], Any]:
     """From the numbers of examples to a tensor of them, in the type that `fit` would give it."""
     if isinstance(array, np.ndarray):
         dtype = keras.config.floatx() if array.dtype == np.float64 else array.dtype
@@ -185,11 +259,11 @@ def bytes_of(batch: Any) -> int:
 
 
 @contextmanager
-def must_fit() -> Iterator[None]:
+def must_fit(name: str = "data") -> Iterator[None]:
     """For running the user's model on the user's data, which can fail in any way."""
     try:
         yield
     except (ArithmeticError, LookupError, TypeError, ValueError, tf.errors.OpError) as error:
         raise ValueError(
-            f"data does not fit the model; pass batches that its evaluate() takes.\n{error}"
+            f"{name} does not fit the model; pass batches that its evaluate() takes.\n{error}"
         ) from error

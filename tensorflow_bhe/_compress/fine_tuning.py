@@ -22,7 +22,7 @@ def fine_tune(
         return after
     warnings.warn(
         f"fine-tuning raised the loss on data from {before:.6g} to {after:.6g}, so it is undone",
-        stacklevel=3,
+        stacklevel=2,
     )
     for variable, value in state:
         variable.assign(value)

@@ -16,7 +16,7 @@ from tensorflow_bhe._inputs.absorbed_ids import AbsorbedIds
 from tensorflow_bhe._inputs.arguments import as_mask_value
 from tensorflow_bhe._inputs.id_rule import IdRule
 from tensorflow_bhe._inputs.keys import AnyTensor
-from tensorflow_bhe._learned.vectors import Floats
+from tensorflow_bhe._learned.vectors import Floats, chunks
 from tensorflow_bhe._readers.code_table import finish_rows
 from tensorflow_bhe._readers.learned import LearnedCodes
 from tensorflow_bhe._readers.lookup import Lookup
@@ -37,6 +37,11 @@ class Site:
     keys: list[tuple[NDArray[np.int64], NDArray[np.bool_]]] = field(default_factory=list)
     # Each is [columns, width, width]: the sums of the outer products of the IDs' gradients.
     moments: list[Floats] = field(default_factory=list)
+    # Of rows that are scored, in place of `keys`: the keys, and the square of each one's gradient.
+    scored: list[tuple[NDArray[np.int64], Floats]] = field(default_factory=list)
+
+    def clear(self) -> None:
+        self.keys, self.moments, self.scored = [], [], []
 
     def _by_column(self, values: NDArray[Any], shape: Any, *last: int) -> NDArray[Any]:
         examples = shape[0] if self.columns > 1 else 1
@@ -55,6 +60,12 @@ class Site:
             self.moments.append(rows.swapaxes(1, 2) @ rows)
         return np.float32(0)
 
+    def note_scored(self, gradient: Floats, keys: NDArray[np.int64]) -> np.float32:
+        parts = (gradient[places].astype(float) for places in chunks(*gradient.shape))
+        self.moments += [sum(rows.T @ rows for rows in parts)[np.newaxis]] if keys.size else []  # type: ignore[index]
+        self.scored.append((keys.copy(), np.einsum("ij,ij->i", gradient, gradient, dtype=float)))
+        return np.float32(0)
+
 
 class Recorder:
     """What the stand-ins note while the model is traced."""
@@ -65,6 +76,8 @@ class Recorder:
         # Whether a trace notes the IDs and the gradients that it meets.
         self.taps = False
         self.sites: list[Site] = []
+        # What `top_k` has given.
+        self.best: list[tf.Tensor] = []
         # By its id, why a lookup must give its row numbers.
         self.staying: dict[int, str] = {}
         # The ids of the lookups that have fed each source. None stands for anything else.
@@ -113,6 +126,17 @@ class ProbeReader(Reader):
     def read(self, lookup: Lookup) -> tf.Tensor:
         return finish_rows(self.ids, lookup, self._tapped(lookup.keys, lookup.mask_key))
 
+    def scan(self, lookup: Lookup) -> tf.Tensor:
+        self._source.used_whole = True
+        vectors = self._source.look_up(lookup.keys)
+        if self._recorder.taps:
+            self._recorder.sites.append(site := Site(self._source, 1))
+            vectors = self._noting_gradient(vectors, site.note_scored, lookup.keys)
+        return finish_rows(self.ids, lookup, vectors)
+
+    def note_best(self, scores: tf.Tensor) -> None:
+        self._recorder.best.append(scores)
+
     def _tapped(self, keys: tf.Tensor, mask_key: tf.Tensor | None) -> tf.Tensor:
         vectors = self._source.look_up(tf.reshape(keys, [-1]))
         if not self._recorder.taps:
@@ -124,15 +148,14 @@ class ProbeReader(Reader):
         self._recorder.sites.append(site)
         masked = tf.zeros_like(keys, tf.bool) if mask_key is None else tf.equal(keys, mask_key)
         tf.numpy_function(site.note_keys, [keys, masked], [])
-        shape = tf.shape(keys)
+        return self._noting_gradient(vectors, site.note_gradient, tf.shape(keys))
 
+    def _noting_gradient(self, vectors: tf.Tensor, note: Any, more: tf.Tensor) -> tf.Tensor:
         @tf.custom_gradient
         def tapped(vectors: tf.Tensor, anchor: tf.Tensor) -> tuple[tf.Tensor, Any]:
             def backward(upstream: Any) -> tuple[None, tf.Tensor]:
-                inputs = [tf.convert_to_tensor(upstream), shape]
-                return None, tf.reshape(
-                    tf.numpy_function(site.note_gradient, inputs, tf.float32), []
-                )
+                inputs = [tf.convert_to_tensor(upstream), more]
+                return None, tf.reshape(tf.numpy_function(note, inputs, tf.float32), [])
 
             return tf.identity(vectors), backward
 

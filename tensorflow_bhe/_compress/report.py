@@ -1,14 +1,30 @@
 """What compression prints."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
+import numpy as np
+import tensorflow as tf
 
+from tensorflow_bhe._compat.keras_models import all_layers
+from tensorflow_bhe._compress.sources import Source
 from tensorflow_bhe._inputs.arguments import one_of
 
 _STEPS = 100
+_COLUMNS = [
+    "layer",
+    "bytes before",
+    "bytes after",
+    "IDs",
+    "IDs kept",
+    "bits per ID",
+    "error",
+    "strays",
+]
+# A weight is named as large if it has this share of the result's bytes, and is not tiny.
+_LARGE_SHARE, _LARGE_BYTES = 0.1, 2**14
 
 
 class Report:
@@ -39,20 +55,53 @@ class Report:
     def kept(self, lookup: keras.Layer, reason: str) -> None:
         self._notes.append(f'The vocabulary of "{lookup.name}" stays, since {reason}.')
 
-    def finish(
-        self, layers: Sequence[tuple[str, int, dict[str, Any]]], losses: tuple[float, float] | None
-    ) -> None:
-        """Each layer has its name, its bytes before, and its `stats()`."""
-        rows = [("layer", "bytes before", "bytes after", "IDs", "IDs kept", "bits per ID", "error")]
-        for name, before, stats in layers:
-            sizes = before, stats["bytes"], stats["keys"], stats["kept"]
-            figures = f"{stats['bits_per_key']:.2f}", f"{stats['error']:.2%}"
-            rows.append((name, *(f"{size:,}" for size in sizes), *figures))  # type: ignore[arg-type]
+    def absorbed(self, lookup: keras.Layer) -> None:
+        size = lookup.vocabulary_size()
+        self._notes.append(f'The vocabulary of "{lookup.name}", of {size:,} IDs, is gone.')
+
+    def table(self, rows: Sequence[Sequence[str]]) -> None:
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         for name, *cells in rows:
             padded = (cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True))
             self.say("  ".join([name.ljust(widths[0]), *padded]))
-        if losses:
-            self.say("The loss on the data was {:.6g}, and is now {:.6g}.".format(*losses))
+
+    def layers(self, made: Mapping[Source, keras.Layer]) -> None:
+        rows = [_COLUMNS]
+        for source, layer in made.items():
+            stats = layer.stats()
+            sizes = source.full_bytes, stats["bytes"], stats["keys"], stats["kept"]
+            shares = (f"{stats[name]:.2%}" for name in ("error", "stray_share"))
+            bits = f"{stats['bits_per_key']:.2f}"
+            rows.append([source.name, *(f"{size:,}" for size in sizes), bits, *shares])
+        self.table(rows)
+
+    def finish(
+        self, model: keras.Layer, small: keras.Layer, made: Mapping[Source, keras.Layer]
+    ) -> None:
         for note in self._notes:
             self.say(note)
+        after = _bytes_of(small)
+        new = {id(weight) for layer in made.values() for weight in layer.weights}
+        for weight in small.weights:
+            size = _weight_bytes(weight)
+            if id(weight) not in new and size >= max(_LARGE_BYTES, _LARGE_SHARE * after):
+                self.say(f'The weight "{weight.path}" is left as it is, with {size:,} bytes.')
+        # A table of this package keeps its rows outside the weights.
+        hidden = sum(x.full_bytes for x in made if not x.matrices() and not x.place)
+        before = _bytes_of(model) + hidden
+        self.say(
+            f"The model's weights and vocabularies took {before:,} bytes, and now take {after:,}: "
+            f"{before / after:,.1f} times fewer."
+        )
+
+
+def _weight_bytes(weight: keras.Variable) -> int:
+    return int(weight.shape.num_elements() * tf.as_dtype(weight.dtype).size)
+
+
+def _bytes_of(model: keras.Layer) -> int:
+    """A string counts by its length."""
+    kinds = keras.layers.StringLookup | keras.layers.IntegerLookup
+    tokens = (x.lookup_table.export()[0] for x in all_layers(model) if isinstance(x, kinds))
+    sizes = (np.sum(tf.strings.length(x)) if x.dtype == tf.string else 8 * len(x) for x in tokens)
+    return int(sum(sizes)) + sum(map(_weight_bytes, model.weights))

@@ -77,10 +77,10 @@ def harm_to_vectors(error: float) -> str:
     return measured if error > _MOST_VECTOR_ERROR else ""
 
 
-def warn_of(harm: str, model: keras.Layer, memory: Any) -> None:
+def warn_of(harm: str, model: keras.Layer, budget: str) -> None:
     if harm:
         warnings.warn(
-            f'with memory = {memory!r}, "{model.name}" has lost much of its skill: {harm}; give '
+            f'with {budget}, "{model.name}" has lost much of its skill: {harm}; give '
             "it more memory",
             stacklevel=3,
         )

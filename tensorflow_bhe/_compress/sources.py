@@ -13,11 +13,19 @@ from tensorflow_bhe._compat.tf_internals import read_without_copy
 from tensorflow_bhe._compress.vocabularies import Vocabulary
 from tensorflow_bhe._inputs.id_rule import IdRule
 from tensorflow_bhe._learned.vectors import Floats, Integers, Vectors
+from tensorflow_bhe._models.hosts import CODES, REVERSE_CODES, matrices_of
 from tensorflow_bhe._ops.native import ops
 from tensorflow_bhe._readers.first_blocks import FirstBlocks
 from tensorflow_bhe._readers.lookup import Lookup
 from tensorflow_bhe._readers.reader import Reader, weight_bytes
 from tensorflow_bhe.layers._id_embedding import layer_for
+
+_RANDOM = (
+    keras.initializers.RandomUniform
+    | keras.initializers.RandomNormal
+    | keras.initializers.TruncatedNormal
+    | keras.initializers.VarianceScaling
+)
 
 
 class Source:
@@ -33,12 +41,24 @@ class Source:
     matrix: keras.Variable | None = None
     # Whether an optimizer has state for the vectors that a new layer cannot take over.
     has_hidden_slots = False
+    # If the layer stays, as a host, the attribute in which it will hold the new layer.
+    place: str | None = None
+    # Whether the model is known to use the matrix itself, besides looking rows up.
+    used_whole = False
 
     def __init__(self, layer: keras.Layer) -> None:
-        self.layer = layer
+        self.layer, self.name = layer, layer.name
+
+    def initial_variance(self) -> float:
+        """Of a value that training has never changed, if that is random."""
+        return 0.0
 
     def counts(self) -> Floats | None:
         return None
+
+    def weights(self) -> list[keras.Variable]:
+        """Those that the new layer stands for."""
+        return self.matrices() if self.place else list(self.layer.weights)
 
     def matrices(self) -> list[keras.Variable]:
         """The weights that nothing but the layer itself may read."""
@@ -75,8 +95,11 @@ class Source:
     def layer_around(self, reader: Reader) -> keras.Layer:
         """What the model calls in place of the layer, to read the vectors from `reader`."""
         made = self._new_layer(reader)
-        reader.layer._add_penalty(regularization_of(self.layer) - regularization_of(reader.layer))
+        reader.layer._add_penalty(self._penalty() - regularization_of(reader.layer))
         return made
+
+    def _penalty(self) -> float:
+        return regularization_of(self.layer)
 
     def _new_layer(self, reader: Reader) -> keras.Layer:
         return layer_for(reader, **self.layer._options())
@@ -87,18 +110,30 @@ class Source:
 
 
 class _MatrixSource(Source):
-    def __init__(self, layer: keras.Layer, matrix: tf.Tensor) -> None:
+    def __init__(self, layer: keras.Layer, matrix: tf.Tensor, name: str | None = None) -> None:
         super().__init__(layer)
+        self.name = name or layer.name
         self._matrix, self._array = matrix, np.asarray(matrix)  # Unlike .numpy(), not a copy.
         count, width = self._array.shape
         self.full_bytes = 4 * count * width
-        self.vectors = Vectors(layer.name, width, np.arange(count), self._rows, None)
+        self.vectors = Vectors(self.name, width, np.arange(count), self._rows, None)
 
     def matrices(self) -> list[keras.Variable]:
         return list(self.layer.weights)
 
     def _rows(self, rows: Integers) -> Floats:
         return np.asarray(self._array.take(rows, axis=0), np.float32)
+
+    def initial_variance(self) -> float:
+        initializer = getattr(self.layer, "embeddings_initializer", None)
+        if not isinstance(initializer, _RANDOM):
+            return 0.0
+        count, width = self._array.shape
+        drawn = type(initializer).from_config(initializer.get_config() | {"seed": 0})
+        if isinstance(drawn, keras.initializers.VarianceScaling):
+            fans = {"fan_in": count, "fan_out": width}
+            return float(drawn.scale / fans.get(drawn.mode, (count + width) / 2))
+        return float(np.var(drawn((4096,))))
 
     def check_values(self) -> None:
         self.vectors.check_values(lambda row: f"row {row}")
@@ -160,6 +195,40 @@ class StockSource(_MatrixSource):
         rows = np.full(count, -1)
         rows[cells], rows[-1] = self._vocabulary.rows, self._vocabulary.unknown_row
         return rows
+
+
+class HostedSource(_MatrixSource):
+    """One matrix of a layer that keeps its own code."""
+
+    def __init__(self, layer: keras.Layer, place: str) -> None:
+        held = getattr(layer, matrices_of(layer)[place])
+        self.place, self.matrix = place, held if isinstance(held, keras.Variable) else None
+        matrix = tf.convert_to_tensor(read_without_copy(getattr(held, "value", held)))
+        if place == REVERSE_CODES:
+            super().__init__(layer, tf.transpose(matrix), f"{layer.name}_reverse")
+        else:
+            super().__init__(layer, matrix)
+        if place == CODES and getattr(layer, "mask_zero", False):
+            self.padding = self._rows(np.arange(1))[0]
+
+    def matrices(self) -> list[keras.Variable]:
+        return [] if self.matrix is None else [self.matrix]
+
+    def id_rule(self) -> IdRule:
+        return IdRule("int64", input_dim=len(self._array), zero_masked=False)
+
+    def _penalty(self) -> float:
+        regularized = (x for x in self.matrices() if x.trainable and x.regularizer)
+        return sum(float(x.regularizer(x)) for x in regularized)
+
+    def _new_layer(self, reader: Reader) -> keras.Layer:
+        return layer_for(
+            reader,
+            name=f"{self.name}_codes",
+            trainable=any(x.trainable for x in self.matrices()),
+            dtype=self.layer.dtype_policy,
+            mask_value=None if self.padding is None else 0,
+        )
 
 
 class HashedSource(_MatrixSource):

@@ -13,7 +13,8 @@ import tensorflow as tf
 
 from tensorflow_bhe._compat.keras_models import loss_of, overrides
 from tensorflow_bhe._compress.copies import DirectUseError, probe_of
-from tensorflow_bhe._compress.data import Data, bytes_of, examples_in, must_fit, unpack
+from tensorflow_bhe._compress.coverage import cover_missed
+from tensorflow_bhe._compress.data import Data, bytes_of, examples_in, floats_in, must_fit, unpack
 from tensorflow_bhe._compress.probe import Recorder
 from tensorflow_bhe._compress.report import Report
 from tensorflow_bhe._compress.sources import AdaptiveSource, Source, StockSource
@@ -68,14 +69,23 @@ class Survey:
     ) -> None:
         self._model, self._sources, self._data, self._seed = model, sources, data, seed
         self._recorder = Recorder()
-        self._lookups = [] if keep_vocabularies else lookups_in(model)
+        self._lookups = lookups_in(model)
         self._recorder.staying |= reasons_by_settings(model)
+        if keep_vocabularies:
+            self._recorder.staying |= dict.fromkeys(map(id, self._lookups), "you asked to keep it")
         # The mean loss, once `importances` has gone over labelled data.
         self.loss: float | None = None
         self.has_loss = False
         self._make_probe()
         self._traced = self._trace_on_guesses() if data is None else self._trace_on(data)
+        # Whether the data misses many of the keys that a table was trained on.
+        self.is_partial = False
         if data is not None:
+            self.fit(data)
+
+    def fit(self, data: Data) -> None:
+        """Gives it batches that suit the model."""
+        if self._traced is not None:
             data.fit_to(_widest_tensor(self._traced))
 
     def _candidates(self) -> list[keras.Layer]:
@@ -114,6 +124,7 @@ class Survey:
         while True:
             failure, before = None, len(self._recorder.staying)
             self._recorder.sites.clear()
+            self._recorder.best.clear()
             try:
                 traced = tf.function(function).get_concrete_function(*specs)
             except DirectUseError:
@@ -131,8 +142,10 @@ class Survey:
         # It reaches the original by a global.
         for source in self._sources:
             if weights_read(traced, source.matrices()):
-                raise DirectUseError(source.layer.name, "the matrix")
-        own = {id(weight) for source in self._sources for weight in source.layer.weights}
+                raise DirectUseError(
+                    source.name, "the matrix", "by a global name and not through self"
+                )
+        own = {id(weight) for source in self._sources for weight in source.weights()}
         check_stands_apart(traced, (x for x in self._model.weights if id(x) not in own))
         return traced
 
@@ -168,11 +181,13 @@ class Survey:
     def _random_mix(self, outputs: Any, number: tf.Tensor) -> tf.Tensor:
         """On average, the outer product of its gradient is the sum of those of all outputs."""
         total = tf.zeros([])
-        for place, output in enumerate(tf.nest.flatten(outputs, expand_composites=True)):
-            if tf.is_tensor(output) and output.dtype.is_floating:
-                seed = tf.stack([number, (self._seed + place) % 2**63])
-                signs = tf.sign(tf.random.stateless_normal(tf.shape(output), seed))
-                total += tf.reduce_sum(signs * tf.cast(output, tf.float32))
+        # A model that gives only the best IDs is judged by their scores.
+        best = [x for x in self._recorder.best if x.graph is total.graph]
+        for place, output in enumerate(floats_in(outputs) or floats_in(best)):
+            seed = tf.stack([number, (self._seed + place) % 2**63])
+            total += tf.reduce_sum(
+                tf.sign(tf.random.stateless_normal(tf.shape(output), seed)) * output
+            )
         return total
 
     def absorb_vocabularies(self, report: Report) -> dict[int, Vocabulary]:
@@ -183,10 +198,15 @@ class Survey:
             reason = recorder.staying.get(id(lookup))
             if not reason and any(len(recorder.feeders[source]) > 1 for source in fed):
                 reason = "its embedding also gets rows from elsewhere"
+            if not reason and any(source.place or source.used_whole for source in fed):
+                reason = "the model uses the rows of its embedding by number"
             if reason := reason or reason_by_embeddings(lookup, (source.layer for source in fed)):
                 report.kept(lookup, reason)
-            elif fed:
+            elif not fed:
+                report.kept(lookup, "it was not seen to feed a compressed embedding")
+            else:
                 absorbed[id(lookup)] = vocabulary = Vocabulary.of(lookup)
+                report.absorbed(lookup)
                 for source in fed:
                     assert isinstance(source, StockSource)
                     source.absorb(vocabulary)
@@ -210,8 +230,7 @@ class Survey:
                 )
             after_batch(size)
             for site in self._recorder.sites:
-                site.keys.clear()
-                site.moments.clear()
+                site.clear()
             total, examples = total + (loss * size if size else 0), examples + size
             show((number + 1) / self._data.length)
         if not examples:
@@ -266,4 +285,8 @@ class Survey:
             counted = counts if counts.any() else source.counts()
             return Importance.of_counts(source.vectors, counted, usual)
 
-        return [found.get(source) or by_counts(source) for source in self._sources]
+        chosen = [found.get(source) or by_counts(source) for source in self._sources]
+        for source, importance in zip(self._sources, chosen, strict=True):
+            if source in tallies:
+                self.is_partial |= cover_missed(source, tallies[source].counts > 0, importance)
+        return chosen

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorflow_bhe._compress.probe import MOST_COLUMNS, WIDEST_BY_COLUMN, Site
 from tensorflow_bhe._compress.sources import Source
-from tensorflow_bhe._learned.vectors import Floats, Importance
+from tensorflow_bhe._learned.vectors import Floats, Importance, Integers
 
 # Group 0 is for keys that several groups read, or none, and has the metric of all together.
 _MIXED, _UNSEEN = 0, 255
@@ -35,6 +35,11 @@ class Tally:
         return self._numbers[number]
 
     def add(self, number: int, site: Site, scale: float) -> None:
+        if site.scored:
+            (group,) = self._groups_of(number, 1)
+            self._moments[group] += scale * sum(each[0] for each in site.moments)
+            for rows, squares in site.scored:
+                self._add_keys(self._source.places(rows), scale * squares, group)
         if not site.keys:
             return
         keys, masked = (np.concatenate(each, axis=1) for each in zip(*site.keys, strict=True))
@@ -43,13 +48,16 @@ class Tally:
             places = self._source.places(keys[column][~masked[column]])
             weight = np.trace(moments[column]) / max(len(places), 1)
             self._moments[group] += moments[column]
-            self._lookups[group] += len(places)
-            self._unknown[group] += weight * np.count_nonzero(places < 0)
-            places = places[places >= 0]
-            np.add.at(self.counts, places, 1.0)
-            np.add.at(self._weights, places, weight)
-            before = self._groups[places]
-            self._groups[places] = np.where((before == group) | (before == _UNSEEN), group, _MIXED)
+            self._add_keys(places, np.full(len(places), weight), group)
+
+    def _add_keys(self, places: Integers, weights: Floats, group: int) -> None:
+        self._lookups[group] += len(places)
+        self._unknown[group] += weights[places < 0].sum()
+        places, weights = places[places >= 0], weights[places >= 0]
+        np.add.at(self.counts, places, 1.0)
+        np.add.at(self._weights, places, weights)
+        before = self._groups[places]
+        self._groups[places] = np.where((before == group) | (before == _UNSEEN), group, _MIXED)
 
     def importance(self) -> Importance | None:
         """None if no gradient has reached the table."""

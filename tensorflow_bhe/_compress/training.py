@@ -9,6 +9,7 @@ import tensorflow as tf
 from tensorflow_bhe._compress.sources import Source
 from tensorflow_bhe._learned import lookup
 from tensorflow_bhe._learned.encode import Codes
+from tensorflow_bhe._models.hosts import REVERSE_CODES
 from tensorflow_bhe._models.optimizer_state import Moved
 from tensorflow_bhe._readers.code_table import CodeTable
 from tensorflow_bhe._readers.learned import GAIN, LearnedCodes
@@ -33,5 +34,7 @@ def moved_matrices(readers: Mapping[Source, LearnedCodes]) -> dict[int, Moved]:
             keys = tf.constant(source.vectors.keys)
             cells = np.asarray(lookup.choose(reader.table.layout, reader.whole, keys).cells)
             rows = source.rows_of_cells(cells, reader.weights["values"].shape[0])
-            moved[id(source.matrix)] = Moved(reader.weights["values"], rows)
+            moved[id(source.matrix)] = Moved(
+                reader.weights["values"], rows, source.place == REVERSE_CODES
+            )
     return moved

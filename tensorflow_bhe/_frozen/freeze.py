@@ -10,6 +10,7 @@ from tensorflow_bhe._frozen.portable import portable_form
 from tensorflow_bhe._inputs.arguments import one_of
 from tensorflow_bhe._models.compiling import compile_for_serving
 from tensorflow_bhe._models.copier import Copier
+from tensorflow_bhe._models.hosts import Host
 from tensorflow_bhe._models.replaceable import is_plain_embedding
 from tensorflow_bhe._readers.reader import TARGETS, Freezing
 from tensorflow_bhe.layers._id_embedding import IdEmbedding, layer_for
@@ -59,7 +60,8 @@ def freeze(
         raise ValueError(f'"{layer.name}" is frozen already; freeze the original')
 
     def replace(layer: Any, copy: Copier) -> keras.Layer | None:
-        if isinstance(layer, keras.layers.Embedding) and dtype not in (None, layer.variable_dtype):
+        is_stock = isinstance(layer, keras.layers.Embedding) and not isinstance(layer, Host)
+        if is_stock and dtype not in (None, layer.variable_dtype):
             warnings.warn(
                 f'dtype="{dtype}" leaves "{layer.name}" as it is, since that is a stock Embedding; '
                 "shrink it with bhe.compress",

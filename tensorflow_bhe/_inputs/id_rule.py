@@ -21,10 +21,11 @@ class IdRule:
     # "int64", "int32" or "string", or None for any. `fix` says what to do about another kind.
     key_dtype: str | None = None
     fix: str = "change their type"
-    # With this, IDs are taken as a stock `Embedding` takes them: floats are cut to integers,
-    # negative ones count from the end, and the gaps of sparse ones read row 0.
+    # With this, IDs are taken as a stock `Embedding` takes them: floats are cut to integers, and
+    # negative ones count from the end.
     input_dim: int | None = None
-    # Without this, a masked ID is looked up like any other, as in a stock `Embedding`.
+    # Without this, a masked ID is looked up like any other and the gaps of sparse IDs read row 0,
+    # as in a stock `Embedding`.
     zero_masked: bool = True
     # The name and the checksum of an absorbed vocabulary. Only its lookup's result is then taken.
     lookup: tuple[str, int] | None = None
@@ -32,6 +33,10 @@ class IdRule:
     @property
     def takes_rows(self) -> bool:
         return self.input_dim is not None and self.lookup is None
+
+    @property
+    def fills_gaps(self) -> bool:
+        return self.takes_rows and not self.zero_masked
 
     def opened(self, ids: Any, layer: str) -> Any:
         """The IDs themselves, once they are seen to have come the right way."""
@@ -45,7 +50,7 @@ class IdRule:
                 f'numbers, so it takes only what that layer gives; call "{self.lookup[0]}" on the '
                 f"raw IDs first, or {KEEP_IT}"
             )
-        if self.takes_rows and isinstance(ids, tf.SparseTensor):
+        if self.fills_gaps and isinstance(ids, tf.SparseTensor):
             return tf.ensure_shape(tf.sparse.to_dense(ids, validate_indices=False), ids.shape)
         return ids
 

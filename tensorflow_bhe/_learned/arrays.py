@@ -10,35 +10,41 @@ from tensorflow_bhe._inputs.keys import to_keys
 from tensorflow_bhe._learned.vectors import Floats, Vectors, chunks
 
 
-def vectors_of(name: str, ids: tf.Tensor, vectors: Any) -> Vectors:
+def vectors_of(name: str, ids: tf.Tensor | None, vectors: Any) -> Vectors:
+    """Without `ids`, the rows are numbered."""
     with tf.device("CPU"):
         matrix = np.asarray(list(vectors) if isinstance(vectors, ValuesView) else vectors)
-        if (
-            ids.shape.rank != 1
-            or matrix.ndim != 2
-            or len(matrix) != ids.shape[0]
-            or not matrix.size
-        ):
+        if matrix.ndim != 2 or not matrix.size or not (ids is None or ids.shape == [len(matrix)]):
+            shapes = (
+                "vectors has shape"
+                if ids is None
+                else f"keys has shape {ids.shape} and vectors has"
+            )
+            wanted = "" if ids is None else "[count] and "
             raise ValueError(
-                f"keys has shape {ids.shape} and vectors has {matrix.shape}; use [count] and "
-                "[count, width], with at least one key and one column"
+                f"{shapes} {matrix.shape}; use {wanted}[count, width], with at least one row and "
+                "one column"
             )
         if not np.can_cast(matrix.dtype, np.float64):
             raise TypeError(f"vectors are {matrix.dtype}; use numbers")
-        keys = np.asarray(to_keys(ids))
+        keys = np.arange(len(matrix)) if ids is None else np.asarray(to_keys(ids))
 
     def describe(place: int) -> str:
-        return f"keys[{place}] = {np.asarray(ids[place]).item()!r}"
+        return (
+            f"row {place}" if ids is None else f"keys[{place}] = {np.asarray(ids[place]).item()!r}"
+        )
 
     def read(places: Any) -> Floats:
         return np.asarray(matrix[places], np.float32)
 
+    numbered = Vectors(name, width := matrix.shape[1], keys, read, None)
+    numbered.check_values(describe)
+    if ids is None:
+        return numbered
     ordered = np.sort(keys)
     for key in ordered[1:][ordered[1:] == ordered[:-1]][:1]:
         first, second = np.flatnonzero(keys == key)[:2]
         raise ValueError(f"{describe(second)} repeats keys[{first}]; give each key once")
-    width = matrix.shape[1]
-    Vectors(name, width, keys, read, None).check_values(describe)
     total = sum(matrix[places].sum(axis=0, dtype=float) for places in chunks(len(keys), width))
     return Vectors(name, width, keys, read, np.asarray(total / len(keys), np.float32))
 

@@ -37,11 +37,15 @@ def in_bytes(memory: Any, full: int) -> int:
     return int(budget * full) if isinstance(budget, Fraction) else budget
 
 
-def room_for_codes(memory: Any, size: int, tables: Sequence[Layout], fixed: int) -> int:
-    """`memory` is `size` bytes, and `fixed` is what the new layers need besides their codes."""
+def least_bytes(tables: Sequence[Layout], fixed: int) -> int:
+    """`fixed` is what the new layers need besides their codes."""
     least = fixed + sum(table.constant().bytes for table in tables)
-    least += min(table.smallest().bytes - table.constant().bytes for table in tables)
-    if size < least:
+    return least + min(table.smallest().bytes - table.constant().bytes for table in tables)
+
+
+def room_for_codes(memory: Any, size: int, tables: Sequence[Layout], fixed: int) -> int:
+    """`memory` is `size` bytes."""
+    if size < (least := least_bytes(tables, fixed)):
         raise ValueError(
             f"memory = {memory!r} is {size:,} bytes, too few for any code; use at least "
             f"{least} bytes"

@@ -5,10 +5,12 @@ it. This copies every layer and every container that a layer holds. Any other ob
 closure or a `tf.Module`, is copied if it leads to a layer or a variable, and is shared if not.
 """
 
+import contextlib
 import copy
 import functools
 import types
-from collections.abc import Callable, Iterable
+import warnings
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import keras
@@ -16,10 +18,13 @@ import tensorflow as tf
 
 from tensorflow_bhe._compat import keras_models
 from tensorflow_bhe._compat.tf_internals import Trackable
-from tensorflow_bhe._models import loadable
+from tensorflow_bhe._models import hosts, loadable
+from tensorflow_bhe._models.replaceable import has_own_build
 from tensorflow_bhe._readers.reader import Reader
 from tensorflow_bhe.layers._absorbed_lookup import mask_in_place_of
+from tensorflow_bhe.layers._decoded_matrix import DecodedMatrix
 from tensorflow_bhe.layers._id_embedding import IdEmbedding
+from tensorflow_bhe.layers._scoring import WholeMatrix
 
 # Gets a layer or a variable, and the copier. It gives None to have that copied.
 Replace = Callable[[Any, "Copier"], Any]
@@ -34,10 +39,13 @@ class Copier:
     """Calling it gives the copy of any object, and the same copy each time.
 
     With `savable`, layers of the user's own classes get configs that load the replacements too.
+    `grafts` has the codes of each layer that becomes a host, by its id.
     """
 
-    def __init__(self, replace: Replace, savable: bool = True) -> None:
-        self._replace, self._savable = replace, savable
+    def __init__(
+        self, replace: Replace, savable: bool = True, grafts: Mapping[int, hosts.Graft] = {}
+    ) -> None:
+        self._replace, self._savable, self._grafts = replace, savable, grafts
         # By identity. The original is kept so that its id is not used again.
         self._copies: dict[int, tuple[Any, Any]] = {}
         self._replacements: dict[int, tuple[Any, Any]] = {}
@@ -59,7 +67,7 @@ class Copier:
     def heirs(self, weight: Any) -> list[Any]:
         """Its copy or, if its layer was replaced, the weights that train in its place."""
         if (made := self.made_of(weight)) is not None:
-            return [made]
+            return made.layer.trainable_weights if isinstance(made, DecodedMatrix) else [made]
         pairs = (pair for pair in self._replacements.values() if isinstance(pair[1], keras.Layer))
         owners = (new for old, new in pairs if any(each is weight for each in old.weights))
         return [each for new in owners for each in new.trainable_weights]
@@ -77,7 +85,9 @@ class Copier:
         return self._replacements[id(value)][1]
 
     def _copy(self, value: Any) -> Any:
-        if isinstance(value, keras.Layer | _Variable) and self._replacement(value) is not None:
+        if isinstance(value, _Variable) and self._replacement(value) is not None:
+            return self._replacement(value)
+        if isinstance(value, keras.Layer) and self._replacement(value) is not None:
             return self._keeping_weights(value, self._replacement(value))
         if isinstance(value, keras.layers.InputLayer):
             return type(value).from_config(value.get_config())
@@ -126,11 +136,14 @@ class Copier:
         return made
 
     def _layer(self, layer: keras.Layer) -> keras.Layer:
-        paths = loadable.paths_in(layer, self._replacement) if self._savable else []
-        kind: Any = type(layer)
+        paths = loadable.paths_in(layer, self._replacement, self._grafts) if self._savable else []
+        graft = self._grafts.get(id(layer), {})
+        kind: Any = hosts.host_class(type(layer)) if graft else type(layer)
         kind = loadable.subclass_of(kind, _load) if paths else kind
         made = self._note(layer, kind.__new__(kind))
-        keras_models.fill_copy(made, layer, self)
+        keras_models.fill_copy(made, layer, self, _with_symbolic_matrices)
+        for name, value in {**graft, **hosts.views_of(layer, graft)}.items():
+            setattr(made, name, value)
         if paths:
             loadable.record_original(made, layer, paths)
         self.copied_layers.append(made)
@@ -172,6 +185,21 @@ class Copier:
             if _is_filled(original):
                 cell.cell_contents = self(original.cell_contents)
         return made
+
+
+def _with_symbolic_matrices(arguments: Any) -> Any:
+    leaves = keras.tree.flatten(arguments)
+    if not any(isinstance(each, DecodedMatrix) for each in leaves):
+        return arguments
+    anchor = next(each for each in leaves if isinstance(each, keras.KerasTensor))
+
+    def symbolic(value: Any) -> Any:
+        if not isinstance(value, DecodedMatrix):
+            return value
+        matrix = WholeMatrix(value.layer)(anchor)
+        return keras.ops.transpose(matrix) if value.transposed else matrix
+
+    return keras.tree.map_structure(symbolic, arguments)
 
 
 def _is_filled(cell: types.CellType) -> bool:
@@ -218,8 +246,18 @@ def _leads_to_state(value: Any) -> bool:
 
 
 def _load(config: dict[str, Any]) -> keras.Layer:
-    layer, replacements = loadable.original_and_replacements(config)
-    made = Copier(lambda value, _: replacements.get(id(value)))(layer)
+    def copied(built: bool) -> keras.Layer:
+        layer, replacements, grafts = loadable.original_and_replacements(config, built)
+        return Copier(lambda value, _: replacements.get(id(value)), grafts=grafts)(layer)
+
+    made, build_config = copied(built=False), config["original"].get("build_config")
+    if build_config and not made.built and has_own_build(made):
+        # A build() that fills a matrix needs the original layers, which take their full size.
+        with contextlib.suppress(Exception), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            made.build_from_config(build_config)
+        made = made if made.built else copied(built=True)
+    loadable.resume_record(made, config)
     if not config.get("trainable", True):
         made.trainable = False
     return made

@@ -6,18 +6,17 @@ a subclass, whose config holds the original's config and the layers to put in af
 
 import functools
 import warnings
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import keras
 
-from tensorflow_bhe._compat.keras_models import own_layers, save_by_name
+from tensorflow_bhe._compat.keras_models import all_layers, own_layers, save_by_name
+from tensorflow_bhe._models import blanks, hosts
+from tensorflow_bhe._models.blanks import Config, Path
 
 _SAVED_NAME = "tensorflow_bhe>Rebuilt"
-# Where each layer is in the one before it, from the outermost inwards.
-Path = list[str]
-Config = dict[str, Any]
 Load = Callable[[Config], keras.Layer]
 
 
@@ -25,23 +24,28 @@ Load = Callable[[Config], keras.Layer]
 class _Record:
     original: Config | str  # Or why the original has no config.
     paths: list[Path]
-    # The copy's own config when it was made.
-    at_first: Config
+    # The hash of each entry of the copy's own config when it was made.
+    at_first: dict[str, int]
+    # The attributes that a load makes from blanks.
+    dropped: list[Path]
 
 
-def paths_in(layer: keras.Layer, replacement: Callable[[keras.Layer], Any]) -> list[Path]:
-    """One for each layer that has a `replacement`, unless `layer`'s config would hold it anyway."""
+def paths_in(
+    layer: keras.Layer, replacement: Callable[[keras.Layer], Any], grafts: Mapping[int, hosts.Graft]
+) -> list[Path]:
+    """One for each new layer, unless `layer`'s config would hold it anyway."""
     seen = {id(layer)}  # A layer may also hold its own owner.
 
     def search(owner: keras.Layer) -> Iterator[Path]:
+        yield from ([name] for name in grafts.get(id(owner), ()))
         for place, inner in own_layers(owner).items():
             if id(inner) not in seen:
                 seen.add(id(inner))
                 below = search(inner) if replacement(inner) is None else [[]]
                 yield from ([place, *path] for path in below)
 
-    package = type(layer).__module__.partition(".")[0]
-    return [] if package in ("keras", "tensorflow_bhe") else list(search(layer))
+    is_stock = type(layer).__module__.partition(".")[0] in ("keras", "tensorflow_bhe")
+    return [] if is_stock and id(layer) not in grafts else list(search(layer))
 
 
 def _at(layer: keras.Layer, path: Path) -> keras.Layer:
@@ -56,15 +60,33 @@ def record_original(made: keras.Layer, layer: keras.Layer, paths: list[Path]) ->
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             if earlier := vars(layer).get("_bhe_record"):
-                original = _current_original(layer)
+                original, dropped = _current_original(layer), earlier.dropped
                 paths = [*earlier.paths, *(path for path in paths if path not in earlier.paths)]
             else:
-                original = keras.saving.serialize_keras_object(layer)
+                original = hosts.config_of(layer)
                 original.pop("compile_config", None)
-            record = _Record(original, paths, _own_config(made))
+                classes = {
+                    keras.saving.get_registered_name(type(x)): type(x) for x in all_layers(layer)
+                }
+                with keras.saving.custom_object_scope(classes):
+                    make = functools.partial(_skeleton, paths=paths)
+                    original, dropped = blanks.without_arrays(original, paths, make)
+            hashes = {key: hash(repr(value)) for key, value in _own_config(made).items()}
+            record = _Record(original, paths, hashes, dropped)
     except Exception as error:  # The original could not be saved either, and saving will say why.
-        record = _Record(str(error), paths, {})
+        record = _Record(str(error), paths, {}, [])
     vars(made)["_bhe_record"] = record
+
+
+def resume_record(made: keras.Layer, config: Config) -> None:
+    """For a copy that was loaded from `config`."""
+    dropped = config.get("dropped", [])
+    vars(made)["_bhe_record"] = replace(
+        made._bhe_record, original=config["original"], dropped=dropped
+    )
+    for *path, name in dropped:
+        owner = _at(made, path)
+        vars(owner)[name] = blanks.Dropped(owner.name, name)
 
 
 def _own_config(layer: keras.Layer) -> Config:
@@ -85,16 +107,24 @@ def _current_original(layer: keras.Layer) -> Config:
     changed = {
         key: value
         for key, value in _own_config(layer).items()
-        if key in config and value != record.at_first.get(key)
+        if key in config and hash(repr(value)) != record.at_first.get(key)
     }
     return record.original | {"config": config | changed, "build_config": layer.get_build_config()}
 
 
 def _get_config(self: keras.Layer) -> Config:
-    paths = self._bhe_record.paths
-    layers = keras.saving.serialize_keras_object([_at(self, path) for path in paths])
-    original = _current_original(self)
-    return {"original": original, "paths": paths, "layers": layers, "trainable": self.trainable}
+    """A layer that an earlier path leads to as well is given by the number of that path."""
+    record: _Record = self._bhe_record
+    layers = [_at(self, path) for path in record.paths]
+    firsts = [layers.index(layer) for layer in layers]
+    entries = [layers[x] if x == number else x for number, x in enumerate(firsts)]
+    return {
+        "original": _current_original(self),
+        "paths": record.paths,
+        "layers": keras.saving.serialize_keras_object(entries),
+        "trainable": self.trainable,
+        "dropped": record.dropped,
+    }
 
 
 def _reduce(self: keras.Layer) -> Any:
@@ -120,19 +150,43 @@ def register(load: Load) -> None:
     keras.saving.get_custom_objects()[_SAVED_NAME] = loader
 
 
-def original_and_replacements(config: Config) -> tuple[keras.Layer, dict[int, keras.Layer]]:
-    """A new layer of the user's class, and by their ids what its inner layers are to become."""
-    original, paths = config["original"], config["paths"]
+def _is_graft(layer: keras.Layer, path: Path) -> bool:
+    return path[-1] in hosts.matrices_of(_at(layer, path[:-1]))
+
+
+def _skeleton(original: Config, paths: list[Path], built: bool = False) -> keras.Layer:
+    """A new layer of the user's class. Unless it must be, it is not built, and so has no table."""
     unbuilt = {key: each for key, each in original.items() if not key.endswith("_config")}
     layer = keras.saving.deserialize_keras_object(unbuilt)
     try:
-        olds = [_at(layer, path) for path in paths]
-    except KeyError:  # It makes some of its layers when it is built, and those at full size.
+        for path in paths:
+            _at(layer, path[:-1] if _is_graft(layer, path) else path)
+    except KeyError:  # It makes some of its layers when it is built.
+        built = True
+    if built:
         layer.build_from_config(original["build_config"])
-        olds = [_at(layer, path) for path in paths]
+    return layer
+
+
+def original_and_replacements(
+    config: Config, built: bool
+) -> tuple[keras.Layer, dict[int, Any], dict[int, dict[str, keras.Layer]]]:
+    """A `_skeleton`, what its layers and matrices are to become, and its grafts, each by id."""
+    paths = config["paths"]
+    layer = _skeleton(blanks.filled(config["original"]), paths, built)
     news = keras.saving.deserialize_keras_object(config["layers"])
-    by_id = dict(zip(map(id, olds), news, strict=True))
-    for old, new in zip(olds, news, strict=True):
-        # The owner may also hold a dynamic layer's variable by itself.
-        by_id |= {id(old.variable): new.variable} if hasattr(new, "variable") else {}
-    return layer, by_id
+    news = [news[each] if isinstance(each, int) else each for each in news]
+    by_id: dict[int, Any] = {}
+    grafts: dict[int, dict[str, keras.Layer]] = {}
+    for path, new in zip(paths, news, strict=True):
+        if _is_graft(layer, path):
+            old, graft = _at(layer, path[:-1]), {path[-1]: new}
+            grafts[id(old)] = grafts.get(id(old), {}) | graft
+            by_id |= hosts.views_by_matrix(old, graft)
+            continue
+        by_id[id(old := _at(layer, path))] = new
+        if hasattr(new, "variable"):  # The owner may also hold a dynamic layer's variable.
+            by_id[id(old.variable)] = new.variable
+        elif isinstance(old, keras.layers.Embedding) and hasattr(new, "embeddings"):
+            by_id |= hosts.views_by_matrix(old, {hosts.CODES: new})
+    return layer, by_id, grafts

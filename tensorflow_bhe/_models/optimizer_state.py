@@ -23,6 +23,8 @@ class Moved:
     matrix: keras.Variable
     # The old row of each new one, or -1. It is None if no row has moved.
     rows: NDArray[np.int64] | None
+    # Whether they were the old one's columns.
+    transposed: bool
 
 
 def carry_on(copy: Copier, model: keras.Layer, moved: Mapping[int, Moved]) -> None:
@@ -65,6 +67,7 @@ def _take_state(
         for name in old_slots.keys() & new_slots.keys():
             before, after = old_slots[name][place], new_slots[name][new_place]
             if before is not None and after is not None:
+                before = tf.transpose(before) if move and move.transposed else before
                 _take_slot(before, after, move.rows if move else None)
 
 

@@ -84,8 +84,9 @@ class LearnedCodes(Reader):
         return stored if gain == 1 else stored * gain
 
     def _gatherer(self, name: str) -> Callable[[tf.Tensor], tf.Tensor]:
-        if name == "values" and not in_xla():
-            return self._gather_values
+        return self._gather_values if name == "values" and not in_xla() else self._dense(name)
+
+    def _dense(self, name: str) -> Callable[[tf.Tensor], tf.Tensor]:
         # The gradient of a reshape sums duplicate rows, which Keras's optimizers would not.
         weight, matrix = self.weights[name], self.whole(name)
         matrix = tf.reshape(matrix, weight.shape) if weight.trainable else matrix
@@ -100,7 +101,13 @@ class LearnedCodes(Reader):
         return tf.gather(self._scaled("values", tf.gather(matrix, distinct)), places)
 
     def read(self, lookup: Lookup) -> tf.Tensor:
-        decode = functools.partial(codes.read, self.table.layout, self.whole, self._gatherer)
+        return self._answer(lookup, self._gatherer)
+
+    def scan(self, lookup: Lookup) -> tf.Tensor:
+        return self._answer(lookup, self._dense)
+
+    def _answer(self, lookup: Lookup, gatherer: codes.Gatherer) -> tf.Tensor:
+        decode = functools.partial(codes.read, self.table.layout, self.whole, gatherer)
         padding = self.whole("padding") if "padding" in self.weights else None
         return self.table.answer(lookup, decode, padding)
 

@@ -59,6 +59,13 @@ class Reader:
     def read(self, lookup: Lookup) -> tf.Tensor:
         raise NotImplementedError
 
+    def scan(self, lookup: Lookup) -> tf.Tensor:
+        """As `read`, for a vector of keys whose rows are all used together, as a matrix."""
+        return self.read(lookup)
+
+    def note_best(self, scores: tf.Tensor) -> None:
+        """Hears of the scores that `top_k` has chosen."""
+
     def frozen(self, how: Freezing) -> "Reader":
         raise NotImplementedError
 

@@ -11,6 +11,7 @@ from rich.table import Column, Table
 
 from tensorflow_bhe._compat.keras_models import all_layers
 from tensorflow_bhe._frozen.freeze import freeze
+from tensorflow_bhe._models.hosts import Host
 from tensorflow_bhe._readers.hashed import Hashed
 from tensorflow_bhe._readers.packed_table import PackedTable
 from tensorflow_bhe._readers.reader import weight_bytes
@@ -36,7 +37,7 @@ def summarize(model: keras.Layer) -> Iterator[Summary]:
     ours = [layer for layer in all_layers(model) if isinstance(layer, IdEmbedding)]
     inner = {id(each) for layer in ours for each in all_layers(layer)[1:]}
     for layer in all_layers(model):
-        if isinstance(layer, keras.layers.Embedding):
+        if isinstance(layer, keras.layers.Embedding) and not isinstance(layer, Host):
             yield Summary(layer, layer.input_dim, str(layer.output_dim), weight_bytes(layer))
         elif isinstance(layer, IdEmbedding) and id(layer) not in inner:
             yield _summary(layer)

@@ -4,7 +4,9 @@ from typing import Any, ClassVar
 import keras
 import tensorflow as tf
 
-from tensorflow_bhe._inputs.arguments import as_seed
+from tensorflow_bhe._inputs.absorbed_ids import KEEP_IT
+from tensorflow_bhe._inputs.arguments import as_count, as_in_range, as_seed
+from tensorflow_bhe._inputs.batch import make_batch
 from tensorflow_bhe._inputs.id_rule import IdRule
 from tensorflow_bhe._inputs.keys import AnyTensor, as_tensor
 from tensorflow_bhe._learned.arrays import counts_of, vectors_of
@@ -15,7 +17,10 @@ from tensorflow_bhe._learned.vectors import Importance
 from tensorflow_bhe._readers.code_table import CodeTable
 from tensorflow_bhe._readers.learned import GAIN, LearnedCodes
 from tensorflow_bhe._readers.lookup import flat, like_keys
+from tensorflow_bhe.layers._decoded_matrix import DecodedMatrix
 from tensorflow_bhe.layers._id_embedding import IdEmbedding
+from tensorflow_bhe.layers._scoring import score
+from tensorflow_bhe.layers._target import dialect_of
 from tensorflow_bhe.layers._xla_choice import note_kinds
 
 
@@ -67,7 +72,7 @@ class LearnedCodeEmbedding(IdEmbedding):
         """Learns codes for a table. The default vector, for other IDs, is near the mean.
 
         Args:
-            keys: A vector of distinct integers or strings.
+            keys: A vector of distinct integers or strings, or None for the numbers of the rows.
             vectors: A matrix with a row for each key.
             memory: The most that the layer's weights may take: bytes, text such as `"64MB"`, or a
                 share of `vectors` in float32, such as `"1/100"`.
@@ -79,18 +84,71 @@ class LearnedCodeEmbedding(IdEmbedding):
             raise TypeError(f"from_vectors takes no {name}; drop it")
         # Refuses a wrong argument before the work, and not after it.
         IdEmbedding(1, **kwargs)
-        keys = as_tensor(list(keys) if isinstance(keys, KeysView) else keys)
+        if keys is not None:
+            keys = as_tensor(list(keys) if isinstance(keys, KeysView) else keys)
         given, seed = vectors_of(kwargs.get("name", "vectors"), keys, vectors), as_seed(seed)
+        if keys is not None:
+            ids = IdRule("string" if keys.dtype == tf.string else "int64")
+        else:
+            ids = IdRule("int64", input_dim=len(given.keys))
+            if kwargs.get("mask_value") is not None:
+                as_in_range("mask_value", kwargs["mask_value"], 0, len(given.keys) - 1)
         importance = Importance.of_counts(given, counts_of(counts, len(given.keys)))
         size = in_bytes(memory, 4 * given.width * len(given.keys))
         budget = room_for_codes(memory, size, [given.layout], 0)
         codes = learn_codes(Space(given, importance, seed), budget, seed, lambda _: None)
-        ids = IdRule("string" if keys.dtype == tf.string else "int64")
         gain = 1.0 if codes.layout.value_bits == 32 else GAIN
         table = CodeTable(codes.layout, ids, codes.kept, codes.error)
         return cls._holding(LearnedCodes(table, gain, contents=codes.weights), **kwargs)  # type: ignore[no-any-return]
 
+    def scores(self, queries: Any, candidates: Any = None) -> Any:
+        """The dot product of each query with each row, or with the vectors of `candidates`.
+
+        The rows are decoded a chunk at a time, so the table is never built.
+
+        Args:
+            queries: Floats of shape `[..., output_dim]`.
+            candidates: A vector of IDs, or `[..., n]` with one for each query. A layer with keys
+                stores none of them, so it needs this.
+
+        Returns:
+            Floats of shape `[..., n]`.
+        """
+        return score(self, queries, candidates)
+
+    def top_k(self, queries: Any, k: int, candidates: Any = None) -> Any:
+        """The `k` highest of `scores(queries, candidates)`, best first, and their IDs.
+
+        Example:
+            >>> layer = bhe.layers.LearnedCodeEmbedding.from_vectors(None, np.eye(4), "1/1")
+            >>> scores, ids = layer.top_k([[0.0, 1.0, 0.0, 2.0]], 2)
+            >>> ids.numpy().tolist()
+            [[3, 1]]
+        """
+        return score(self, queries, candidates, as_count("k", k))
+
+    def _rows(self, ids: tf.Tensor, scored: bool = False) -> tf.Tensor:
+        """A float32 vector for each ID, whatever the combiner."""
+        note_kinds(self._reader, ids)
+        with dialect_of(self, ids):
+            lookup = self._lookup(make_batch(ids, None, False, None), None, self.mask_value)
+            return (self._reader.scan if scored else self._reader.read)(lookup)
+
+    def _whole_matrix(self) -> tf.Tensor:
+        return self._rows(tf.range(self.input_dim), scored=True)
+
     # A layer that stands for a stock `Embedding` is used as that was.
+
+    @property
+    def embeddings(self) -> DecodedMatrix:
+        """The matrix of a table of numbered rows. It is decoded each time that it is read."""
+        if self._reader.ids.takes_rows:
+            return DecodedMatrix(self)
+        fix = KEEP_IT if self._reader.ids.lookup else "look its IDs up, or use scores()"
+        raise AttributeError(f'"{self.name}" has keys and no numbered rows, so no matrix; {fix}')
+
+    def build(self, input_shape: Any = None) -> None:
+        """It has its weights from the start."""
 
     @property
     def input_dim(self) -> int | None:
@@ -107,7 +165,7 @@ class LearnedCodeEmbedding(IdEmbedding):
 
     def call(self, ids: AnyTensor, weights: AnyTensor | None = None) -> AnyTensor:
         rule = self._reader.ids
-        if not (rule.takes_rows and isinstance(ids, tf.SparseTensor) and self.trainable_weights):
+        if not (rule.fills_gaps and isinstance(ids, tf.SparseTensor) and self.trainable_weights):
             return super().call(ids, weights)
         # For sparse IDs a stock layer reads each row once, and an optimizer can tell.
         note_kinds(self._reader, ids)

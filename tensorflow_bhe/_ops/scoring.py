@@ -1,0 +1,96 @@
+"""Dot products of queries with rows that are made a chunk at a time, and never held together."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from tensorflow_bhe._ops.dialects import dialect
+
+_CHUNK_VALUES, _CHUNK_ROWS = 2**20, 2**15
+
+
+@dataclass(frozen=True)
+class Rows:
+    # An integer, or an int32 tensor if it is not known yet.
+    count: Any
+    # From a vector of places to a row for each.
+    read: Callable[[tf.Tensor], tf.Tensor]
+
+
+class _Chunks:
+    """All have one size, as XLA needs. The last is filled up with copies of the last row."""
+
+    def __init__(self, queries: tf.Tensor, rows: Rows, least: int = 1) -> None:
+        self._queries, self._rows = queries, rows
+        size = max(min(_CHUNK_VALUES // queries.shape[1], _CHUNK_ROWS), least)
+        if isinstance(rows.count, int):
+            self.size, self.number = min(size, rows.count), max(-(-rows.count // size), 1)
+        elif dialect().portable:
+            self.size, self.number = rows.count, 1
+        else:
+            self.size = tf.minimum(size, rows.count)
+            self.number = tf.maximum((rows.count + size - 1) // size, 1)
+        self.is_one = isinstance(self.number, int) and self.number == 1
+
+    def places(self, chunk: Any) -> tf.Tensor:
+        return tf.range(self.size) + chunk * self.size
+
+    def scores(self, chunk: Any) -> tf.Tensor:
+        places = self.places(chunk)
+        vectors = self._rows.read(places if self.is_one else self._within(places))
+        return tf.matmul(self._queries, tf.cast(vectors, self._queries.dtype), transpose_b=True)
+
+    def _within(self, places: tf.Tensor) -> tf.Tensor:
+        return tf.minimum(places, self._rows.count - 1)
+
+
+def scores(queries: tf.Tensor, rows: Rows) -> tf.Tensor:
+    """`queries` is a matrix."""
+    chunks = _Chunks(queries, rows)
+    if chunks.is_one:
+        return chunks.scores(0)
+    # LiteRT has no builtin ops for the list that a loop would fill.
+    if dialect().portable or tf.executing_eagerly():
+        joined = tf.concat([chunks.scores(chunk) for chunk in range(chunks.number)], 1)
+    else:
+        stacked = tf.map_fn(
+            chunks.scores,
+            tf.range(chunks.number),
+            fn_output_signature=queries.dtype,
+            parallel_iterations=1,
+        )
+        shape = [tf.shape(queries)[0], chunks.number * chunks.size]
+        joined = tf.reshape(tf.transpose(stacked, [1, 0, 2]), shape)
+    return joined[:, : rows.count]
+
+
+def top_k(queries: tf.Tensor, rows: Rows, k: int) -> tuple[tf.Tensor, tf.Tensor]:
+    """The best scores and their places. Of equal scores the earlier wins. It has no gradient."""
+    chunks = _Chunks(tf.stop_gradient(queries), rows, k)
+
+    def best_of(chunk: Any) -> tuple[tf.Tensor, tf.Tensor]:
+        found = tf.stop_gradient(chunks.scores(chunk))
+        if not chunks.is_one:
+            found = tf.where(chunks.places(chunk) < rows.count, found, found.dtype.min)
+        best, places = tf.math.top_k(found, k)
+        return best, places + chunk * chunks.size
+
+    def merge(chunk: tf.Tensor, *so_far: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        best, places = (tf.concat(each, 1) for each in zip(so_far, best_of(chunk), strict=True))
+        best, chosen = tf.math.top_k(best, k)
+        # As a gather with batch_dims, which not every converter has.
+        chosen += tf.range(tf.shape(best)[0])[:, tf.newaxis] * (2 * k)
+        return chunk + 1, best, tf.gather(tf.reshape(places, [-1]), chosen)
+
+    if chunks.is_one:
+        return best_of(0)
+    _, best, places = tf.while_loop(
+        lambda chunk, *_: chunk < chunks.number,
+        merge,
+        (tf.constant(1), *best_of(0)),
+        (tf.TensorShape([]), *[tf.TensorShape([None, k])] * 2),
+        parallel_iterations=1,
+    )
+    return tf.stop_gradient(best), places
