@@ -1,6 +1,6 @@
 """Small, fast ID embeddings for TensorFlow and Keras 3."""
 
-from tensorflow_bhe import callbacks, layers, numpy, optimizers
+from tensorflow_bhe import _formats, callbacks, layers, numpy, optimizers  # noqa: F401
 from tensorflow_bhe._compress.compress import compress
 from tensorflow_bhe._deeprec.column import (
     sparse_column_with_dynamic_dimension_embedding,
@@ -12,7 +12,6 @@ from tensorflow_bhe._deeprec.embedding_lookup import (
 )
 from tensorflow_bhe._deeprec.get_variable import get_dynamic_dimension_embedding_variable
 from tensorflow_bhe._deeprec.legacy_optimizer import legacy_optimizer
-from tensorflow_bhe._formats import frozen_version_1, moved  # noqa: F401
 from tensorflow_bhe._frozen.freeze import freeze
 from tensorflow_bhe._inputs.features import Feature
 from tensorflow_bhe._inputs.hashing import binary_code_hash, hash_ids

@@ -155,7 +155,20 @@ def _stock_attributes() -> set[str]:
 def add_variable(layer: keras.Layer, name: str, variable: keras.Variable) -> None:
     """Even to a layer that is built."""
     vars(layer)[name] = variable
-    _private(layer, "_track_variable")(variable)
+    tracker = _private(layer, "_tracker")
+    was_locked, tracker.locked = tracker.locked, False
+    tracker.track(variable)
+    tracker.locked = was_locked
+
+
+def shared_config(layer: keras.Layer) -> dict[str, Any]:
+    """For a layer inside another's config, which may be in the file a second time.
+
+    Keras marks a config as shared only when it meets the layer again, and by then it has copied
+    an inner one.
+    """
+    keras.saving.serialize_keras_object(layer)
+    return dict(keras.saving.serialize_keras_object(layer))
 
 
 def is_graph(layer: keras.Layer) -> bool:

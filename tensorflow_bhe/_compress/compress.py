@@ -96,10 +96,11 @@ def compress(
         result = smallest(job, judge, max_drop, memory)
         warn_of(job.harm_to(result), model, f"max_drop = {max_drop}")
     if report.verbose:
-        report.layers(result.attempt.layers)
+        made = result.attempt.layers
+        report.layers((source.name, source.full_bytes, made[source]) for source in sources)
         for line in (*job.lines_on(result), *(judge.lines_on(result.model) if judge else ())):
             report.say(line)
-        report.finish(model, result.model, result.attempt.layers)
+        report.finish(model, result.model, made)
     return result.model
 
 

@@ -11,6 +11,8 @@ from tensorflow_bhe._compress.sources import Source
 from tensorflow_bhe._learned.vectors import Floats, Importance
 
 _SAMPLE_VALUES = 2**18
+# The bits for each value that the seen keys may take from missed ones that matter as much.
+_BITS_SPARED = 0.025
 # The data is partial if the missed keys gain this share of their table's weight.
 _PARTIAL = 0.5
 
@@ -25,7 +27,9 @@ def cover_missed(source: Source, seen: NDArray[np.bool_], importance: Importance
         guesses = counts[~seen] * (weights[seen].sum(dtype=float) / known)
     else:
         guesses = np.median(weights[seen]) * _trained_share(source, seen, importance.metrics[0])
-    weights[~seen] = np.maximum(weights[~seen], guesses)
+    # A key gets half a bit for each doubling of its weight, so a few seen ones may stay far ahead.
+    lead = 2 ** min(2 * _BITS_SPARED / seen.mean(), 64)
+    weights[~seen] = np.maximum(weights[~seen], guesses / lead)
     growth = weights.sum(dtype=float) / total
     weights /= np.float32(growth)
     return bool(growth > 1 + _PARTIAL)

@@ -1,7 +1,7 @@
 """What compression prints."""
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -63,16 +63,17 @@ class Report:
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         for name, *cells in rows:
             padded = (cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True))
-            self.say("  ".join([name.ljust(widths[0]), *padded]))
+            self.say("  ".join([name.ljust(widths[0]), *padded]).rstrip())
 
-    def layers(self, made: Mapping[Source, keras.Layer]) -> None:
+    def layers(self, layers: Iterable[tuple[str, int, keras.Layer]]) -> None:
+        """Each new layer comes after the name and the bytes of its table."""
         rows = [_COLUMNS]
-        for source, layer in made.items():
+        for name, before, layer in layers:
             stats = layer.stats()
-            sizes = source.full_bytes, stats["bytes"], stats["keys"], stats["kept"]
-            shares = (f"{stats[name]:.2%}" for name in ("error", "stray_share"))
+            sizes = before, stats["bytes"], stats["keys"], stats["kept"]
+            shares = (f"{stats[x]:.2%}" for x in ("error", "stray_share"))
             bits = f"{stats['bits_per_key']:.2f}"
-            rows.append([source.name, *(f"{size:,}" for size in sizes), bits, *shares])
+            rows.append([name, *(f"{size:,}" for size in sizes), bits, *shares])
         self.table(rows)
 
     def finish(

@@ -42,7 +42,8 @@ def smallest(job: Job, monitor: Monitor, max_drop: float, memory: Any) -> Result
         size = _allowed(job, _next_size(passed, failed, max_drop))
         if passed is not None and best is not None:
             floor = failed.budget if failed else job.least
-            if len(trials) >= _TRIALS or passed.bytes <= _CLOSE * floor or size >= passed.bytes:
+            is_new = (failed.budget if failed else 0) < size < passed.bytes
+            if len(trials) >= _TRIALS or passed.bytes <= _CLOSE * floor or not is_new:
                 _list(trials, passed, monitor, job)
                 monitor.keep(best.model, passed.value)
                 return best

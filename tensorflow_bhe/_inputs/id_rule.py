@@ -62,7 +62,7 @@ class IdRule:
         if self.key_dtype and is_other_kind(dtype, self.key_dtype == "string", portable):
             kind = "strings" if self.key_dtype == "string" else "integers"
             raise TypeError(
-                f'the IDs of "{layer}" are {kind}, but these are {dtype.name}; {self.fix}'
+                f'the IDs of "{layer}" must be {kind}, but these are {dtype.name}; {self.fix}'
             )
 
     def keys(self, ids: tf.Tensor, layer: str, string_keys: Callable[[Any], Any]) -> tf.Tensor:
@@ -93,4 +93,4 @@ class IdRule:
 
 
 def table_rule(key_dtype: str | None) -> IdRule:
-    return IdRule(key_dtype, f"change them, or its key_dtype, which is {key_dtype}")
+    return IdRule(key_dtype, f"change them, or its key_dtype {key_dtype}")

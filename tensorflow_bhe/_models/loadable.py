@@ -12,7 +12,7 @@ from typing import Any
 
 import keras
 
-from tensorflow_bhe._compat.keras_models import all_layers, own_layers, save_by_name
+from tensorflow_bhe._compat.keras_models import all_layers, own_layers, save_by_name, shared_config
 from tensorflow_bhe._models import blanks, hosts
 from tensorflow_bhe._models.blanks import Config, Path
 
@@ -117,11 +117,11 @@ def _get_config(self: keras.Layer) -> Config:
     record: _Record = self._bhe_record
     layers = [_at(self, path) for path in record.paths]
     firsts = [layers.index(layer) for layer in layers]
-    entries = [layers[x] if x == number else x for number, x in enumerate(firsts)]
+    entries = [shared_config(layers[x]) if x == number else x for number, x in enumerate(firsts)]
     return {
         "original": _current_original(self),
         "paths": record.paths,
-        "layers": keras.saving.serialize_keras_object(entries),
+        "layers": entries,
         "trainable": self.trainable,
         "dropped": record.dropped,
     }

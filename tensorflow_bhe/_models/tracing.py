@@ -42,4 +42,6 @@ def likely_inputs(layer: keras.Layer) -> Iterator[Any]:
 def _spec(tensor: keras.KerasTensor) -> tf.TypeSpec:
     if getattr(tensor, "ragged", False):
         return tf.RaggedTensorSpec(tensor.shape, tensor.dtype)
-    return (tf.SparseTensorSpec if tensor.sparse else tf.TensorSpec)(tensor.shape, tensor.dtype)
+    if tensor.sparse:
+        return tf.SparseTensorSpec(tensor.shape, tensor.dtype)
+    return tf.TensorSpec(tensor.shape, tensor.dtype, tensor.name)

@@ -46,7 +46,7 @@ class PackedCodes(FrozenReader):
 
     @classmethod
     def from_config(
-        cls, storage: str, target: str, max_error: float, **table: Any
+        cls, storage: str, target: str = "tensorflow", max_error: float = 0.0, **table: Any
     ) -> "PackedCodes":
         return cls(CodeTable.from_config(**table), storage, target, max_error)
 

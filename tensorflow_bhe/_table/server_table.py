@@ -70,10 +70,10 @@ class ServerTable(Restorable):
         options = self._options
         with tf.device("CPU"):
             flat = tf.reshape(keys, [-1])
-            asked = optional["blocknums"]
+            asked = optional.get("blocknums")
             if asked is not None:
                 asked = checked_blocknums(asked, keys, options.embedding_block_num, self._label)
-            if (mask_key := optional["mask_key"]) is not None:
+            if (mask_key := optional.get("mask_key")) is not None:
                 counted = tf.where(tf.not_equal(flat, mask_key))
                 flat = tf.gather_nd(flat, counted)
                 asked = None if asked is None else tf.gather_nd(asked, counted)

@@ -4,23 +4,31 @@ import argparse
 import logging
 import os
 import re
-import tempfile
 from collections.abc import Callable, Sequence
 from fractions import Fraction
-from importlib.util import find_spec
 from pathlib import Path
 
 import keras
 
 from tensorflow_bhe._compress.compress import compress
+from tensorflow_bhe._compress.report import Report
+from tensorflow_bhe._compress.skill import harm_to_vectors, warn_of
 from tensorflow_bhe._inputs.arguments import as_bytes
 from tensorflow_bhe._learned.budget import as_budget
 from tensorflow_bhe._ops.native import core
-from tensorflow_bhe._tools.files import InputError, load_model
+from tensorflow_bhe._tools import tables
+from tensorflow_bhe._tools.files import InputError, load_model, require
 from tensorflow_bhe._tools.inspection import print_summaries, summarize
 from tensorflow_bhe._tools.methods import FAMILIES, all_methods
+from tensorflow_bhe._tools.outputs import bytes_in, check_output, write
 
-_COMPARE_NEEDS = ("duckdb", "matplotlib")
+# The options of compress that suit only one kind of input, each with its name among the arguments.
+_FOR_TABLES = {"--tensor": "tensor", "--keys": "keys", "--counts": "counts"}
+_FOR_MODELS = {
+    "--layers": "layers",
+    "--keep-vocabularies": "keep_vocabularies",
+    "--import": "modules",
+}
 
 
 def _up_to(highest: int) -> Callable[[str], int]:
@@ -91,12 +99,6 @@ def _plot_path(text: str) -> str:
     return _writable(text)
 
 
-def _model_path(text: str) -> str:
-    if not text.endswith(".keras"):
-        raise argparse.ArgumentTypeError(f"{text} is no .keras file; use a name that ends so")
-    return _writable(text)
-
-
 def _add_model(parser: argparse.ArgumentParser, about: str) -> None:
     parser.add_argument("model", help=about)
     parser.add_argument(
@@ -113,14 +115,17 @@ def _make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("tensorflow-bhe", description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
 
-    about = "shrink a trained model's embeddings to a budget, with learned codes"
+    about = "shrink a trained model's embeddings, or a bare table, to a budget, with learned codes"
     shrink = commands.add_parser("compress", help=about, description=about)
-    _add_model(shrink, "a .keras file")
+    _add_model(shrink, "a .keras file, or a matrix in a .npy or .safetensors file")
     add = shrink.add_argument
     add("--memory", type=_budget, required=True, help="a size such as 64MB, or a share: 1/100")
-    add("-o", "--output", type=_model_path, required=True, help="the .keras file to write")
+    add("-o", "--output", required=True, help="a .keras, .onnx or .tflite file, or a folder")
     add("--layers", metavar="A,B", help="the names of the embeddings to compress (all)")
     add("--keep-vocabularies", action="store_true", help="leave every lookup in the model")
+    add("--tensor", metavar="NAME", help="the matrix, if a .safetensors file has several")
+    add("--keys", help="each row's ID: a .npy file, or the name of a tensor (the row's number)")
+    add("--counts", help="how often each row is read: a .npy file, or the name of a tensor")
 
     about = "train one small model on each embedding at equal bytes, and name the best"
     compare = commands.add_parser("compare", help=about, description=about)
@@ -155,29 +160,45 @@ def _make_parser() -> argparse.ArgumentParser:
 
 
 def _compress(args: argparse.Namespace) -> None:
-    source, output = Path(args.model), Path(args.output)
+    source, output, is_table = Path(args.model), Path(args.output), tables.is_table(args.model)
     if output.exists() and source.exists() and output.samefile(source):
         raise InputError(f"{output} is the model itself, which would be lost; use another name")
-    model = load_model(args.model, args.modules, compiled=True)
-    layers = None if args.layers is None else [name.strip() for name in args.layers.split(",")]
+    check_output(output)
+    for option, name in (_FOR_MODELS if is_table else _FOR_TABLES).items():
+        if getattr(args, name):
+            kind = "a .keras file" if is_table else "a .npy or .safetensors file"
+            raise InputError(f"{option} is for {kind}, which {source} is not; drop it")
     try:
-        small = compress(
-            model, args.memory, keep_vocabularies=args.keep_vocabularies, layers=layers
-        )
-        # A failed save must not leave half a file.
-        with tempfile.TemporaryDirectory(dir=output.parent) as folder:
-            keras.saving.save_model(small, whole := Path(folder, "small.keras"))
-            whole.replace(output)
-    except (OSError, ValueError) as error:
+        write(small := (_small_table if is_table else _small_model)(args), output)
+    except (OSError, TypeError, ValueError) as error:
         raise InputError(str(error).replace("layers=", "--layers")) from None
-    print(
-        f"{output} takes {output.stat().st_size:,} bytes, and {source} {source.stat().st_size:,}."
-    )
+    print(f"{output} takes {bytes_in(output):,} bytes, and {source} {bytes_in(source):,}.")
+    inputs = getattr(small, "inputs", None) or ()
+    if output.suffix in (".onnx", ".tflite") and any(each.dtype == "string" for each in inputs):
+        print("In place of each string it takes the string's 64-bit FarmHash fingerprint.")
+
+
+def _small_model(args: argparse.Namespace) -> keras.Layer:
+    model = load_model(args.model, args.modules, compiled=True)
+    if not (args.output.endswith(".keras") or getattr(model, "inputs", None)):
+        raise InputError(
+            f"{args.model} does not say what types its inputs have, so it cannot be exported here; "
+            "write a .keras file, and call its export() with an input_signature"
+        )
+    layers = None if args.layers is None else [name.strip() for name in args.layers.split(",")]
+    return compress(model, args.memory, keep_vocabularies=args.keep_vocabularies, layers=layers)
+
+
+def _small_table(args: argparse.Namespace) -> keras.Model:
+    small = tables.compressed_table(args.model, args.memory, args.tensor, args.keys, args.counts)
+    layer = small.layers[-1]
+    Report(2).layers([(layer.name, 4 * layer.stats()["keys"] * layer.output_dim, layer)])
+    warn_of(harm_to_vectors(layer.stats()["error"]), small, f"--memory {args.memory}")
+    return small
 
 
 def _compare(args: argparse.Namespace) -> None:
-    if missing := [name for name in _COMPARE_NEEDS if find_spec(name) is None]:
-        raise InputError(f"this needs {', '.join(missing)}; run pip install {' '.join(missing)}")
+    require("duckdb", "matplotlib")
     from tensorflow_bhe._tools.comparison import compare
     from tensorflow_bhe._tools.examples import read_examples
     from tensorflow_bhe._tools.report import print_report, save_plot

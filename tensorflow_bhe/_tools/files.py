@@ -4,6 +4,7 @@ import importlib
 import sys
 import zipfile
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 import keras
@@ -11,6 +12,11 @@ import keras
 
 class InputError(ValueError):
     """The message tells the user what to change."""
+
+
+def require(*packages: str) -> None:
+    if missing := [name for name in packages if find_spec(name) is None]:
+        raise InputError(f"this needs {', '.join(missing)}; run pip install {' '.join(missing)}")
 
 
 def require_file(path: str) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tensorflow_bhe._compat.keras_models import shared_config
 from tensorflow_bhe._inputs.arguments import as_in_range
 from tensorflow_bhe._inputs.keys import as_tensor
 from tensorflow_bhe._ops import scoring
@@ -107,7 +108,7 @@ class _TableUse(keras.layers.Layer):
         self.codes, self.built = codes, True
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "codes": keras.saving.serialize_keras_object(self.codes)}
+        return {**super().get_config(), "codes": shared_config(self.codes)}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Any:
@@ -137,8 +138,8 @@ class Scores(_TableUse):
 class WholeMatrix(_TableUse):
     """Its input only gives it a place in the graph. Keras would save the matrix as a constant."""
 
-    def call(self, _: Any) -> tf.Tensor:
-        return tf.convert_to_tensor(self.codes.embeddings)
+    def call(self, _: Any) -> Any:
+        return self.codes.embeddings
 
     def compute_output_spec(self, _: Any) -> keras.KerasTensor:
         return keras.KerasTensor(self.codes.embeddings.shape, self.codes.variable_dtype)

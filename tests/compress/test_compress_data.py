@@ -234,7 +234,7 @@ NAN = np.where(np.arange(2000) == 1500, np.nan, 0)
         (lambda: {"data": (IDS, np.zeros((len(IDS), 3, 3)))}, "does not fit the model"),
         (lambda: {"data": (IDS, IDS[:5])}, "cannot cut data into batches"),
         (lambda: {"data": (IDS[:2000], NAN)}, "not finite on batch 1"),
-        (lambda: {"data": itertools.repeat(IDS)}, "data is a repeat; use a tf.data.Dataset"),
+        (lambda: {"data": itertools.repeat(IDS)}, "generator of more than 64 MB"),
         (lambda: {"data": IDS, "epochs": 1}, "data with labels"),
         (lambda: {"epochs": -1}, "epochs = -1"),
         (lambda: {"layers": ["tabel"]}, "'tabel', which is no embedding.*use 'table'"),
@@ -267,21 +267,22 @@ class Tied(keras.Model):
 
 @pytest.mark.parametrize("data", [None, np.arange(50)])
 @pytest.mark.parametrize("how", ["layer", "attribute", "global", "training"])
-def test_a_tied_matrix_is_refused_and_the_others_can_be_named(how, data):
-    before = (model := Tied(how))(np.arange(50))
-    with pytest.raises(ValueError, match=r'^the model uses .* of "table" directly.*layers='):
-        compress(model, "1MB", data)
+def test_a_tied_matrix_is_compressed_unless_it_is_reached_by_a_global(how, data):
+    before = (model := Tied(how))(np.arange(50), training=True)
     if how == "global":
+        with pytest.raises(ValueError, match=r'^the model uses .* "table" directly, by a global'):
+            compress(model, "1MB", data)
         with pytest.raises(ValueError, match=r'"table/embeddings" by a global name.*through self'):
             compress(model, "1MB", data, layers=[model.other])
     else:
-        small = compress(model, "1MB", data, layers=[model.other])
-        np.testing.assert_allclose(small(np.arange(50)), before, atol=1e-5)
+        small = compress(model, "1MB", data)
+        assert small.table.stats()["keys"] == 50
+        np.testing.assert_allclose(small(np.arange(50), training=True), before, atol=1e-5)
 
 
 def test_bad_models_are_named():
-    class Reversible(layers.Embedding):
-        def call(self, inputs, reverse=False):
+    class Own(layers.Embedding):
+        def call(self, inputs):
             return super().call(inputs)
 
     model = linear(np.ones(16))
@@ -292,7 +293,7 @@ def test_bad_models_are_named():
         (keras.Sequential([layers.Embedding(5, 2)]), "is not built"),
         (keras.Sequential([keras.Input((2,)), layers.Dense(1)]), "has no embedding"),
         (diverged, '"table" has inf in the vector of row 3'),
-        (keras.Sequential([keras.Input(()), Reversible(5, 2)]), "is a Reversible.*tied output"),
+        (keras.Sequential([keras.Input(()), Own(5, 2, lora_rank=1)]), "is a Own that .* has LoRA"),
         (compress(model, "1/1"), "compressed already"),
     ]:
         with pytest.raises((TypeError, ValueError), match=message):

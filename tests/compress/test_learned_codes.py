@@ -139,7 +139,7 @@ def test_a_dict_of_vectors_and_ids_of_the_other_type():
     table = {7: [1.0, 2.0], 8: [3.0, 4.0]}
     layer = Learned.from_vectors(table.keys(), table.values(), "1KB")
     assert layer(np.array([8])).numpy().tolist() == [[3, 4]]
-    with pytest.raises(TypeError, match="are integers, but these are string"):
+    with pytest.raises(TypeError, match="must be integers, but these are string"):
         layer(tf.constant(["8"]))
 
 

@@ -154,6 +154,5 @@ def test_a_frozen_layer_needs_memory_for_its_own_storage(monkeypatch):
         return cls.from_config(config)
 
     assert with_memory(3 * 4096 * 4).output_dim == 4
-    # Keras turns the refusal into a TypeError.
-    with pytest.raises(TypeError, match=r"int8 values takes 16\.0 KiB"):
+    with pytest.raises(ValueError, match=r"int8 values takes 16\.0 KiB"):
         with_memory(4096 * 4)

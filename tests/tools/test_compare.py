@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tensorflow_bhe as bhe
-from tensorflow_bhe._tools import command
+from tensorflow_bhe._tools import command, files
 from tensorflow_bhe._tools.comparison import Comparison, Result, compare
 from tensorflow_bhe._tools.examples import Examples, read_examples
 from tensorflow_bhe._tools.files import InputError
@@ -208,7 +208,7 @@ def test_bad_input_is_explained(run, capsys, text, options, message):
 
 
 def test_a_missing_extra_is_named(run, capsys, monkeypatch):
-    monkeypatch.setattr(command, "find_spec", lambda name: None if name == "duckdb" else name)
+    monkeypatch.setattr(files, "find_spec", lambda name: None if name == "duckdb" else name)
     with pytest.raises(SystemExit):
         run(as_csv(), *BAR)
     assert "needs duckdb; run pip install" in capsys.readouterr().err
