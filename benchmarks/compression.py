@@ -86,7 +86,6 @@ def _rounded(bits: int) -> Any:
 
 METHODS: dict[str, Callable[[Contest, int], tuple[Trial, bool]]] = {
     "learned codes": Contest.learned,
-    "the same, fine-tuned for an epoch": functools.partial(Contest.learned, epochs=1),
     "the same, without data": functools.partial(Contest.learned, with_data=False),
     "frequent IDs, Faiss PQ": functools.partial(
         Contest.usual, tables=usual_compression.product_codes

@@ -15,8 +15,19 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
+# Stands for the command on a page whose Python makes the command's files.
+COMMAND = """
+import contextlib, sys
+from tensorflow_bhe._tools.command import main
+with contextlib.redirect_stdout(sys.stderr):
+    main({!r}.split()[1:])
+"""
+
+
 def examples(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    kinds = "python|sh" if page.name == "tables.md" else "python"
+    blocks = re.findall(rf"^```({kinds})\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    return [COMMAND.format(code) if kind == "sh" else code for kind, code in blocks]
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if examples(p)], ids=lambda page: page.name)

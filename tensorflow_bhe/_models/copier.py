@@ -138,7 +138,8 @@ class Copier:
     def _layer(self, layer: keras.Layer) -> keras.Layer:
         paths = loadable.paths_in(layer, self._replacement, self._grafts) if self._savable else []
         graft = self._grafts.get(id(layer), {})
-        kind: Any = hosts.host_class(type(layer)) if graft else type(layer)
+        kind: Any = type(layer)
+        kind = hosts.host_class(kind) if graft else kind
         kind = loadable.subclass_of(kind, _load) if paths else kind
         made = self._note(layer, kind.__new__(kind))
         keras_models.fill_copy(made, layer, self, _with_symbolic_matrices)

@@ -132,7 +132,7 @@ def views_of(layer: keras.Layer, graft: Graft) -> dict[str, DecodedMatrix]:
 
 def views_by_matrix(layer: keras.Layer, graft: Graft) -> dict[int, DecodedMatrix]:
     """As `views_of`, by the ids under which other objects may hold the matrices too."""
-    found = {}
+    found: dict[int, DecodedMatrix] = {}
     for name, view in views_of(layer, graft).items():
         if isinstance(matrix := getattr(layer, name, None), keras.Variable):
             found |= {id(matrix): view, id(matrix.value): view}

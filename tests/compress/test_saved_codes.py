@@ -5,6 +5,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
+import shipping
 import tensorflow as tf
 
 import tensorflow_bhe as bhe
@@ -34,3 +35,49 @@ def test_each_layout_and_each_kind_of_layer_answers_as_it_did(name):
     )
     kind = bhe.layers.LearnedCodeEmbedding
     assert sum(isinstance(each, kind) for each in model._flatten_layers()) == 10
+
+
+@keras.saving.register_keras_serializable("tests")
+class Doubled(keras.layers.Embedding):
+    def call(self, ids):
+        return 2 * super().call(ids)
+
+
+@keras.saving.register_keras_serializable("tests")
+class Towers(keras.Model):
+    """Compressed, it has an absorbed vocabulary, a blank, a penalty, a host and a matrix in use."""
+
+    def __init__(self, known, **kwargs):
+        super().__init__(**kwargs)
+        self.known, self.lookup = known, keras.layers.IntegerLookup(vocabulary=known)
+        self.users = keras.layers.Embedding(300, 4, embeddings_regularizer="l2")
+        self.items = Doubled(300, 4)
+
+    def call(self, ids):
+        queries = self.users(self.lookup(ids)) + self.items(ids)
+        return keras.ops.matmul(queries, keras.ops.transpose(self.items.embeddings[:5]))
+
+    def get_config(self):
+        return {**super().get_config(), "known": self.known}
+
+
+def test_a_model_with_a_host_and_a_blank_answers_as_it_did():
+    model = keras.saving.load_model(SAVED / "hosts_version_1.keras")
+    wanted = np.load(SAVED / "hosts_version_1.npz")
+    np.testing.assert_allclose(model(IDS), wanted["outputs"], atol=1e-7)
+    np.testing.assert_allclose(sum(model.losses), wanted["penalty"])
+    with pytest.raises(TypeError, match="has absorbed the vocabulary"):
+        model.users(IDS)
+
+
+@pytest.mark.parametrize("how", ["keras", "checkpoint"])
+def test_weights_without_a_gain_load_into_a_layer_that_has_one(how, tmp_path):
+    old, new = shipping.learned("some cells"), shipping.learned("some cells", gain=2**-6)
+    assert not np.allclose(new(IDS), old(IDS))
+    if how == "checkpoint":
+        tf.train.Checkpoint(layer=new).read(tf.train.Checkpoint(layer=old).write(tmp_path / "old"))
+    else:
+        saved, loading = (keras.Sequential([keras.Input((), dtype="int64"), x]) for x in (old, new))
+        saved.save_weights(tmp_path / "old.weights.h5")
+        loading.load_weights(tmp_path / "old.weights.h5")
+    np.testing.assert_array_equal(new(IDS), old(IDS))
