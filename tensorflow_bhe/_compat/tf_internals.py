@@ -1,6 +1,8 @@
 """Every use of what TensorFlow does not promise. A build serves one minor version of it."""
 
+import contextlib
 import itertools
+import logging
 import queue
 import weakref
 from collections.abc import Callable, Iterable, Iterator
@@ -33,6 +35,20 @@ def in_xla() -> bool:
     It knows none of this package's ops, and drops assertions.
     """
     return not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None
+
+
+@contextlib.contextmanager
+def retracing_allowed() -> Iterator[None]:
+    """TensorFlow takes the traces of many short-lived models for needless ones, and warns."""
+
+    def is_other(note: logging.LogRecord) -> bool:
+        return "retracing" not in note.getMessage()
+
+    tf.get_logger().addFilter(is_other)
+    try:
+        yield
+    finally:
+        tf.get_logger().removeFilter(is_other)
 
 
 def computed_once(tensor: tf.Tensor) -> tf.Tensor:

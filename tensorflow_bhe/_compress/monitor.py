@@ -8,12 +8,15 @@ import keras
 import numpy as np
 
 from tensorflow_bhe._compat.keras_models import all_metrics, direction_of
+from tensorflow_bhe._compat.tf_internals import retracing_allowed
 from tensorflow_bhe._compress.data import Data, must_fit
 from tensorflow_bhe._inputs.arguments import as_float
 
 _OWN_FUNCTION = "pass a function from a model to a number of which more is better"
 # Exact values may still be summed in another order.
 _ROUNDING = 1e-6
+# So few batches take less time without a graph than it takes to trace one.
+_EAGER_BATCHES = 32
 
 
 def as_drop(max_drop: Any) -> float:
@@ -60,8 +63,14 @@ class Monitor:
 
     def _evaluate(self, model: keras.Model) -> dict[str, Any]:
         assert self._data is not None
-        with must_fit("validation_data"):
-            return dict(model.evaluate(self._data.in_order(), verbose=0, return_dict=True))
+        usual = model.run_eagerly, model.test_function
+        if self._data.length <= _EAGER_BATCHES:
+            model.run_eagerly, model.test_function = True, None
+        try:
+            with must_fit("validation_data"), retracing_allowed():
+                return dict(model.evaluate(self._data.in_order(), verbose=0, return_dict=True))
+        finally:
+            model.run_eagerly, model.test_function = usual
 
     def _find(self, model: keras.Model, logs: dict[str, Any]) -> int:
         self.name = self.name if self.name in logs else self.name.removeprefix("val_")

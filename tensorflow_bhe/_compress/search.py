@@ -9,9 +9,9 @@ from tensorflow_bhe._compress.monitor import Monitor
 
 # The search goes on past this many sizes only while none has met the drop.
 _TRIALS = 4
-_FIRST_SHARE = 1 / 32
-# The most that one step multiplies or divides the size by, and a ratio too small to pursue.
-_LONGEST_STEP, _CLOSE = 8, 1.15
+_FIRST_SHARE = 1 / 64
+# The most that one step multiplies and divides the size by, and a ratio too small to pursue.
+_MOST_UP, _MOST_DOWN, _CLOSE = 8, 4, 1.15
 
 
 @dataclass(frozen=True)
@@ -60,11 +60,11 @@ def _next_size(passed: _Trial | None, failed: _Trial | None, max_drop: float) ->
     aim = 0.8 * max_drop
     if passed is None:
         assert failed is not None
-        return failed.budget * min(max(failed.drop / aim if aim else math.inf, 2), _LONGEST_STEP)
+        return failed.budget * min(max(failed.drop / aim if aim else math.inf, 2), _MOST_UP)
     # A drop that is far below the limit is mostly noise.
-    low = max(passed.drop, aim / _LONGEST_STEP)
+    low = max(passed.drop, aim / _MOST_DOWN)
     if failed is None:
-        return passed.bytes * (min(low / aim, 1 / 2) if aim else 1 / _LONGEST_STEP)
+        return passed.bytes * (min(low / aim, 1 / 2) if aim else 1 / _MOST_DOWN)
     way = 0.5
     if aim and math.isfinite(failed.drop):
         way = min(max(math.log(failed.drop / aim) / math.log(failed.drop / low), 0.2), 0.8)

@@ -1,7 +1,6 @@
 """Compresses saved models, looks inside them, and compares embeddings on your own data."""
 
 import argparse
-import logging
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -10,6 +9,7 @@ from pathlib import Path
 
 import keras
 
+from tensorflow_bhe._compat.tf_internals import retracing_allowed
 from tensorflow_bhe._compress.compress import compress
 from tensorflow_bhe._compress.report import Report
 from tensorflow_bhe._compress.skill import harm_to_vectors, warn_of
@@ -203,8 +203,6 @@ def _compare(args: argparse.Namespace) -> None:
     from tensorflow_bhe._tools.examples import read_examples
     from tensorflow_bhe._tools.report import print_report, save_plot
 
-    # TensorFlow takes many short trainings for needless retracing, and warns.
-    logging.getLogger("tensorflow").addFilter(lambda note: "retracing" not in note.getMessage())
     columns = args.ids.split(",")
     examples = read_examples(args.file, columns, args.label, args.time, args.sep, args.quote)
     if args.ranking and examples.ids.shape[1] < 2:
@@ -213,7 +211,10 @@ def _compare(args: argparse.Namespace) -> None:
     print(f"{len(examples.ids):,} rows, {examples.ids.max() + 1:,} distinct IDs{positive}")
     print(*examples.notes, "", sep="\n")
     methods = [method for method in all_methods(args.width) if method.family in args.methods]
-    comparison = compare(examples, methods, args.memory, args.width, range(args.seeds), args.epochs)
+    with retracing_allowed():
+        comparison = compare(
+            examples, methods, args.memory, args.width, range(args.seeds), args.epochs
+        )
     print_report(comparison)
     save_plot({Path(args.file).name: comparison}, args.plot)
     print(f"The plot is in {args.plot}")
