@@ -141,6 +141,10 @@ def own_weights(layer: keras.Layer) -> list[keras.Variable]:
     return [*_private(layer, "_trainable_variables"), *_private(layer, "_non_trainable_variables")]
 
 
+def put_weights_first(layer: keras.Layer, weights: list[keras.Variable]) -> None:
+    _private(layer, "_trainable_variables")[:0] = weights
+
+
 def own_attributes(layer: keras.Layer) -> dict[str, Any]:
     """Without those that Keras gives every layer or model."""
     stock = {*_stock_attributes(), *_OWNED, "_auto_config", "_build_shapes_dict"}

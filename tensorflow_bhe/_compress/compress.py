@@ -86,7 +86,8 @@ def compress(
         raise ValueError(*error.args) from None
     judge = None
     if validation_data is not None or monitor != "loss" or max_drop is not None:
-        judge = Monitor(model, monitor, validation_data, survey.fit)
+        held_out = batches if validation_data is data else validation_data
+        judge = Monitor(model, monitor, held_out, survey.fit)
 
     job = Job(model, sources, survey, batches, memory, epochs, seed, report)
     if judge is None or max_drop is None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import keras
 
-from tensorflow_bhe._compat.keras_models import all_layers
+from tensorflow_bhe._compat.keras_models import all_layers, own_weights, put_weights_first
 from tensorflow_bhe._compress.probe import ProbeLookup, ProbeReader, Recorder
 from tensorflow_bhe._compress.sources import HostedSource, Source, StockSource
 from tensorflow_bhe._compress.vocabularies import Vocabulary
@@ -21,9 +21,11 @@ from tensorflow_bhe.layers._stored import over_variable
 class DirectUseError(Exception):
     """It is no ValueError on its way out of the model, so that it is not blamed on the data."""
 
-    def __init__(self, name: str, use: str, fix: str = "which codes do not have") -> None:
+    def __init__(
+        self, name: str, use: str, fix: str = "which codes do not have. Call the layer"
+    ) -> None:
         super().__init__(
-            f'the model uses {use} of "{name}" directly, {fix}; name the other embeddings in '
+            f'the model uses {use} of "{name}" directly, {fix}; or name the other embeddings in '
             "layers="
         )
 
@@ -72,6 +74,10 @@ def probe_of(
     stand_ins = {id(lookup): ProbeLookup(lookup, recorder) for lookup in lookups}
     copy = _copier(model, made, stand_ins, savable=False)
     compile_copy(copy, model, optimizer=None, metrics=None, weighted_metrics=None)
+    for source in (each for each in sources if each.place):
+        # A host's other weights change places in its list.
+        baits = [recorder.bait(source) for _ in own_weights(source.layer)]
+        put_weights_first(copy(source.layer), baits)
     return copy(model)
 
 

@@ -263,7 +263,14 @@ def must_fit(name: str = "data") -> Iterator[None]:
     """For running the user's model on the user's data, which can fail in any way."""
     try:
         yield
-    except (ArithmeticError, LookupError, TypeError, ValueError, tf.errors.OpError) as error:
+    except (
+        ArithmeticError,
+        AttributeError,
+        LookupError,
+        TypeError,
+        ValueError,
+        tf.errors.OpError,
+    ) as error:
         raise ValueError(
             f"{name} does not fit the model; pass batches that its evaluate() takes.\n{error}"
         ) from error

@@ -48,7 +48,9 @@ class Monitor:
                     f'validation_data is for evaluate(), but "{model.name}" is not a compiled '
                     "model; compile it, or drop validation_data and pass a function as monitor"
                 )
-            self._data = Data.of(data, "validation_data")
+            if isinstance(data, list) and len(data) in (2, 3):  # As fit() takes it.
+                data = tuple(data)
+            self._data = data if isinstance(data, Data) else Data.of(data, "validation_data")
             fit(self._data)
             self._logs = self._evaluate(model)
         # 1 if more is better, and -1 if less is.

@@ -2,7 +2,7 @@
 
 import collections
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -76,12 +76,19 @@ class Recorder:
         # Whether a trace notes the IDs and the gradients that it meets.
         self.taps = False
         self.sites: list[Site] = []
+        # The source whose layer's list of weights the model has read from, if any.
+        self.weights_read: Source | None = None
         # What `top_k` has given.
         self.best: list[tf.Tensor] = []
         # By its id, why a lookup must give its row numbers.
         self.staying: dict[int, str] = {}
         # The ids of the lookups that have fed each source. None stands for anything else.
         self.feeders: dict[Source, set[int | None]] = collections.defaultdict(set)
+
+    def bait(self, source: Source) -> keras.Variable:
+        made = _Bait(0.0, dtype="float32", trainable=source.layer.trainable, name="bait")
+        made.note = lambda: setattr(self, "weights_read", source)
+        return made
 
     @contextlib.contextmanager
     def tapping(self) -> Iterator[None]:
@@ -112,6 +119,18 @@ class _NotingRule(IdRule):
         return super().opened(ids.rows if sealed else ids, layer)
 
 
+class _Bait(keras.Variable):
+    """A probe's weight, which a model reads only if it takes a list of weights for tables."""
+
+    note: Callable[[], None] | None = None
+
+    @property
+    def value(self) -> Any:
+        if self.note is not None and not tf.executing_eagerly():
+            self.note()
+        return super().value
+
+
 class ProbeReader(Reader):
     """Reads the original's vectors, in the place of the codes."""
 
@@ -122,6 +141,10 @@ class ProbeReader(Reader):
     def __init__(self, source: Source, recorder: Recorder) -> None:
         self._source, self._recorder, self.width = source, recorder, source.vectors.width
         self.ids = _NotingRule(**vars(source.id_rule()), feeders=recorder.feeders[source])
+
+    def attach(self, layer: keras.Layer) -> None:
+        super().attach(layer)
+        layer._bait = self._recorder.bait(self._source)
 
     def read(self, lookup: Lookup) -> tf.Tensor:
         return finish_rows(self.ids, lookup, self._tapped(lookup.keys, lookup.mask_key))

@@ -11,6 +11,7 @@ import tensorflow as tf
 from tensorflow_bhe._compat.keras_models import all_layers
 from tensorflow_bhe._compress.sources import Source
 from tensorflow_bhe._inputs.arguments import one_of
+from tensorflow_bhe._models.loadable import arrays_in_config
 
 _STEPS = 100
 _COLUMNS = [
@@ -87,6 +88,12 @@ class Report:
             size = _weight_bytes(weight)
             if id(weight) not in new and size >= max(_LARGE_BYTES, _LARGE_SHARE * after):
                 self.say(f'The weight "{weight.path}" is left as it is, with {size:,} bytes.')
+        for layer in all_layers(small):
+            for shape in arrays_in_config(layer):
+                self.say(
+                    f'The config of "{layer.name}" keeps an array of shape {shape}, since more '
+                    "than the compressed layers may use it."
+                )
         # A table of this package keeps its rows outside the weights.
         hidden = sum(x.full_bytes for x in made if not x.matrices() and not x.place)
         before = _bytes_of(model) + hidden

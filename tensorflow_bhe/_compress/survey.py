@@ -34,6 +34,11 @@ from tensorflow_bhe._models.tracing import (
 )
 from tensorflow_bhe.layers._id_embedding import IdEmbedding
 
+_NOT_ROWS = (
+    "which would then hold codes and no rows. For a tied output or a penalty, use the layer's "
+    ".embeddings or an embeddings_regularizer"
+)
+
 
 def _outputs(model: keras.Layer, x: Any, training: bool = False) -> Any:
     return model(x, training=training)
@@ -131,6 +136,8 @@ class Survey:
                 raise
             except Exception as error:
                 _refuse_attribute_of_embedding(failure := error)
+            if source := self._recorder.weights_read:
+                raise DirectUseError(source.name, "the list of weights", _NOT_ROWS)
             if len(self._recorder.staying) == before:
                 break
             if any(
@@ -143,7 +150,7 @@ class Survey:
         for source in self._sources:
             if weights_read(traced, source.matrices()):
                 raise DirectUseError(
-                    source.name, "the matrix", "by a global name and not through self"
+                    source.name, "the matrix", "by a global name. Reach it through self"
                 )
         own = {id(weight) for source in self._sources for weight in source.weights()}
         check_stands_apart(traced, (x for x in self._model.weights if id(x) not in own))

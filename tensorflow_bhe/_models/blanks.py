@@ -15,7 +15,7 @@ import numpy as np
 
 from tensorflow_bhe._compat.keras_models import all_layers, is_graph, own_attributes, own_layers
 from tensorflow_bhe._models.hosts import CODES, REVERSE_CODES
-from tensorflow_bhe._models.replaceable import users_classes
+from tensorflow_bhe._models.replaceable import is_library, users_classes
 
 Config = dict[str, Any]
 # Where each layer is in the one before it, from the outermost inwards.
@@ -105,7 +105,7 @@ def _differences(full: Any, thin: Any, path: Path, replaced: list[Path]) -> Iter
         for name, value in own_attributes(full).items():
             if (text := _text(value)) is None or text != _text(theirs[name]):
                 yield [*path, name]
-    elif not (inner and is_graph(full)) and _text(full.get_config()) != _text(thin.get_config()):
+    elif not (inner and is_graph(full)) and _text(_unnamed(full)) != _text(_unnamed(thin)):
         raise ValueError(path)
     for place in inner.keys() | others.keys():
         if [*path, place] not in replaced:
@@ -118,17 +118,14 @@ def _text(value: Any) -> str | None:
     def plain(each: Any) -> Any:
         if isinstance(each, keras.Layer | keras.Variable):
             return str(getattr(each, "shape", "a layer"))
-        if isinstance(each, dict):  # Keras numbers the names that it makes up.
-            return {str(key): _mapped(x, plain) for key, x in each.items() if key != "name"}
+        if isinstance(each, dict):
+            return {str(key): _mapped(x, plain) for key, x in each.items()}
         if isinstance(each, tuple | set):
             return _mapped(list(each), plain)
         if isinstance(each, types.FunctionType):
-            return [
-                each.__qualname__,
-                _mapped([x.cell_contents for x in each.__closure__ or ()], plain),
-            ]
+            return [each.__qualname__, plain((_captured(each), each.__kwdefaults__))]
         if hasattr(each, "get_config"):
-            return plain(each.get_config())
+            return plain(_unnamed(each))
         return np.asarray(each).tolist() if hasattr(each, "__array__") else None
 
     try:
@@ -137,25 +134,58 @@ def _text(value: Any) -> str | None:
         return None
 
 
+def _unnamed(value: Any) -> Config:
+    """Its config without its name, which Keras may have made up and numbered."""
+    return {key: each for key, each in value.get_config().items() if key != "name"}
+
+
+def _captured(function: types.FunctionType) -> list[Any]:
+    cells = (cell for cell in function.__closure__ or () if cell != types.CellType())
+    return [*(cell.cell_contents for cell in cells), *(function.__defaults__ or ())]
+
+
+def _names_in(code: types.CodeType, own: bool = True) -> Iterator[str]:
+    """Without `own`, only those in the functions that it defines."""
+    yield from code.co_names if own else ()
+    for each in code.co_consts:
+        if isinstance(each, types.CodeType):
+            yield from _names_in(each)
+        elif own and isinstance(each, str):
+            yield each
+
+
 def _names_in_use(layer: keras.Layer) -> set[str]:
-    """All that the user's classes mention in methods that can run once the layer is made."""
-
-    def names(code: types.CodeType) -> Iterator[str]:
-        yield from code.co_names
-        for each in code.co_consts:
-            if isinstance(each, types.CodeType | str):
-                yield from [each] if isinstance(each, str) else names(each)
-
+    """All that the user's code mentions where it can run once the layer is made."""
     found: set[str] = set()
+    waiting: list[Any] = []
     for each in all_layers(layer):
-        skipped = _MAKING | ({"build"} if each.built else set())
-        for cls in users_classes(each):
-            for name, member in vars(cls).items():
-                for holder in ("fget", "func", "__wrapped__"):
-                    member = getattr(member, holder, member)
-                if name not in skipped and isinstance(member, types.FunctionType):
-                    found.update(names(member.__code__))
+        done = _MAKING | ({"build"} if each.built else set())
+        for name, member in (x for cls in users_classes(each) for x in vars(cls).items()):
+            if name not in done:
+                waiting.append(member)
+            elif isinstance(member, types.FunctionType):
+                found.update(_names_in(member.__code__, own=False))
+        waiting += own_attributes(each).values()
+    seen = {}
+    while waiting:
+        member = waiting.pop()
+        for holder in ("fget", "func", "__func__", "__wrapped__"):
+            member = (
+                getattr(member, holder, member)
+                if (callable(member) or hasattr(type(member), "__get__"))
+                else member
+            )
+        if isinstance(member, types.FunctionType) and id(member) not in seen:
+            seen[id(member)] = member
+            waiting += _captured(member)
+            if not is_library(member.__module__):
+                found.update(names := list(_names_in(member.__code__)))
+                waiting += map(member.__globals__.get, names)
     return found
+
+
+def shapes_of_arrays(config: Config) -> list[list[int]]:
+    return [(_description(array) or {})["shape"] for array in _arrays(config)]
 
 
 class Dropped:

@@ -34,11 +34,18 @@ class Host:
         return self.codes.top_k(queries, k, candidates)
 
 
+def _has_own_matrix(layer: keras.Layer) -> bool:
+    """Whether its class makes `embeddings` of the stored rows, as by normalizing them."""
+    return type(layer).embeddings is not keras.layers.Embedding.embeddings
+
+
 class _Embedding(Host):
     def build(self: Any, input_shape: Any = None) -> None:
         self.built = True
 
     def call(self: Any, inputs: Any) -> Any:
+        if _has_own_matrix(self):
+            return super().call(inputs)  # type: ignore[misc]
         return self.codes.call(inputs)  # Not __call__, since the mask is the host's to make.
 
     def _refuse(self: Any, *_: Any, **__: Any) -> NoReturn:
@@ -53,7 +60,8 @@ class _Reversible:
     build = _Embedding.build
 
     def call(self: Any, inputs: Any, reverse: bool = False) -> Any:
-        if not reverse or self.reverse_dtype not in (None, self.compute_dtype):
+        is_plain = self.reverse_dtype in (None, self.compute_dtype) and not _has_own_matrix(self)
+        if not (reverse and is_plain):
             return super().call(inputs, reverse)  # type: ignore[misc]
         logits = (self.codes if self.tie_weights else self.reverse_codes).scores(inputs)
         cap = self.logit_soft_cap

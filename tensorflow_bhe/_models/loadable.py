@@ -15,6 +15,7 @@ import keras
 from tensorflow_bhe._compat.keras_models import all_layers, own_layers, save_by_name, shared_config
 from tensorflow_bhe._models import blanks, hosts
 from tensorflow_bhe._models.blanks import Config, Path
+from tensorflow_bhe._models.replaceable import has_own_build
 
 _SAVED_NAME = "tensorflow_bhe>Rebuilt"
 Load = Callable[[Config], keras.Layer]
@@ -69,13 +70,20 @@ def record_original(made: keras.Layer, layer: keras.Layer, paths: list[Path]) ->
                     keras.saving.get_registered_name(type(x)): type(x) for x in all_layers(layer)
                 }
                 with keras.saving.custom_object_scope(classes):
-                    make = functools.partial(_skeleton, paths=paths)
+                    built = "build_config" in original and has_own_build(layer)
+                    make = functools.partial(_skeleton, paths=paths, built=built)
                     original, dropped = blanks.without_arrays(original, paths, make)
             hashes = {key: hash(repr(value)) for key, value in _own_config(made).items()}
             record = _Record(original, paths, hashes, dropped)
     except Exception as error:  # The original could not be saved either, and saving will say why.
         record = _Record(str(error), paths, {}, [])
     vars(made)["_bhe_record"] = record
+
+
+def arrays_in_config(layer: keras.Layer) -> list[list[int]]:
+    """The shapes of the long arrays that the config of the copy `layer` still has."""
+    original = getattr(vars(layer).get("_bhe_record"), "original", None)
+    return blanks.shapes_of_arrays(original) if isinstance(original, dict) else []
 
 
 def resume_record(made: keras.Layer, config: Config) -> None:
@@ -154,7 +162,7 @@ def _is_graft(layer: keras.Layer, path: Path) -> bool:
     return path[-1] in hosts.matrices_of(_at(layer, path[:-1]))
 
 
-def _skeleton(original: Config, paths: list[Path], built: bool = False) -> keras.Layer:
+def _skeleton(original: Config, paths: list[Path], built: bool) -> keras.Layer:
     """A new layer of the user's class. Unless it must be, it is not built, and so has no table."""
     unbuilt = {key: each for key, each in original.items() if not key.endswith("_config")}
     layer = keras.saving.deserialize_keras_object(unbuilt)

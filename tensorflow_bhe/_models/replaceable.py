@@ -23,9 +23,13 @@ def is_plain_embedding(layer: Any) -> bool:
     return isinstance(layer, IdEmbedding) and behaves_as(layer, next(ours))
 
 
+def is_library(module: str | None) -> bool:
+    return (module or "").partition(".")[0] in _LIBRARIES
+
+
 def users_classes(layer: keras.Layer) -> list[type]:
     """Those of its ancestors that belong neither to Keras nor to this package."""
-    return [x for x in type(layer).__mro__ if x.__module__.partition(".")[0] not in _LIBRARIES]
+    return [x for x in type(layer).__mro__ if not is_library(x.__module__)]
 
 
 def has_own_build(model: keras.Layer) -> bool:

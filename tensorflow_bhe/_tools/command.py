@@ -179,6 +179,8 @@ def _compress(args: argparse.Namespace) -> None:
 
 
 def _small_model(args: argparse.Namespace) -> keras.Layer:
+    if not args.model.endswith(".keras"):
+        raise InputError(f"{args.model} is no .keras, .npy or .safetensors file; save it as one")
     model = load_model(args.model, args.modules, compiled=True)
     if not (args.output.endswith(".keras") or getattr(model, "inputs", None)):
         raise InputError(

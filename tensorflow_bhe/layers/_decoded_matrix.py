@@ -10,7 +10,7 @@ from tensorflow_bhe._compat.keras_weights import autocast_dtype
 from tensorflow_bhe._compat.tf_internals import TensorLike
 
 _OPERATORS = "add sub mul truediv floordiv mod pow matmul".split()  # noqa: SIM905
-_OTHER_METHODS = "lt le gt ge neg abs getitem".split()  # noqa: SIM905
+_OTHER_METHODS = "eq ne lt le gt ge neg abs getitem".split()  # noqa: SIM905
 
 
 class DecodedMatrix(TensorLike):
@@ -20,15 +20,26 @@ class DecodedMatrix(TensorLike):
     """
 
     __array_priority__ = 100
-    name, ndim = "embeddings", 2
+    __hash__ = object.__hash__
+    name, ndim, regularizer = "embeddings", 2, None
 
     def __init__(self, layer: Any, transposed: bool = False) -> None:
         self.layer, self.transposed = layer, transposed
         self.shape = tf.TensorShape([layer.input_dim, layer.output_dim][:: -1 if transposed else 1])
+        self.path = f"{layer.name}/{self.name}"
 
     @property
-    def dtype(self) -> str:
-        return autocast_dtype(self.layer.variable_dtype)
+    def dtype(self) -> tf.DType:
+        return tf.as_dtype(autocast_dtype(self.layer.variable_dtype))
+
+    @property
+    def trainable(self) -> bool:
+        return bool(self.layer.trainable_weights)
+
+    @property
+    def op(self) -> tf.Operation:
+        """`tf.nn.embedding_lookup` asks for it, to place its gather."""
+        return tf.constant(0).op
 
     @property
     def value(self) -> "DecodedMatrix":
@@ -37,6 +48,8 @@ class DecodedMatrix(TensorLike):
     def __tf_tensor__(self, dtype: Any = None, name: str | None = None) -> tf.Tensor:
         matrix = tf.cast(self.layer._whole_matrix(), self.dtype)
         return tf.convert_to_tensor(tf.transpose(matrix) if self.transposed else matrix, dtype)
+
+    read_value = __tf_tensor__
 
     def sparse_read(self, rows: Any, name: str | None = None) -> tf.Tensor:
         """What `tf.gather` calls, so that only these rows are decoded."""

@@ -127,6 +127,7 @@ class LearnedCodeEmbedding(IdEmbedding):
         """
         return score(self, queries, candidates, as_count("k", k))
 
+    @tf.autograph.experimental.do_not_convert
     def _rows(self, ids: tf.Tensor, scored: bool = False) -> tf.Tensor:
         """A float32 vector for each ID, whatever the combiner."""
         note_kinds(self._reader, ids)

@@ -9,9 +9,11 @@ from tensorflow_bhe._compat.keras_models import shared_config
 from tensorflow_bhe._inputs.arguments import as_in_range
 from tensorflow_bhe._inputs.keys import as_tensor
 from tensorflow_bhe._ops import scoring
+from tensorflow_bhe._ops.dialects import cannot_raise
 from tensorflow_bhe.layers._target import dialect_of
 
 
+@tf.autograph.experimental.do_not_convert
 def score(layer: Any, queries: Any, candidates: Any, k: int | None = None) -> Any:
     """Without `k` it gives all the scores, and with it the best scores and their IDs."""
     symbolic = any(isinstance(each, keras.KerasTensor) for each in (queries, candidates))
@@ -25,9 +27,22 @@ def score(layer: Any, queries: Any, candidates: Any, k: int | None = None) -> An
     if symbolic:
         return Scores(layer, k)(queries, candidates=candidates)
     with dialect_of(layer, queries if candidates is None else candidates):
+        if candidates is not None and layer._reader.ids.takes_rows:
+            candidates = _not_negative(layer, candidates)
         if candidates is None or candidates.shape.rank == 1:
             return _of_shared(layer, queries, candidates, count, k)
         return _of_own(layer, queries, candidates, k)
+
+
+def _not_negative(layer: Any, rows: tf.Tensor) -> tf.Tensor:
+    """A lookup counts negative rows from the end, but among candidates they would be padding."""
+    if rows.dtype.is_unsigned or not rows.dtype.is_integer:
+        return rows
+    if cannot_raise():  # There a row that is out of range reads NaN.
+        return tf.where(rows < 0, rows - layer.input_dim, rows)
+    message = f'A candidate of "{layer.name}" is negative; pad with a real row'
+    with tf.control_dependencies([tf.debugging.assert_non_negative(rows, message)]):
+        return tf.identity(rows)
 
 
 def _checked_count(layer: Any, queries: Any, candidates: Any) -> int | None:
@@ -76,7 +91,7 @@ def _of_shared(
     if not layer._reader.is_frozen:  # The scores keep their bits, and get a gradient.
         winners = tf.reshape(layer._rows(tf.reshape(ids, [-1])), [-1, k, layer.output_dim])
         again = like_queries(_dots(matrix, winners), k)
-        best += again - tf.stop_gradient(again)
+        best += tf.where(tf.math.is_finite(again), again - tf.stop_gradient(again), 0)
         layer._reader.note_best(again)
     return best, ids
 

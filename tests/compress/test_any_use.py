@@ -71,6 +71,13 @@ def gathered(ids):
     return table(ids) * ops.take(table.embeddings, 59 - ids, axis=0)
 
 
+@register
+class Normalized(layers.Embedding):
+    @property
+    def embeddings(self):
+        return ops.normalize(super().embeddings)
+
+
 def reduced(ids):
     return pytest.importorskip("keras_rs").layers.EmbedReduce(60, 4, combiner="sqrtn")(ids)
 
@@ -80,6 +87,7 @@ MODELS = {
     "a subclass": lambda: functional(
         lambda ids: layers.GlobalAveragePooling1D()(Scaled(60, 4, mask_zero=True)(ids))
     ),
+    "a matrix of its own": lambda: functional(Normalized(60, 4)),
     "tied": lambda: reversible(logit_soft_cap=0.01, embeddings_regularizer="l2"),
     "untied": lambda: reversible(tie_weights=False),
     "a gather in a graph": lambda: functional(gathered),
@@ -102,6 +110,41 @@ def test_with_exact_values_it_is_the_same_model(name, tmp_path):
     np.testing.assert_allclose(small(IDS), model(IDS), atol=1e-6)
     frozen = reloaded(bhe.freeze(small, "float16"), tmp_path)
     np.testing.assert_allclose(frozen(IDS), model(IDS), atol=1e-3)
+
+
+class Sampled(keras.Model):
+    def __init__(self, listed):
+        super().__init__()
+        self.table, self.listed = layers.Embedding(60, 4, name="table"), listed
+
+    def call(self, ids):
+        return ops.mean(self.table(ids), 1)
+
+    def compute_loss(self, x, y, y_pred, sample_weight=None, training=True):
+        wanted = tf.nn.embedding_lookup(self.table.embeddings, y)
+        weights = self.trainable_weights if self.listed else [self.table.embeddings]
+        return tf.nn.l2_loss(wanted - y_pred) + tf.add_n(list(map(tf.nn.l2_loss, weights)))
+
+
+@pytest.mark.parametrize("listed", [False, True])
+def test_a_loss_may_read_the_matrix_but_not_a_list_of_weights(listed):
+    (model := Sampled(listed)).compile("sgd")
+    before = model.evaluate(IDS, IDS[:, 0], verbose=0)
+    if listed:
+        with pytest.raises(ValueError, match=r'list of weights of "table".*embeddings_regularizer'):
+            bhe.compress(model, "1/3", (IDS, IDS[:, 0]), verbose=0)
+    else:
+        small = bhe.compress(model, "1/3", (IDS, IDS[:, 0]), verbose=0)
+        assert small.evaluate(IDS, IDS[:, 0], verbose=0) == pytest.approx(before, 0.02)
+
+
+def test_a_subclass_that_finds_its_matrix_by_its_place_is_refused():
+    class First(Scaled):
+        def call(self, ids):
+            return ops.take(self.weights[0], ids, axis=0)
+
+    with pytest.raises(ValueError, match="list of weights"):
+        bhe.compress(functional(First(60, 4)), "1/1")
 
 
 def test_a_subclass_keeps_its_class_and_methods():
@@ -187,6 +230,39 @@ def test_a_config_loses_the_table_and_the_vocabulary_unless_more_needs_them(use,
     else:
         with pytest.raises(ValueError, match=r"\.words of .* was not saved"):
             len(loaded.words)
+
+
+def shifted(model, vectors):
+    return vectors - model.mean
+
+
+@register
+class Filled(keras.Layer):
+    """It fills its table when it is built, and may use the matrix in one more way."""
+
+    def __init__(self, start, use, **kwargs):
+        super().__init__(**kwargs)
+        self.start, self.use, self.table = start, use, layers.Embedding(150, 2)
+        self.mean = float(np.mean(start)) if use == "helper" else 0.0
+        self.columns = {"name": float(np.mean(start)) if use == "dict" else 0.0}
+        default = float(np.mean(start)) if use == "default" else 0.0
+        self.shift = layers.Lambda(lambda x, mean=default: x - mean)
+
+    def build(self, _):
+        self.table.build()
+        self.table.set_weights([np.array(self.start)])
+
+    def call(self, ids):
+        return shifted(self, self.shift(self.table(ids))) - self.columns["name"]
+
+
+@pytest.mark.parametrize("use", [None, "helper", "dict", "default"])
+def test_a_matrix_that_build_assigns_leaves_the_file_unless_more_needs_it(use, tmp_path, capsys):
+    model = functional(Filled((np.arange(300).reshape(150, 2) + 0.25).tolist(), use))
+    loaded = reloaded(bhe.compress(model, "1/1", verbose=2), tmp_path)
+    np.testing.assert_array_equal(loaded(IDS), model(IDS))
+    assert ("299.25" in saved_config(tmp_path)) == bool(use)
+    assert ("keeps an array of shape [150, 2]" in capsys.readouterr().out) == bool(use)
 
 
 def test_a_model_of_keras_2_is_told_what_to_do():

@@ -68,12 +68,13 @@ def test_a_drop_that_the_memory_cannot_meet_gives_the_best_that_was_reached(mode
 
 def test_a_monitor_that_cannot_judge_is_refused_before_any_work(model, monkeypatch):
     monkeypatch.setattr(job.Job, "__init__", None)
-    data = {"validation_data": (IDS, np.ones((600, 1)))}
+    data = {"validation_data": [IDS, np.ones((600, 1))]}
     for options, message in (
         (data | {"monitor": "auc"}, "'auc' is not among.*'loss', 'mae'"),
         (data | {"monitor": "plain"}, "whether more or less is better"),
         ({"monitor": lambda _: np.nan}, "is nan for the original"),
         ({"monitor": lambda _: [1, 2]}, "must give one number"),
+        ({"validation_data": IDS}, "validation_data does not fit the model"),
         ({"max_drop": 0.1}, "needs validation_data"),
         (data | {"max_drop": -1}, "max_drop = -1"),
         ({"validation_data": (IDS[:0], IDS[:0])}, "validation_data is empty"),

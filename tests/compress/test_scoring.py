@@ -110,6 +110,7 @@ def test_the_matrix_is_read_as_a_variable_is_and_follows_training():
         keras.ops.take(matrix, [[3, -1]], 0), wanted[None, [3, -1]], atol=1e-5
     )
     np.testing.assert_allclose(tf.nn.embedding_lookup(matrix, [5]), wanted[[5]], atol=1e-5)
+    assert np.all(matrix == wanted)
     layer._offset.assign_add(np.ones(5))
     np.testing.assert_allclose(matrix, wanted + 1, atol=1e-5)
     with pytest.raises(TypeError, match="cannot be assigned"):
@@ -171,5 +172,7 @@ def test_wrong_arguments_are_refused_by_name():
     ):
         with pytest.raises(ValueError, match=message):
             call()
+    with pytest.raises(tf.errors.InvalidArgumentError, match="is negative"):
+        layer.top_k(QUERIES, 1, [3, -1])
     with pytest.raises(AttributeError, match="no numbered rows"):
         _ = keyed.embeddings
