@@ -191,6 +191,7 @@ def test_a_checkpoint_restores_the_same_layout_and_refuses_another(tenth, tmp_pa
         Learned.from_config(config)
 
 
+@pytest.mark.slow
 def test_threads_and_instructions_change_no_bit_but_the_seed_does(python):
     code = """
 import hashlib, coded, numpy as np, tensorflow as tf, tensorflow_bhe as bhe

@@ -11,7 +11,7 @@ from coded import lookups_in
 
 import tensorflow_bhe as bhe
 
-QUICK, ALL = 4, 200
+QUICK, ALL = 3, 200
 SEEDS = [*range(QUICK), *(pytest.param(x, marks=pytest.mark.slow) for x in range(QUICK, ALL))]
 
 

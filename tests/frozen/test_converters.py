@@ -93,6 +93,7 @@ def test_litert_answers_as_the_live_layers_do(family, tmp_path):
     check(family, "LiteRT", "float32", tmp_path)
 
 
+@pytest.mark.slow
 def test_onnx_runtime_answers_as_the_live_layers_do(tmp_path):
     # tf2onnx is slow, so this has one layer of each kind, and two tables that make the same ops.
     family = "binary", "policy", "bfloat16", "narrow", "some cells"

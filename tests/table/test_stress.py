@@ -114,6 +114,7 @@ def starve():
     print("whole")
 
 
+@pytest.mark.slow
 def test_a_step_that_finds_no_memory_raises_and_can_be_taken_again(python):
     assert run(python, "starve()") == "whole\n"
 
@@ -147,6 +148,7 @@ def save_until(fault):
 
 
 @pytest.mark.parametrize("fault", ["full disk", "kill"])
+@pytest.mark.slow
 def test_a_failed_save_leaves_the_last_checkpoint(python, tmp_path, fault):
     if fault == "kill":
         python(f"import test_stress; test_stress.save_until({fault!r})", -signal.SIGXFSZ)
