@@ -153,7 +153,19 @@ def own_attributes(layer: keras.Layer) -> dict[str, Any]:
 
 @functools.cache
 def _stock_attributes() -> set[str]:
-    return {*vars(keras.Model(name="plain")), *vars(keras.Layer(name="plain"))}
+    chain = keras.Sequential([keras.Input((), name="x"), keras.layers.Identity(name="y")], name="z")
+    kinds = keras.Model(name="plain"), keras.Layer(name="plain"), chain, chain._functional
+    return {name for each in kinds for name in vars(each)}
+
+
+def graph_constants(layer: keras.Layer) -> list[Any]:
+    """All that the calls in a functional model get besides its tensors, and its bare operations."""
+    if not isinstance(layer, Functional):
+        return []
+    nodes = [node for each in _private(layer, "_nodes_by_depth").values() for node in each]
+    given = keras.tree.flatten([(node.arguments.args, node.arguments.kwargs) for node in nodes])
+    operations = [node.operation for node in nodes if not isinstance(node.operation, keras.Layer)]
+    return [*(x for x in given if not isinstance(x, keras.KerasTensor)), *operations]
 
 
 def add_variable(layer: keras.Layer, name: str, variable: keras.Variable) -> None:

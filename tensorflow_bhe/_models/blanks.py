@@ -5,6 +5,8 @@ the file. A *blank* stands for such an array, and loads as filler of the same sh
 safe is found by a trial: the class is made with each config, and the two objects are compared.
 """
 
+import abc
+import dataclasses
 import json
 import types
 from collections.abc import Callable, Iterator
@@ -13,7 +15,13 @@ from typing import Any, NoReturn
 import keras
 import numpy as np
 
-from tensorflow_bhe._compat.keras_models import all_layers, is_graph, own_attributes, own_layers
+from tensorflow_bhe._compat.keras_models import (
+    all_layers,
+    graph_constants,
+    is_graph,
+    own_attributes,
+    own_layers,
+)
 from tensorflow_bhe._models.hosts import CODES, REVERSE_CODES
 from tensorflow_bhe._models.replaceable import is_library, users_classes
 
@@ -87,7 +95,7 @@ def without_arrays(
         try:
             full, thin = make(config), make(filled(blanked))
             differing = list(_differences(full, thin, [], paths))
-        except Exception:  # The user's constructor can refuse the filler in any way.
+        except Exception:  # The constructor may also refuse the filler, in any way.
             continue
         if not _names_in_use(full) & {path[-1] for path in differing}:
             best, chosen = (blanked, differing), chosen + more
@@ -97,23 +105,25 @@ def without_arrays(
 
 
 def _differences(full: Any, thin: Any, path: Path, replaced: list[Path]) -> Iterator[Path]:
-    """It raises if one is within a library's layer, whose use of it is unknown."""
+    """It raises for what cannot be compared, and for a difference that a library's code may use."""
     inner, others = own_layers(full), own_layers(thin)
     is_host = [*path, CODES] in replaced or [*path, REVERSE_CODES] in replaced
     if is_host or users_classes(full):
         theirs = own_attributes(thin)
         for name, value in own_attributes(full).items():
-            if (text := _text(value)) is None or text != _text(theirs[name]):
+            if value is not theirs[name] and _text(value) != _text(theirs[name]):
                 yield [*path, name]
     elif not (inner and is_graph(full)) and _text(_unnamed(full)) != _text(_unnamed(thin)):
+        raise ValueError(path)
+    if _text(graph_constants(full)) != _text(graph_constants(thin)):
         raise ValueError(path)
     for place in inner.keys() | others.keys():
         if [*path, place] not in replaced:
             yield from _differences(inner[place], others[place], [*path, place], replaced)
 
 
-def _text(value: Any) -> str | None:
-    """None if it cannot be compared. Layers are compared apart, and weights come from the file."""
+def _text(value: Any) -> str:
+    """Layers are compared apart, and weights come from the file."""
 
     def plain(each: Any) -> Any:
         if isinstance(each, keras.Layer | keras.Variable):
@@ -126,12 +136,11 @@ def _text(value: Any) -> str | None:
             return [each.__qualname__, plain((_captured(each), each.__kwdefaults__))]
         if hasattr(each, "get_config"):
             return plain(_unnamed(each))
-        return np.asarray(each).tolist() if hasattr(each, "__array__") else None
+        if hasattr(each, "__array__"):
+            return np.asarray(each).tolist()
+        return plain(vars(each)) if dataclasses.is_dataclass(each) else None
 
-    try:
-        return json.dumps(_mapped(value, plain))
-    except (NotImplementedError, RecursionError, TypeError, ValueError):
-        return None
+    return json.dumps(_mapped(value, plain))
 
 
 def _unnamed(value: Any) -> Config:
@@ -166,15 +175,16 @@ def _names_in_use(layer: keras.Layer) -> set[str]:
             elif isinstance(member, types.FunctionType):
                 found.update(_names_in(member.__code__, own=False))
         waiting += own_attributes(each).values()
+        if users_classes(each) and not (is_graph(each) or isinstance(each, keras.layers.Embedding)):
+            # It may extend one of Keras's layers, which reads attributes of its own.
+            extended = set(type(each).__mro__) - {*users_classes(each), *keras.Model.__mro__}
+            found.update(own_attributes(each) if extended - {abc.ABC} else ())
     seen = {}
     while waiting:
         member = waiting.pop()
         for holder in ("fget", "func", "__func__", "__wrapped__"):
-            member = (
-                getattr(member, holder, member)
-                if (callable(member) or hasattr(type(member), "__get__"))
-                else member
-            )
+            if callable(member) or hasattr(type(member), "__get__"):
+                member = getattr(member, holder, member)
         if isinstance(member, types.FunctionType) and id(member) not in seen:
             seen[id(member)] = member
             waiting += _captured(member)

@@ -265,6 +265,26 @@ def test_a_matrix_that_build_assigns_leaves_the_file_unless_more_needs_it(use, t
     assert ("keeps an array of shape [150, 2]" in capsys.readouterr().out) == bool(use)
 
 
+@register
+class Graph(keras.Model):
+    def __init__(self, start, centred, **kwargs):
+        ids, initializer = keras.Input((3,), dtype="int64"), keras.initializers.Constant(start)
+        vectors = layers.Embedding(150, 2, initializer)(ids)
+        super().__init__(ids, vectors - float(np.mean(start) if centred else 1), **kwargs)
+        self.start, self.centred = start, centred
+
+    def get_config(self):
+        return {"start": self.start, "centred": self.centred}
+
+
+@pytest.mark.parametrize("centred", [False, True])
+def test_a_constant_in_a_graph_keeps_the_matrix_that_it_came_from(centred, tmp_path):
+    model = Graph((np.arange(300).reshape(150, 2) + 0.25).tolist(), centred)
+    loaded = reloaded(bhe.compress(model, "1/1", verbose=0), tmp_path)
+    np.testing.assert_array_equal(loaded(IDS), model(IDS))
+    assert ("299.25" in saved_config(tmp_path)) == centred
+
+
 def test_a_model_of_keras_2_is_told_what_to_do():
     tf_keras = pytest.importorskip("tf_keras")
     with pytest.raises(TypeError, match="needs Keras 3"):
