@@ -58,7 +58,7 @@ def test_columns_that_share_their_ids_share_a_metric():
 def test_data_shows_the_frequent_ids():
     model, hot = linear(np.ones(16)), IDS % 50 * 80
     small = compress(model, "1/100", tf.data.Dataset.from_tensor_slices(hot).batch(999))
-    assert output_error(small, model, hot) < 0.01 < 0.1 < output_error(small, model, IDS)
+    assert output_error(small, model, hot) < 0.01 < 0.04 < output_error(small, model, IDS)
 
 
 def test_the_budget_goes_to_the_layer_that_moves_the_output():

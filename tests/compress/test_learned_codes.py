@@ -218,7 +218,7 @@ BAD_VECTORS[1, 2] = np.nan
         ({"keys": ["a", "b", "b"]}, r"keys\[2\] = b'b' repeats keys\[1\]"),
         ({"keys": [7.0, 8.0, 9.0]}, "integers or strings"),
         ({"keys": [7, 8]}, r"keys has shape \(2,\) and vectors has \(3, 8\)"),
-        ({"keys": [], "vectors": np.zeros((0, 8))}, "at least one key"),
+        ({"keys": [], "vectors": np.zeros((0, 8))}, "at least one row"),
         ({"vectors": np.zeros((3, 5000))}, "at most .* 4,096 wide"),
         ({"vectors": [["a"]] * 3}, "use numbers"),
         ({"counts": [1, 2]}, "one for each of the 3 keys"),

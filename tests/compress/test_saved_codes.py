@@ -44,7 +44,7 @@ class Doubled(keras.layers.Embedding):
 
 
 @keras.saving.register_keras_serializable("tests")
-class Towers(keras.Model):
+class Scorer(keras.Model):
     """Compressed, it has an absorbed vocabulary, a blank, a penalty, a host and a matrix in use."""
 
     def __init__(self, known, **kwargs):
