@@ -101,6 +101,7 @@ def test_with_exact_values_it_is_the_same_model(name, tmp_path):
     labels = np.ones_like(model(IDS))
     model.compile(keras.optimizers.Adam(0.05), "mse", run_eagerly=True)
     model.train_on_batch(IDS, labels)
+    model.reset_metrics()
     small = reloaded(bhe.compress(model, "1/1", IDS, verbose=0), tmp_path)
     assert "values" in {weight.name for weight in small.weights}
     assert small.count_params() == model.count_params()
