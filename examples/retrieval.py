@@ -31,6 +31,7 @@ class TwoTowers(keras.Model):
         self.users = layers.Embedding(users, WIDTH, name="users")
         self.films = layers.Embedding(films, WIDTH, name="films")
         self.index = keras_rs.layers.BruteForceRetrieval(k=TOP, return_scores=False)
+        self.users.build()
         self.films.build()
         self.index.candidate_embeddings = self.films.embeddings
 
@@ -78,7 +79,8 @@ def run(model: Any, inputs: Any, films: Any, is_test: Any, args: argparse.Namesp
     train = inputs[~is_test], films[~is_test]
     model.compile(keras.optimizers.Adam(0.01), LOSS)
     model.fit(*train, batch_size=1024, epochs=args.epochs, verbose=0)
-    small = bhe.compress(model, args.memory, train, monitor=recall)
+    sample = train[0][::10], train[1][::10]
+    small = bhe.compress(model, args.memory, sample, monitor=recall)
     print(f"Recall@{TOP} was {recall(model):.4f}, and is now {recall(small):.4f}.")
 
     frozen, archive = bhe.freeze(small), keras.export.ExportArchive()
@@ -93,8 +95,8 @@ def run(model: Any, inputs: Any, films: Any, is_test: Any, args: argparse.Namesp
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--memory", default="1/30", help="for the tables (%(default)s)")
-    parser.add_argument("--epochs", type=int, default=3, help="(%(default)s)")
+    parser.add_argument("--memory", default="1/10", help="for the tables (%(default)s)")
+    parser.add_argument("--epochs", type=int, default=2, help="(%(default)s)")
     args = parser.parse_args(arguments)
     keras.utils.set_random_seed(0)
     users, histories, films, is_test = read_ratings()
