@@ -34,6 +34,7 @@ class TwoTowers(keras.Model):
         self.users.build()
         self.films.build()
         self.index.candidate_embeddings = self.films.embeddings
+        self.index.build(None)
 
     def call(self, users: Any) -> Any:
         return ops.matmul(self.users(users), ops.transpose(self.films.embeddings))
