@@ -155,6 +155,7 @@ print(json.dumps({name: model.serve(ids).numpy().tolist() for name, model in mod
 """
 
 
+@pytest.mark.slow
 def test_exports_serve_without_the_package(python, tmp_path):
     expected = {}
     for make, dtype in zip(MAKERS, ["int8", None, "float16", None], strict=True):

@@ -158,6 +158,7 @@ def workers():
 @pytest.mark.parametrize(
     ("optimizer", "eager"), [("adam", False), ("adagrad", True), ("accumulated", True)]
 )
+@pytest.mark.slow
 def test_a_loop_on_two_workers(workers, optimizer, eager):
     first, second = workers(train_as_worker, optimizer, eager)
     assert first[1:] == second[1:]
