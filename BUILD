@@ -76,7 +76,7 @@ cc_binary(
 
 cc_binary(
     name = "tensorflow_bhe/_core.so",
-    srcs = glob(["cc/python/*.cc"]),
+    srcs = glob(["cc/python/*"]),
     copts = COPTS + ["-O1"],
     linkshared = True,
     deps = [

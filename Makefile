@@ -17,6 +17,7 @@ CC_TEST_FILES := $(shell find tests benchmarks examples -name '*.cc' -o -name '*
 .PHONY: test-sanitized test-addresses test-threads fuzz gpu-check gpu-programs
 .PHONY: bench-stalls bench-threads
 .PHONY: bench bench-peers bench-accuracy bench-warm-start bench-compression bench-servers
+.PHONY: bench-retrieval
 
 demo: native $(VENV)/demo.stamp
 	$(BIN)/python examples/demo.py $(ARGS)
@@ -89,6 +90,10 @@ bench-warm-start: native $(VENV)/demo.stamp
 bench-compression: native $(VENV)/demo.stamp
 	$(PIP) faiss-cpu
 	$(BIN)/python benchmarks/compression.py $(ARGS)
+
+bench-retrieval: native $(VENV)/dev.stamp
+	$(PIP) faiss-cpu
+	$(BIN)/python benchmarks/retrieval_results.py $(ARGS)
 
 bench-servers: native $(VENV)/demo.stamp
 	PYTHONPATH=examples $(BIN)/python benchmarks/servers.py $(ARGS)

@@ -46,14 +46,18 @@ def recall(split: Split, model: keras.Model, numbered: bool) -> float:
 class Contest:
     """The methods on one split. Each gives its trial, and whether that takes rows for IDs."""
 
-    def __init__(self, split: Split) -> None:
-        self.split = split
+    def __init__(self, split: Split, saved: Path) -> None:
+        self.split, self._saved = split, saved
         self.epochs = 10 if split.examples.labels is None else 4
         self.space = Space(WIDTH, split.examples.ids.shape[1], split.full_rows)
 
     @functools.cached_property
     def full(self) -> Trial:
-        return run_trial(self.split, self.space.full_table(), WIDTH, self.epochs)
+        if not self._saved.exists():
+            run_trial(self.split, self.space.full_table(), WIDTH, self.epochs).model.save(self._saved)
+        model, split = keras.saving.load_model(self._saved), self.split
+        aucs = split.auc(model, 1, numbered=True), split.auc(model, 2, numbered=True)
+        return Trial(model, Score(*aucs, 4 * WIDTH * split.full_rows))
 
     def learned(self, memory: int, **options: Any) -> tuple[Trial, bool]:
         return run_compression(self.split, self.full.model, memory, **options), False
@@ -86,6 +90,7 @@ def _rounded(bits: int) -> Any:
 
 METHODS: dict[str, Callable[[Contest, int], tuple[Trial, bool]]] = {
     "learned codes": Contest.learned,
+    "the same, with `max_strays=1`": functools.partial(Contest.learned, max_strays=1),
     "the same, without data": functools.partial(Contest.learned, with_data=False),
     "frequent IDs, Faiss PQ": functools.partial(
         Contest.usual, tables=usual_compression.product_codes
@@ -97,10 +102,10 @@ METHODS: dict[str, Callable[[Contest, int], tuple[Trial, bool]]] = {
 }
 
 
-def run(split: Split, path: Path) -> None:
+def run(split: Split, path: Path, methods: list[str]) -> None:
     """Adds to the results in `path` those that it lacks."""
     results = json.loads(path.read_text()) if path.exists() else {}
-    contest = Contest(split)
+    contest = Contest(split, path.with_suffix(".keras"))
 
     def note(key: str, trial: Trial, numbered: bool) -> None:
         results[key] = {"auc": trial.score.test_auc, "bytes": trial.score.bytes}
@@ -111,11 +116,11 @@ def run(split: Split, path: Path) -> None:
 
     if FULL not in results:
         note(FULL, contest.full, True)
-    for name, method in METHODS.items():
+    for name in methods:
         for ratio in RATIOS:
             if (key := f"{name} at {ratio}") not in results:
                 memory = results[FULL]["bytes"] // ratio
-                note(key, *method(contest, memory))
+                note(key, *METHODS[name](contest, memory))
                 assert results[key]["bytes"] <= memory
 
 
@@ -135,6 +140,8 @@ def print_table(title: str, runs: dict[str, list[Any]], field: str, figure: Any)
             " / ".join(
                 f"{100 * figure(mean(x, f'{name} at {r}'), mean(x, FULL)):.1f}" for r in RATIOS
             )
+            if all(f"{name} at {r}" in each for each in x for r in RATIOS)
+            else ""
             for x in runs.values()
         )
         print(f"| {name} | {' | '.join(cells)} |")
@@ -144,7 +151,9 @@ def main() -> None:
     parser = real_data.make_parser(__doc__)
     about = "keeps each result, so that a run can be resumed (%(default)s)"
     parser.add_argument("--out", type=Path, default=Path("build/compression"), help=about)
+    parser.add_argument("--methods", type=int, nargs="*", help="by their numbers, from 0 up")
     args = parser.parse_args()
+    methods = [x for n, x in enumerate(METHODS) if args.methods is None or n in args.methods]
     args.out.mkdir(parents=True, exist_ok=True)
     runs = {}
     for name, title in real_data.TITLES.items():
@@ -152,7 +161,7 @@ def main() -> None:
             examples = real_data.read(name, source)
             paths = [args.out / f"{name}_{seed}.json" for seed in range(args.seeds)]
             for seed, path in enumerate(paths):
-                run(Split(examples, seed), path)
+                run(Split(examples, seed), path, methods)
             runs[title] = [json.loads(path.read_text()) for path in paths]
     if not runs:
         parser.error("name at least one data set")

@@ -9,6 +9,7 @@ from tensorflow_bhe._tools.examples import Examples, read_examples
 
 TITLES = {
     "kuairand": "KuaiRand",
+    "criteo": "Criteo",
     "movietweetings": "MovieTweetings",
     "epinions": "Epinions",
     "amazon_books": "Amazon Books",
@@ -27,9 +28,9 @@ def make_parser(description: str | None) -> argparse.ArgumentParser:
 
 def read(name: str, path: str, by_time: bool = False) -> Examples:
     """Only KuaiRand can be split `by_time`."""
-    if name != "kuairand":
+    if name in _LABELS:
         return read_examples(path, ["user_id", "item_id"], _LABELS[name])
     log = pandas.read_csv(path, dtype=str, keep_default_na=False)
-    columns = log.drop(columns=["label", "time_ms", "duration_ms"])
+    columns = log.drop(columns=["label", "time_ms", "duration_ms"], errors="ignore")
     examples = Examples.of(columns.to_numpy().T.tolist(), log["label"].to_numpy() == "1")
     return replace(examples, times=log["time_ms"].to_numpy(float) if by_time else None)

@@ -61,3 +61,50 @@ def product_codes(
             quantizer.cp.min_points_per_centroid, quantizer.cp.max_points_per_centroid = 1, 64
             quantizer.train(rows)
             yield _keep(table, counts, quantizer.decode(quantizer.compute_codes(rows))), size
+
+
+# The tables below are of numbered rows, so a kept row costs one bit, and no key.
+
+
+def _most_rows(table: Matrix, counts: NDArray[np.int64], room: float, row_bytes: float) -> Matrix:
+    if room < len(table) * row_bytes:
+        room -= len(table) / 8 + table[0].nbytes
+    return table[_frequent(counts)[: max(int(room / row_bytes), 0)]]
+
+
+def _keep_rows(table: Matrix, counts: NDArray[np.int64], rows: Matrix) -> Matrix:
+    if len(rows) < len(table):
+        return _keep(table, counts, rows)
+    return rows[np.argsort(_frequent(counts))]
+
+
+def rounded_tables(table: Matrix, counts: NDArray[np.int64], memory: int) -> Iterator[Matrix]:
+    """Each column has the scale that is best for normal values."""
+    for bits, step in (1, 1.596), (2, 0.996), (3, 0.586), (4, 0.335):
+        rows = _most_rows(table, counts, memory - 2 * table[0].nbytes, table.shape[1] * bits / 8)
+        mean, steps = rows.mean(axis=0), step * rows.std(axis=0)
+        levels = np.floor((rows - mean) / steps).clip(-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+        yield _keep_rows(table, counts, mean + (levels + 0.5) * steps)
+
+
+def faiss_codes(table: Matrix, counts: NDArray[np.int64], memory: int) -> Iterator[Matrix]:
+    """The largest OPQ, residual and RaBitQ codes that fit. Their floats count as float16."""
+    count, width = table.shape
+    each = {bits: 8 * (memory - 2 * width * (2**bits + width)) / count for bits in (4, 5, 6, 8)}
+    products = [(m * bits, bits, m) for bits in each for m in (1, 2, 4, 8, 16, 32, 64) if m * bits <= each[bits]]
+    kinds = [f"OPQ{m},PQ{m}x{bits}np" for _, bits, m in sorted(products)[-1:]]
+    for bits in 5, 8:
+        books = int(memory / (count * bits / 8 + 2 * width * 2**bits))
+        kinds += [f"RQ{books}x{bits}"] if 0 < books <= 32 else []
+    for kind in kinds:
+        index = faiss.index_factory(width, kind)
+        if kind.startswith("OPQ"):
+            faiss.downcast_VectorTransform(index.chain.at(0)).niter = 8
+        index.train(table[np.random.default_rng(0).permutation(count)[:20_000]])
+        yield index.sa_decode(index.sa_encode(table))
+    for bits in 1, 2:
+        index = faiss.index_factory(width, f"RR,RaBitQ{bits if bits > 1 else ''}")
+        index.train(table)
+        rows = _most_rows(table, counts, memory - 2 * width * (width + 1), index.sa_code_size())
+        if len(rows):
+            yield _keep_rows(table, counts, index.sa_decode(index.sa_encode(rows)))

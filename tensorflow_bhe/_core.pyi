@@ -1,5 +1,7 @@
+from collections.abc import Sequence
+
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 INITIAL_ROWS: int
 ANY_STEP: int
@@ -16,13 +18,15 @@ WIDE_CODEBOOKS: int
 NARROW_CODEBOOKS: int
 CELLS_PER_BUCKET: int
 TAG_FACTOR: int
+KEY_FACTOR: int
 PILOT_STEP: int
 PILOT_START: int
 PLACES_PER_WORD: int
 MIN_CODE_BITS: int
 MAX_CODE_BITS: int
 MAX_CODEBOOK_ROWS: int
-LEVEL_FACTORS: list[int]
+MAX_LEVELS: int
+MAX_VALUE_BITS: int
 BLOCK_COLUMNS: int
 MAX_FROZEN_WIDTH: int
 
@@ -42,7 +46,39 @@ def place_keys(
 ) -> tuple[int, NDArray[np.uint32], NDArray[np.int64]]: ...
 def pilots_for(keys: int) -> int: ...
 def cells_for(keys: int) -> int: ...
-def find_pilots(hashes: NDArray[np.int64]) -> NDArray[np.uint16] | None: ...
+def find_pilots(hashes: ArrayLike) -> NDArray[np.int16] | None: ...
+def encode_words(
+    points: ArrayLike,
+    groups: ArrayLike,
+    costs: ArrayLike,
+    weights: ArrayLike,
+    places: ArrayLike,
+    salts: ArrayLike,
+    code_bits: int,
+    num_words: int,
+    threads: int,
+    /,
+) -> tuple[NDArray[np.uint64], NDArray[np.uint8]]: ...
+def encode_sums(
+    points: ArrayLike,
+    groups: ArrayLike,
+    metrics: ArrayLike,
+    codebooks: Sequence[tuple[ArrayLike, ArrayLike]],
+    beam: int,
+    threads: int,
+    /,
+) -> tuple[NDArray[np.uint8], NDArray[np.float32]]: ...
+def encode_trellis(
+    targets: ArrayLike,
+    weights: ArrayLike,
+    bits: ArrayLike,
+    plain: bool,
+    curve: float,
+    thorough: bool,
+    threads: int,
+    /,
+) -> tuple[NDArray[np.uint8], NDArray[np.float32]]: ...
+def trellis_columns(bits: ArrayLike, plain: bool, /) -> list[tuple[int, int]]: ...
 def exact_index(keys: NDArray[np.int64]) -> tuple[int, NDArray[np.int16], NDArray[np.int64]]: ...
 def salt(seed: int, feature: int = 0, function: int = 0) -> int: ...
 def hash_keys(keys: NDArray[np.int64], seed: int) -> NDArray[np.int64]: ...

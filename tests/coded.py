@@ -1,5 +1,6 @@
-"""Learned codes read one key at a time in Python's integers, and tables to learn them from."""
+"""Version 1 of learned codes read one key at a time in Python's integers, and tables to learn them from."""
 
+import codes_twin
 import keras
 import numpy as np
 
@@ -47,7 +48,9 @@ def read(layer, keys):
     for name, values in weights.items():
         if values.dtype == np.float32 and gain != 1:
             weights[name] = values * (gain / 256 if name == "steps" else gain)
-    return np.stack([_read(layer.get_config()["layout"], weights, int(key)) for key in keys])
+    layout = layer.get_config()["layout"]
+    twin = _read if layout["version"] == 1 else codes_twin.read
+    return np.stack([twin(layout, weights, int(key)) for key in keys])
 
 
 def table(count, width, rank=None, seed=0):
@@ -69,7 +72,8 @@ def error(read, vectors, weights=None):
 
 
 def weight_bytes(*layers):
-    return sum(weight.numpy().nbytes for layer in layers for weight in layer.weights)
+    weights = {id(weight): weight for layer in layers for weight in layer.weights}
+    return sum(weight.numpy().nbytes for weight in weights.values())
 
 
 def codes_in(model):

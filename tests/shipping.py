@@ -4,12 +4,14 @@ import functools
 
 import adaptive
 import coded
+import codes_twin
 import keras
 import numpy as np
 import tables
 
 import tensorflow_bhe as bhe
-from tensorflow_bhe._learned.layout import Layout
+from tensorflow_bhe._formats.codes_version_1 import LayoutVersion1
+from tensorflow_bhe._learned.layout import Layout, Stage
 
 EXTREMES = [0, 1, -1, 2**31, -(2**31) - 1, 2**32, 2**53 + 1, 2**63 - 1, 2**63 - 2, -(2**63)]
 KNOWN = np.append(EXTREMES, np.random.default_rng(0).integers(-(2**63), 2**63, 290))
@@ -49,7 +51,7 @@ def budgeted(width, memory, flat=False, **options):
 
 LEVELS = {"words": (5, 3, 1, 7), "code_bits": (4, 6, 10, 5), "rows": 16}
 SLICES = {"rank": 6, "has_basis": True, "slices": 3, "slice_rows": 20}
-LAYOUTS = {
+VERSION_1 = {
     "constant": {},
     "levels": LEVELS | {"rank": 5},
     "basis": LEVELS | {"rank": 2, "has_basis": True},
@@ -61,9 +63,9 @@ LAYOUTS = {
 }
 
 
-def learned(name, numbered=False, **options):
+def learned_version_1(name, numbered=False, **options):
     """With random weights, in which about half of all keys match a tag."""
-    layout, random = Layout(5, 300, numbered, **LAYOUTS[name]), np.random.default_rng(0)
+    layout, random = LayoutVersion1(5, 300, numbered, **VERSION_1[name]), np.random.default_rng(0)
     layer = bhe.layers.LearnedCodeEmbedding(5, layout=layout.config(), **options)
     for weight in layer.weights:
         bits = random.integers(-(2**63), 2**63, weight.shape)
@@ -76,6 +78,54 @@ def learned(name, numbered=False, **options):
             hashed, cell = coded.cell_of(weights, int(key))
             weights["tags"][cell] = hashed % 256 ** weights["tags"].itemsize
         layer._tags.assign(weights["tags"])
+    return layer
+
+
+WORDS = {"words": (5, 3, 1, 7), "code_bits": (5, 6, 10, 4), "rows": 15}
+GRADES = (
+    Stage(300, 1, rows=256, span=5),
+    Stage(120, 3, marked=True, rows=20, span=2),
+    Stage(30, 4, marked=True, bits="7052", curve=2.5, gains=True),
+    Stage(11, 2, first=30, bits="4440", plain=True),
+)
+LAYOUTS = {
+    "constant": {},
+    "levels": WORDS | {"rank": 5, "floats": True},
+    "levels and cells": WORDS
+    | {"rank": 2, "owners": 40, "stages": (Stage(43, 2, rows=9, span=5),)},
+    "grades": {"stages": GRADES, "axes": 4},
+    "values": {"stages": (Stage(200, 4, bits="81356", curve=1), Stage(111, 1, 200, bits="22121"))},
+    "floats": {"exact": True, "tag_bits": 16},
+}
+
+
+def learned(name, numbered=False, **options):
+    """With random weights, in which most of the known keys match a tag."""
+    sizes, random = LAYOUTS[name], np.random.default_rng(0)
+    owners = {} if numbered or name in ("constant", "levels") else {"owners": 300}
+    layout = Layout(5, 300, numbered, **owners | sizes)
+    weights = {
+        name: random.normal(size=shape).astype(dtype)
+        if dtype == "float32"
+        else random.integers(-(2**63), 2**63, shape).astype(dtype)
+        for name, (shape, dtype) in layout.shapes().items()
+    }
+    for number, stage in enumerate(layout.stages):
+        codes = weights[f"codes_{number}"]
+        codes[:] = codes.astype(int) % (stage.rows or 256)
+        codes[:, -1] = 150 + codes[:, -1] % 20 if stage.gains else codes[:, -1]
+        if stage.marked:
+            marks = np.zeros((len(weights[f"marks_{number}"]), 8), int)
+            marks.flat[random.choice(marks.size - 8, layout.marks_of(number), replace=False)] = 1
+            before = marks.sum(1).cumsum() - marks.sum(1)
+            starts = weights[f"starts_{number}"] = before[::32]
+            before = before - starts.repeat(32)[: len(before)]
+            weights[f"marks_{number}"] = np.c_[np.packbits(marks, 1, "little"), before]
+    for key in (np.arange(300) if numbered else KNOWN) if layout.owners else ():
+        cell, weights["tags"][cell] = codes_twin.cell_and_tag(weights, int(key))
+    layer = bhe.layers.LearnedCodeEmbedding(5, layout=layout.config(), **options)
+    for weight in layer.weights:
+        weight.assign(weights.get(weight.name, random.normal(size=weight.shape)))
     return layer
 
 
@@ -104,4 +154,5 @@ MAKERS = {
     "adaptive with narrow rows": functools.partial(budgeted, 12, 900, flat=True),
     "adaptive with narrow rows on the move": functools.partial(budgeted, 4, 1000, flat="briefly"),
     **{f"learned, {name}": functools.partial(learned, name) for name in LAYOUTS},
+    "learned, version 1": functools.partial(learned_version_1, "some cells"),
 }

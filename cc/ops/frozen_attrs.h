@@ -10,7 +10,7 @@
 namespace bhe {
 
 struct FrozenAttrs : BatchAttrs {
-  enum class Kind { kHashed, kTable, kAdaptive, kLearned };
+  enum class Kind { kHashed, kTable, kAdaptive, kLearned, kCodes };
 
   Kind kind = Kind::kTable;
   Storage storage = Storage::kFloat32;
@@ -31,6 +31,7 @@ absl::Status ReadFrozenAttrs(Context* c, FrozenAttrs* attrs) {
     attrs->kind = kind == "hashed"     ? Kind::kHashed
                   : kind == "adaptive" ? Kind::kAdaptive
                   : kind == "learned"  ? Kind::kLearned
+                  : kind == "codes"    ? Kind::kCodes
                                        : Kind::kTable;
     attrs->storage = ParseStorage(Attr<std::string>(c, "storage"));
     attrs->width = Attr<int64_t>(c, "width");
@@ -41,7 +42,7 @@ absl::Status ReadFrozenAttrs(Context* c, FrozenAttrs* attrs) {
 
     auto inputs = ReadPooling(c, &attrs->plan.combiner, attrs);
     attrs->features =
-        inputs.Next("has_features", hashed && attrs->plan.scheme.hashing(),
+        inputs.Next("has_features", (hashed && attrs->plan.scheme.hashing()) || attrs->kind == Kind::kCodes,
                     "a scheme that hashes");
     attrs->blocknums =
         inputs.Next("has_blocknums", attrs->kind == Kind::kTable, "a table");

@@ -3,7 +3,6 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,10 +14,10 @@
 #include "cc/core/frozen/exact_index.h"
 #include "cc/core/frozen/reader.h"
 #include "cc/core/hashed/codes.h"
-#include "cc/core/learned/perfect_hash.h"
-#include "cc/core/learned/words.h"
+#include "cc/core/learned/pilot_search.h"
 #include "cc/core/snapshot/delta.h"
 #include "cc/core/table/gather.h"
+#include "cc/python/learned_bindings.h"
 
 namespace bhe {
 namespace {
@@ -111,17 +110,6 @@ py::tuple PlaceArray(const Int64Array& hashes, int tag_bits) {
       Int64Array(filter.owners.size(), filter.owners.data()));
 }
 
-std::optional<py::array_t<uint16_t>> PilotArray(const Int64Array& hashes) {
-  py::array_t<uint16_t> pilots(PilotsFor(hashes.size()));
-  bool found;
-  {
-    const py::gil_scoped_release unlocked;
-    found = FindPilots(reinterpret_cast<const uint64_t*>(hashes.data()),
-                       hashes.size(), pilots.mutable_data());
-  }
-  return found ? std::optional(pilots) : std::nullopt;
-}
-
 // The salt, the pilots and the entries.
 py::tuple IndexArray(const Int64Array& keys) {
   py::array_t<int16_t> pilots(PilotsFor(keys.size()));
@@ -192,15 +180,7 @@ PYBIND11_MODULE(_core, module) {
 
   module.def("pilots_for", PilotsFor, "keys"_a);
   module.def("cells_for", CellsFor, "keys"_a);
-  module.def("find_pilots", PilotArray, "hashes"_a);
-  module.attr("PILOT_STEP") = kPilotStep;
-  module.attr("PILOT_START") = kPilotStart;
-  module.attr("PLACES_PER_WORD") = kPlacesPerWord;
-  module.attr("MIN_CODE_BITS") = kMinCodeBits;
-  module.attr("MAX_CODE_BITS") = kMaxCodeBits;
-  module.attr("MAX_CODEBOOK_ROWS") = kMaxCodebookRows;
-  module.attr("LEVEL_FACTORS") =
-      std::vector<uint64_t>(kLevelFactors, kLevelFactors + kMaxLevels);
+  BindLearnedCodes(module);
 
   module.def("exact_index", IndexArray, "keys"_a);
   module.attr("BLOCK_COLUMNS") = kBlockColumns;

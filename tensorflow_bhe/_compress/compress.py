@@ -12,9 +12,11 @@ from tensorflow_bhe._compress.search import smallest
 from tensorflow_bhe._compress.selection import find_sources
 from tensorflow_bhe._compress.skill import warn_of
 from tensorflow_bhe._compress.survey import Survey
-from tensorflow_bhe._inputs.arguments import as_bool, as_in_range, as_seed
+from tensorflow_bhe._inputs.arguments import as_bool, as_in_range, as_seed, one_of
 from tensorflow_bhe._learned.budget import as_budget
+from tensorflow_bhe._learned.encode import Settings, as_strays
 from tensorflow_bhe._models.tracing import SharedWeightError
+from tensorflow_bhe._readers.reader import TARGETS
 
 
 def compress(
@@ -25,7 +27,9 @@ def compress(
     validation_data: Any = None,
     monitor: str | Callable[[Any], Any] = "loss",
     max_drop: float | None = None,
+    max_strays: float = 1 / 16,
     keep_vocabularies: bool = False,
+    target: str = "tensorflow",
     layers: Sequence[str | keras.Layer] | None = None,
     epochs: int = 0,
     seed: int = 0,
@@ -52,8 +56,12 @@ def compress(
             number of which more is better. The report gives it before and after.
         max_drop: How much worse `monitor` may get, in its own units. The result is then the
             smallest one found that meets this, and `memory` is only a ceiling.
+        max_strays: The largest share of unseen IDs that may read anything but the default vector.
+            1 lifts the limit.
         keep_vocabularies: Leaves every lookup in the model, for code of your own that needs its
             vocabulary or its row numbers.
+        target: Where lookups must be fast: `"tensorflow"`, `"portable"` or `"native"`, as for
+            `freeze`. The result still freezes for any of them.
         layers: The embeddings to compress, or their names; by default all.
         epochs: How many times to `fit` the result on `data`, with the codes fixed. If that
             raises the loss, it is undone with a warning.
@@ -74,6 +82,7 @@ def compress(
         raise TypeError('compress needs a memory, such as "1/100", or a max_drop, such as 0.002')
     max_drop = None if max_drop is None else as_drop(max_drop)
     report, seed = Report(verbose), as_seed(seed)
+    settings = Settings(seed, as_strays(max_strays), one_of("target", target, TARGETS))
     epochs = as_in_range("epochs", epochs, 0, 2**31 - 1)
     keep_vocabularies = as_bool("keep_vocabularies", keep_vocabularies)
     sources = find_sources(model, layers)
@@ -89,7 +98,7 @@ def compress(
         held_out = batches if validation_data is data else validation_data
         judge = Monitor(model, monitor, held_out, survey.fit)
 
-    job = Job(model, sources, survey, batches, memory, epochs, seed, report)
+    job = Job(model, sources, survey, batches, memory, epochs, settings, report)
     if judge is None or max_drop is None:
         result = job.at(job.ceiling)
         warn_of(job.harm_to(result), model, f"memory = {memory!r}")
@@ -97,7 +106,7 @@ def compress(
         result = smallest(job, judge, max_drop, memory)
         warn_of(job.harm_to(result), model, f"max_drop = {max_drop}")
     if report.verbose:
-        made = result.attempt.layers
+        made = result.layers
         report.layers((source.name, source.full_bytes, made[source]) for source in sources)
         for line in (*job.lines_on(result), *(judge.lines_on(result.model) if judge else ())):
             report.say(line)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -76,7 +76,16 @@ class Data:
                 held.append(batch)
         return held
 
-    def fit_to(self, bytes_per_example: int) -> None:
+    def in_large_batches(self) -> Iterator[Any]:
+        """For work that takes little memory."""
+        return iter(self)
+
+    def mixed_sample(self, seed: int) -> list[Any]:
+        """As `sample`. If the batches are ours to make, each has examples from all over."""
+        self.bytes = self.bytes or bytes_of(next(iter(self))) * self.length
+        return self.sample()
+
+    def fit_to(self, bytes_per_example: int, most: int = _BATCH) -> None:
         """Makes the batches small enough for a model's widest tensor, if they are ours to make."""
 
     def in_order(self) -> tf.data.Dataset:
@@ -141,8 +150,19 @@ class _Arrays(Data):
     def _take(self, examples: np.ndarray) -> Any:
         return tf.nest.map_structure(lambda read: read(examples), self._readers)
 
-    def fit_to(self, bytes_per_example: int) -> None:
-        self._batch = min(max(_WIDEST_TENSOR // bytes_per_example, 1), _BATCH)
+    def in_large_batches(self) -> Iterator[Any]:
+        for first in range(0, self._size, size := 16 * self._batch):
+            yield self._take(np.arange(first, min(first + size, self._size)))
+
+    def mixed_sample(self, seed: int) -> list[Any]:
+        most = _HELD_BYTES // max(bytes_of(self._take(np.arange(min(self._size, self._batch)))), 1)
+        batches = np.clip(min(most, _HELD_EXAMPLES // self._batch, _HELD_BATCHES), 1, self.length)
+        count = min(batches * self._batch, self._size)
+        chosen = np.random.default_rng(seed).choice(self._size, count, replace=False)
+        return [self._take(np.sort(each)) for each in np.array_split(chosen, batches)]
+
+    def fit_to(self, bytes_per_example: int, most: int = _BATCH) -> None:
+        self._batch = min(max(_WIDEST_TENSOR // bytes_per_example, 1), most)
         self.length = math.ceil(self._size / self._batch)
 
     def every(self, stride: int) -> Iterator[Any]:
@@ -208,6 +228,17 @@ def _unsized(spec: Any) -> tf.TypeSpec:
 def floats_in(outputs: Any) -> list[tf.Tensor]:
     flat = tf.nest.flatten(outputs, expand_composites=True)
     return [tf.cast(x, tf.float32) for x in flat if tf.is_tensor(x) and x.dtype.is_floating]
+
+
+def random_mix(outputs: Sequence[tf.Tensor], number: tf.Tensor, seed: int) -> tf.Tensor:
+    """On average, the outer product of its gradient is the sum of those of all outputs."""
+    total = tf.zeros([])
+    for place, output in enumerate(outputs):
+        noise = tf.random.stateless_normal(
+            tf.shape(output), tf.stack([number, (seed + place) % 2**63])
+        )
+        total += tf.reduce_sum(tf.sign(noise) * output)
+    return total
 
 
 def unpack(batch: Any) -> tuple[Any, Any, Any]:

@@ -7,33 +7,42 @@ from typing import Any
 import keras
 
 from tensorflow_bhe._compat.keras_models import overrides
-from tensorflow_bhe._compress.attempts import Attempt, Task
+from tensorflow_bhe._compress.attempts import Task
 from tensorflow_bhe._compress.calibration import Calibration
 from tensorflow_bhe._compress.copies import result_of
 from tensorflow_bhe._compress.data import Data
 from tensorflow_bhe._compress.fine_tuning import fine_tune
 from tensorflow_bhe._compress.report import Report
-from tensorflow_bhe._compress.skill import harm_to_loss, harm_to_outputs, harm_to_vectors, mean_loss
+from tensorflow_bhe._compress.skill import (
+    harm_to_loss,
+    harm_to_outputs,
+    harm_to_ranking,
+    harm_to_vectors,
+    mean_loss,
+)
 from tensorflow_bhe._compress.sources import Source
 from tensorflow_bhe._compress.survey import Survey
-from tensorflow_bhe._compress.training import moved_matrices
-from tensorflow_bhe._learned.budget import in_bytes, least_bytes, room_for_codes
+from tensorflow_bhe._compress.training import moved_matrices, readers_of
+from tensorflow_bhe._learned.budget import check_room, in_bytes, least_bytes
+from tensorflow_bhe._learned.encode import Settings
 from tensorflow_bhe._models.optimizer_state import carry_on
-from tensorflow_bhe._readers.reader import weight_bytes
+from tensorflow_bhe._readers.reader import bytes_of_weight
 
 
 @dataclass(frozen=True)
 class Result:
     model: keras.Layer
-    attempt: Attempt
-    # Whether the attempt's error is that of the outputs.
+    layers: dict[Source, keras.Layer]
+    # As that of an attempt, and whether it is that of the outputs.
+    error: float
     is_measured: bool
     # On the data, if fine-tuning has measured it.
     loss: float | None
 
     @property
     def bytes(self) -> int:
-        return sum(map(weight_bytes, self.attempt.layers.values()))
+        weights = {id(x): x for layer in self.layers.values() for x in layer.weights}
+        return sum(map(bytes_of_weight, weights.values()))
 
 
 class Job:
@@ -47,14 +56,14 @@ class Job:
         data: Data | None,
         memory: Any,
         epochs: int,
-        seed: int,
+        settings: Settings,
         report: Report,
     ) -> None:
         trains = getattr(model, "compiled", False) and overrides(model, "train_step")
         if epochs and (data is None or not (survey.has_loss or trains)):
             raise ValueError(f"epochs = {epochs} needs a compiled model, and data with labels")
         self._model, self._sources, self._survey, self._data = model, sources, survey, data
-        self._epochs, self._seed, self.report = epochs, seed, report
+        self._epochs, self._settings, self.report = epochs, settings, report
         self._absorbed = survey.absorb_vocabularies(report)
         survey.list_keys(report)
 
@@ -62,47 +71,52 @@ class Job:
         self.full = sum(source.full_bytes for source in sources)
         self._other = sum(source.other_bytes for source in sources)
         # The exact rows of a stock table include that of its padding.
-        self._exact = self._other + sum(table.of_values(32).bytes for table in tables)
+        self._exact = self._other + sum(table.of_exact_values().bytes for table in tables)
         padded = (source.vectors.width for source in sources if source.padding is not None)
         self._fixed = self._other + 4 * sum(padded)
-        self.least = least_bytes(tables, self._fixed)
-        # No format lies between this size and that of exact values.
-        self.rounded = self._fixed + sum(table.of_values(8).bytes for table in tables)
+        self.least = least_bytes(tables, self._fixed, settings.max_strays)
         self.ceiling = min(
             self._exact if memory is None else in_bytes(memory, self.full), self._exact
         )
         if self.ceiling < self._exact:
-            room_for_codes(memory, self.ceiling, tables, self._fixed)
+            check_room(memory, self.ceiling, self.least)
         self._importances = survey.importances(report)
         self._calibration: Calibration | None = None
 
     def at(self, size: int) -> Result:
         model, data, survey, is_exact = self._model, self._data, self._survey, size >= self._exact
         if data is not None and not is_exact and self._calibration is None:
-            # The probe gives the model's outputs, where a stock Embedding may copy its table.
-            self._calibration = Calibration(survey.probe, data, trains=not survey.is_partial)
+            trains = not survey.is_partial
+            self._calibration = Calibration(survey.viewer, survey.sample(), data.spec, trains)
         calibration = None if is_exact else self._calibration
         room = size - (self._other if is_exact else self._fixed)
-        task = Task(self._sources, self._importances, room, self._seed, self.report)
-        best = task.best(lambda made: result_of(model, made, self._absorbed), model, calibration)
-        carry_on(best.copy, model, moved_matrices(best.readers))
-        small, loss = best.copy(model), None
+        task = Task(self._sources, self._importances, room, self._settings, self.report)
+        best = task.best(calibration, retries=not survey.ranks)
+        readers = {x: reader for team in best.teams for x, reader in readers_of(*team).items()}
+        layers = {source: source.layer_around(readers[source]) for source in self._sources}
+        carry_on(copy := result_of(model, layers, self._absorbed), model, moved_matrices(readers))
+        small, loss = copy(model), None
         if data is not None and self._epochs:
-            verbose = self.report.verbose
-            loss = fine_tune(small, data, survey.has_loss, self._epochs, self._seed, verbose)
-        return Result(small, best, calibration is not None and calibration.has_outputs, loss)
+            verbose, seed = self.report.verbose, self._settings.seed
+            loss = fine_tune(small, data, survey.has_loss, self._epochs, seed, verbose)
+        is_measured = calibration is not None and calibration.has_outputs
+        return Result(small, layers, best.error, is_measured, loss)
 
     def harm_to(self, result: Result) -> str:
         """What shows that much of the model's skill is gone, or else nothing."""
-        harm, error = None, result.attempt.error
-        if self._data and self._calibration and self._survey.has_loss:
+        harm, error, survey = None, result.error, self._survey
+        if survey.ranks and result.is_measured:
+            return harm_to_ranking(error)
+        if self._data and self._calibration and survey.has_loss:
             sample, spec = self._calibration.sample, self._data.spec
-            harm = harm_to_loss(self._survey.probe, result.model, sample, spec)
+            harm = harm_to_loss(survey.probe, result.model, sample, spec)
         if harm is None:
             return harm_to_outputs(error) if result.is_measured else harm_to_vectors(error)
         return harm
 
     def lines_on(self, result: Result) -> Iterator[str]:
+        if self._survey.ranks and result.is_measured:
+            yield f"The ranking on the data has kept {1 - min(result.error, 1):.1%} of what it tells."
         if self._data and (before := self._survey.loss) is not None:
             after = result.loss or mean_loss(result.model, self._data, self._data.spec)
             yield f"The loss on the data was {before:.6g}, and is now {after:.6g}."

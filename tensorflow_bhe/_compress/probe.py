@@ -2,9 +2,9 @@
 
 import collections
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import keras
 import numpy as np
@@ -27,7 +27,11 @@ from tensorflow_bhe.layers._absorbed_lookup import RawIds
 MOST_COLUMNS, WIDEST_BY_COLUMN = 64, 128
 
 
-@dataclass
+# What the codes give for a vector of the keys that a source looks up.
+Student = Callable[[tf.Tensor], tf.Tensor]
+
+
+@dataclass(eq=False)
 class Site:
     """One lookup in the traced model, and what it has met in the current batch."""
 
@@ -40,19 +44,30 @@ class Site:
     # Of rows that are scored, in place of `keys`: the keys, and the square of each one's gradient.
     scored: list[tuple[NDArray[np.int64], Floats]] = field(default_factory=list)
 
+    # In place of `moments` and `scored`, if the recorder goes by row: keys, and their gradients.
+    rows: list[tuple[NDArray[np.int64], Floats]] = field(default_factory=list)
+    is_scan: bool = False
+    # Computing it notes the keys.
+    note: tf.Tensor | None = None
+
     def clear(self) -> None:
-        self.keys, self.moments, self.scored = [], [], []
+        self.keys, self.moments, self.scored, self.rows = [], [], [], []
 
     def _by_column(self, values: NDArray[Any], shape: Any, *last: int) -> NDArray[Any]:
         examples = shape[0] if self.columns > 1 else 1
         values = values.reshape(examples, self.columns, -1, *last).swapaxes(0, 1)
         return values.reshape(self.columns, -1, *last).copy()
 
-    def note_keys(self, keys: NDArray[np.int64], masked: NDArray[np.bool_]) -> None:
+    def note_keys(self, keys: NDArray[np.int64], masked: NDArray[np.bool_]) -> np.float32:
         if keys.size:
             self.keys.append(
                 (self._by_column(keys, keys.shape), self._by_column(masked, keys.shape))
             )
+        return np.float32(0)
+
+    def note_rows(self, gradient: Floats, keys: NDArray[np.int64]) -> np.float32:
+        self.rows.append((keys.flatten(), gradient.copy()))
+        return np.float32(0)
 
     def note_gradient(self, gradient: Floats, shape: NDArray[np.int32]) -> np.float32:
         if gradient.size:
@@ -67,6 +82,21 @@ class Site:
         return np.float32(0)
 
 
+class Read(NamedTuple):
+    vectors: tf.Tensor
+    source: Source
+    site: Site | None
+
+
+class Scoring(NamedTuple):
+    """A call of `scores` or `top_k` on all of a table's rows."""
+
+    queries: tf.Tensor
+    source: Source
+    scores: tf.Tensor
+    is_ranked: bool
+
+
 class Recorder:
     """What the stand-ins note while the model is traced."""
 
@@ -74,7 +104,11 @@ class Recorder:
         # Every gradient of a lookup leads here, so that a tape that watches this computes them.
         self.anchor = tf.Variable(0.0)
         # Whether a trace notes the IDs and the gradients that it meets.
-        self.taps = False
+        self.taps = self.by_row = False
+        self.reads: list[Read] = []
+        self.scorings: list[Scoring] = []
+        # While there are any, they answer in place of the original's vectors.
+        self.students: Mapping[Source, Student] = {}
         self.sites: list[Site] = []
         # The source whose layer's list of weights the model has read from, if any.
         self.weights_read: Source | None = None
@@ -91,12 +125,63 @@ class Recorder:
         return made
 
     @contextlib.contextmanager
-    def tapping(self) -> Iterator[None]:
-        self.taps = True
+    def tapping(self, by_row: bool = False) -> Iterator[None]:
+        self.taps, self.by_row = True, by_row
         try:
             yield
         finally:
-            self.taps = False
+            self.taps = self.by_row = False
+
+    @contextlib.contextmanager
+    def reading(self, students: Mapping[Source, Student]) -> Iterator[None]:
+        self.students = students
+        try:
+            yield
+        finally:
+            self.students = {}
+
+    def _look_up(self, source: Source, keys: tf.Tensor) -> tf.Tensor:
+        return self.students.get(source, source.look_up)(keys)
+
+    def _noted(self, vectors: tf.Tensor, source: Source, site: Site | None) -> tf.Tensor:
+        if not tf.executing_eagerly():
+            self.reads.append(Read(vectors, source, site))
+        return vectors
+
+    def scan(self, source: Source, keys: tf.Tensor) -> tf.Tensor:
+        """The vectors of rows that are scored."""
+        vectors = self._look_up(source, keys)
+        if self.taps:
+            self.sites.append(site := Site(source, 1, is_scan=True))
+            note = site.note_rows if self.by_row else site.note_scored
+            vectors = self._noting_gradient(vectors, note, keys)
+        return self._noted(vectors, source, None)
+
+    def read(self, source: Source, keys: tf.Tensor, mask_key: tf.Tensor | None) -> tf.Tensor:
+        vectors = self._look_up(source, tf.reshape(keys, [-1]))
+        masked = tf.zeros_like(keys, tf.bool) if mask_key is None else tf.equal(keys, mask_key)
+        if self.students and mask_key is not None and source.padding is not None:
+            vectors = tf.where(tf.reshape(masked, [-1, 1]), source.padding, vectors)
+        if not self.taps:
+            return self._noted(vectors, source, None)
+        columns = keys.shape[1] if (keys.shape.rank or 0) > 1 else 1
+        if not columns or columns > MOST_COLUMNS or source.vectors.width > WIDEST_BY_COLUMN:
+            columns = 1
+        self.sites.append(site := Site(source, columns))
+        site.note = tf.numpy_function(site.note_keys, [keys, masked], tf.float32)
+        note = (site.note_rows, keys) if self.by_row else (site.note_gradient, tf.shape(keys))
+        return self._noted(self._noting_gradient(vectors, *note), source, site)
+
+    def _noting_gradient(self, vectors: tf.Tensor, note: Any, more: tf.Tensor) -> tf.Tensor:
+        @tf.custom_gradient
+        def tapped(vectors: tf.Tensor, anchor: tf.Tensor) -> tuple[tf.Tensor, Any]:
+            def backward(upstream: Any) -> tuple[None, tf.Tensor]:
+                inputs = [tf.convert_to_tensor(upstream), more]
+                return None, tf.reshape(tf.numpy_function(note, inputs, tf.float32), [])
+
+            return tf.identity(vectors), backward
+
+        return tapped(vectors, tf.convert_to_tensor(self.anchor))
 
 
 class _ProbeIds(AbsorbedIds):
@@ -134,7 +219,7 @@ class _Bait(keras.Variable):
 class ProbeReader(Reader):
     """Reads the original's vectors, in the place of the codes."""
 
-    saved_as, target = LearnedCodes.saved_as, LearnedCodes.target
+    saved_as, target = "LearnedCodeEmbedding", LearnedCodes.target
     # So that each feature is a site, with a metric of its own.
     joins_features = False
 
@@ -147,42 +232,17 @@ class ProbeReader(Reader):
         layer._bait = self._recorder.bait(self._source)
 
     def read(self, lookup: Lookup) -> tf.Tensor:
-        return finish_rows(self.ids, lookup, self._tapped(lookup.keys, lookup.mask_key))
+        vectors = self._recorder.read(self._source, lookup.keys, lookup.mask_key)
+        return finish_rows(self.ids, lookup, vectors)
 
     def scan(self, lookup: Lookup) -> tf.Tensor:
         self._source.used_whole = True
-        vectors = self._source.look_up(lookup.keys)
-        if self._recorder.taps:
-            self._recorder.sites.append(site := Site(self._source, 1))
-            vectors = self._noting_gradient(vectors, site.note_scored, lookup.keys)
-        return finish_rows(self.ids, lookup, vectors)
+        return finish_rows(self.ids, lookup, self._recorder.scan(self._source, lookup.keys))
 
-    def note_best(self, scores: tf.Tensor) -> None:
-        self._recorder.best.append(scores)
-
-    def _tapped(self, keys: tf.Tensor, mask_key: tf.Tensor | None) -> tf.Tensor:
-        vectors = self._source.look_up(tf.reshape(keys, [-1]))
-        if not self._recorder.taps:
-            return vectors
-        columns = keys.shape[1] if (keys.shape.rank or 0) > 1 else 1
-        if not columns or columns > MOST_COLUMNS or self.width > WIDEST_BY_COLUMN:
-            columns = 1
-        site = Site(self._source, columns)
-        self._recorder.sites.append(site)
-        masked = tf.zeros_like(keys, tf.bool) if mask_key is None else tf.equal(keys, mask_key)
-        tf.numpy_function(site.note_keys, [keys, masked], [])
-        return self._noting_gradient(vectors, site.note_gradient, tf.shape(keys))
-
-    def _noting_gradient(self, vectors: tf.Tensor, note: Any, more: tf.Tensor) -> tf.Tensor:
-        @tf.custom_gradient
-        def tapped(vectors: tf.Tensor, anchor: tf.Tensor) -> tuple[tf.Tensor, Any]:
-            def backward(upstream: Any) -> tuple[None, tf.Tensor]:
-                inputs = [tf.convert_to_tensor(upstream), more]
-                return None, tf.reshape(tf.numpy_function(note, inputs, tf.float32), [])
-
-            return tf.identity(vectors), backward
-
-        return tapped(vectors, tf.convert_to_tensor(self._recorder.anchor))
+    def note_scores(self, queries: tf.Tensor | None, scores: tf.Tensor, are_best: bool) -> None:
+        self._recorder.best += [scores] if are_best else []
+        if queries is not None and not tf.executing_eagerly():
+            self._recorder.scorings.append(Scoring(queries, self._source, scores, are_best))
 
 
 class ProbeLookup(RawIds):

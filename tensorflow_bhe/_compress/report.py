@@ -12,6 +12,7 @@ from tensorflow_bhe._compat.keras_models import all_layers
 from tensorflow_bhe._compress.sources import Source
 from tensorflow_bhe._inputs.arguments import one_of
 from tensorflow_bhe._models.loadable import arrays_in_config
+from tensorflow_bhe._readers.reader import bytes_of_weight
 
 _STEPS = 100
 _COLUMNS = [
@@ -85,7 +86,7 @@ class Report:
         after = _bytes_of(small)
         new = {id(weight) for layer in made.values() for weight in layer.weights}
         for weight in small.weights:
-            size = _weight_bytes(weight)
+            size = bytes_of_weight(weight)
             if id(weight) not in new and size >= max(_LARGE_BYTES, _LARGE_SHARE * after):
                 self.say(f'The weight "{weight.path}" is left as it is, with {size:,} bytes.')
         for layer in all_layers(small):
@@ -103,13 +104,9 @@ class Report:
         )
 
 
-def _weight_bytes(weight: keras.Variable) -> int:
-    return int(weight.shape.num_elements() * tf.as_dtype(weight.dtype).size)
-
-
 def _bytes_of(model: keras.Layer) -> int:
     """A string counts by its length."""
     kinds = keras.layers.StringLookup | keras.layers.IntegerLookup
     tokens = (x.lookup_table.export()[0] for x in all_layers(model) if isinstance(x, kinds))
     sizes = (np.sum(tf.strings.length(x)) if x.dtype == tf.string else 8 * len(x) for x in tokens)
-    return int(sum(sizes)) + sum(map(_weight_bytes, model.weights))
+    return int(sum(sizes)) + sum(map(bytes_of_weight, model.weights))

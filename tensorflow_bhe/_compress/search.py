@@ -52,7 +52,7 @@ def smallest(job: Job, monitor: Monitor, max_drop: float, memory: Any) -> Result
 
 
 def _allowed(job: Job, size: float) -> int:
-    return min(max(min(int(size), job.rounded), job.least), job.ceiling)
+    return min(max(int(size), job.least), job.ceiling)
 
 
 def _next_size(passed: _Trial | None, failed: _Trial | None, max_drop: float) -> float:

@@ -72,6 +72,11 @@ def harm_to_outputs(error: float) -> str:
     return measured if error > _MOST_LOST else ""
 
 
+def harm_to_ranking(error: float) -> str:
+    measured = f"its ranking on data has lost {min(error, 1):.0%} of what it tells"
+    return measured if error > _MOST_LOST else ""
+
+
 def harm_to_vectors(error: float) -> str:
     measured = f"its vectors differ from the original's by {error:.0%} of their variance"
     return measured if error > _MOST_VECTOR_ERROR else ""

@@ -1,5 +1,6 @@
 """Each kind of embedding as a table to compress, and the layer that then takes its place."""
 
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
@@ -88,6 +89,19 @@ class Source:
         places = np.minimum(listed.searchsorted(keys), len(listed) - 1)
         return np.where(listed[places] == keys, places, -1)
 
+    def keys_to_look_up(self) -> tf.Tensor:
+        """For `look_up`, one for each of `vectors`."""
+        with tf.init_scope():
+            return tf.constant(self.vectors.keys)
+
+    def keys_of_codes(self, keys: tf.Tensor) -> tf.Tensor:
+        """From those that `look_up` takes to those of `vectors`."""
+        return keys
+
+    def kind(self) -> Hashable:
+        """Tables of one kind, other than None, may share their codes."""
+        return None
+
     def id_rule(self) -> IdRule:
         """For the reader that replaces the vectors."""
         return IdRule()
@@ -171,6 +185,23 @@ class StockSource(_MatrixSource):
     def places(self, keys: NDArray[np.int64]) -> Integers:
         return keys if self._vocabulary is None else self._places[keys]
 
+    def keys_to_look_up(self) -> tf.Tensor:
+        with tf.init_scope():
+            return tf.constant(self._vocabulary.rows if self._vocabulary else self.vectors.keys)
+
+    def keys_of_codes(self, keys: tf.Tensor) -> tf.Tensor:
+        """Each lookup of a row that no ID has stands for another stranger."""
+        if self._vocabulary is None:
+            return keys
+        with tf.init_scope():
+            listed, places = tf.constant(self.vectors.keys), tf.constant(self._places)
+        places = tf.gather(places, keys)
+        strangers = tf.range(tf.size(keys, tf.int64)) + 2**62 + 1
+        return tf.where(places < 0, strangers, tf.gather(tf.concat([[0], listed], 0), places + 1))
+
+    def kind(self) -> Hashable:
+        return bool(self.layer.trainable_weights)
+
     def id_rule(self) -> IdRule:
         rule = IdRule("int64", input_dim=self.layer.input_dim, zero_masked=False)
         if (vocabulary := self._vocabulary) is None:
@@ -213,6 +244,9 @@ class HostedSource(_MatrixSource):
 
     def matrices(self) -> list[keras.Variable]:
         return [] if self.matrix is None else [self.matrix]
+
+    def kind(self) -> Hashable:
+        return any(x.trainable for x in self.matrices())
 
     def id_rule(self) -> IdRule:
         return IdRule("int64", input_dim=len(self._array), zero_masked=False)

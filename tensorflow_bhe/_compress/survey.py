@@ -1,10 +1,11 @@
 """Runs a model's probe: for its vocabularies, for tied matrices, and over the data."""
 
 import contextlib
+import copy
 import functools
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import keras
@@ -14,18 +15,30 @@ import tensorflow as tf
 from tensorflow_bhe._compat.keras_models import loss_of, overrides
 from tensorflow_bhe._compress.copies import DirectUseError, probe_of
 from tensorflow_bhe._compress.coverage import cover_missed
-from tensorflow_bhe._compress.data import Data, bytes_of, examples_in, floats_in, must_fit, unpack
+from tensorflow_bhe._compress.data import (
+    Data,
+    bytes_of,
+    examples_in,
+    floats_in,
+    must_fit,
+    random_mix,
+    unpack,
+)
 from tensorflow_bhe._compress.probe import Recorder
+from tensorflow_bhe._compress.ranked_survey import RankedSurvey
+from tensorflow_bhe._compress.rankings import Found
 from tensorflow_bhe._compress.report import Report
+from tensorflow_bhe._compress.softmax import QUERIES, Softmax
 from tensorflow_bhe._compress.sources import AdaptiveSource, Source, StockSource
 from tensorflow_bhe._compress.tally import Tally
+from tensorflow_bhe._compress.views import Viewer
 from tensorflow_bhe._compress.vocabularies import (
     Vocabulary,
     lookups_in,
     reason_by_embeddings,
     reasons_by_settings,
 )
-from tensorflow_bhe._learned.vectors import Importance
+from tensorflow_bhe._learned.vectors import Floats, Importance
 from tensorflow_bhe._models.tracing import (
     SharedWeightError,
     check_stands_apart,
@@ -44,9 +57,11 @@ def _outputs(model: keras.Layer, x: Any, training: bool = False) -> Any:
     return model(x, training=training)
 
 
-def _widest_tensor(traced: Any) -> int:
-    """In bytes for each example."""
-    tensors = (each for op in traced.graph.get_operations() for each in op.outputs)
+def _widest_tensor(traced: Any, unused: Container[Any] = ()) -> int:
+    """In bytes for each example. `unused` has references of tensors that are not computed."""
+    tensors = (
+        x for op in traced.graph.get_operations() for x in op.outputs if x.ref() not in unused
+    )
     batched = (x for x in tensors if x.shape.rank and x.shape[0] is None and x.dtype.is_numeric)
     return max((x.dtype.size * math.prod(filter(None, x.shape)) for x in batched), default=1)
 
@@ -81,12 +96,30 @@ class Survey:
         # The mean loss, once `importances` has gone over labelled data.
         self.loss: float | None = None
         self.has_loss = False
+        self._found = Found([], [], set())
         self._make_probe()
         self._traced = self._trace_on_guesses() if data is None else self._trace_on(data)
         # Whether the data misses many of the keys that a table was trained on.
         self.is_partial = False
         if data is not None:
             self.fit(data)
+        if data is not None and self.ranks:
+            counts = (ranking.count for ranking in self._found.rankings)
+            self.viewer.softmaxes = [Softmax(count, self._recorder, seed) for count in counts]
+            # It has its own batches, since the model's logits may make those of `data` tiny.
+            self._data = copy.copy(data)
+            self._data.fit_to(_widest_tensor(self._traced, self._found.costly), QUERIES)
+            self._ranked = RankedSurvey(self.viewer, sources, self._data, seed)
+
+    @property
+    def ranks(self) -> bool:
+        """Whether the model was seen to rank candidates."""
+        return bool(self._found.rankings)
+
+    def sample(self) -> list[Any]:
+        """Batches to hold in memory, once `importances` has gone over the data."""
+        assert self._data is not None
+        return self._ranked.batches if self.ranks else self._data.sample()
 
     def fit(self, data: Data) -> None:
         """Gives it batches that suit the model."""
@@ -176,26 +209,27 @@ class Survey:
 
     def _step(self, batch: Any, number: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, list[Any]]:
         x, y, sample_weight = unpack(batch)
+        results: dict[str, Any] = {}
+
+        def call() -> Any:
+            outputs = results["outputs"] = _outputs(self.probe, x)
+            if self.has_loss:
+                results["loss"] = loss_of(self.probe, x, y, outputs, sample_weight)
+            return outputs
+
         with tf.GradientTape(watch_accessed_variables=False) as tape, self._recorder.tapping():
             tape.watch(self._recorder.anchor)
-            outputs = _outputs(self.probe, x)
-            if self.has_loss:
-                loss = loss_of(self.probe, x, y, outputs, sample_weight)
-            else:
-                loss = self._random_mix(outputs, number)
-        return loss, examples_in(x), tape.gradient(loss, [self._recorder.anchor])
-
-    def _random_mix(self, outputs: Any, number: tf.Tensor) -> tf.Tensor:
-        """On average, the outer product of its gradient is the sum of those of all outputs."""
-        total = tf.zeros([])
-        # A model that gives only the best IDs is judged by their scores.
-        best = [x for x in self._recorder.best if x.graph is total.graph]
-        for place, output in enumerate(floats_in(outputs) or floats_in(best)):
-            seed = tf.stack([number, (self._seed + place) % 2**63])
-            total += tf.reduce_sum(
-                tf.sign(tf.random.stateless_normal(tf.shape(output), seed)) * output
-            )
-        return total
+            self.viewer = Viewer(self.probe, self._recorder, self.has_loss)
+            self._found = self.viewer.find(call)
+            loss = results.get("loss")
+            if loss is None:
+                # A model that gives only the best IDs is judged by their scores.
+                best = [each for each in self._recorder.best if each.graph is number.graph]
+                loss = random_mix(
+                    floats_in(results["outputs"]) or floats_in(best), number, self._seed
+                )
+        gradients = [] if self.ranks else tape.gradient(loss, [self._recorder.anchor])
+        return loss, examples_in(x), gradients
 
     def absorb_vocabularies(self, report: Report) -> dict[int, Vocabulary]:
         """Of each lookup whose rows go only to embeddings that get no others, by its id."""
@@ -265,12 +299,16 @@ class Survey:
                     if sizes[source] > len(source.vectors.keys):
                         merge(source)
 
-        self._run("Listing IDs", report, after_batch)
+        if self.ranks:
+            self._ranked.read_keys(report.progress("Listing IDs"), lambda: after_batch(0))
+        else:
+            self._run("Listing IDs", report, after_batch)
         for source in sources:
             merge(source)
 
-    def importances(self, report: Report) -> list[Importance]:
-        tallies = {source: Tally(source) for source in self._sources if self._data}
+    def _tallies(self, report: Report) -> dict[Source, tuple[Floats, Importance | None]]:
+        """Each table's counts and importance."""
+        tallies = {source: Tally(source) for source in self._sources}
 
         def after_batch(examples: int) -> None:
             sites = self._recorder.sites
@@ -279,21 +317,25 @@ class Survey:
             for number, site in enumerate(sites):
                 tallies[site.source].add(number, site, examples / total if total else 0)
 
-        if self._data:
-            loss = self._run("Reading data", report, after_batch)
-            self.loss = loss if self.has_loss else None
-        found = {source: tally.importance() for source, tally in tallies.items()}
+        loss = self._run("Reading data", report, after_batch)
+        self.loss = loss if self.has_loss else None
+        return {source: (tally.counts, tally.importance()) for source, tally in tallies.items()}
+
+    def importances(self, report: Report) -> list[Importance]:
+        tally = self._ranked.tallies if self.ranks else self._tallies
+        tallies = tally(report) if self._data else {}
+        found = {source: importance for source, (_, importance) in tallies.items()}
         # A table that no gradient has reached may still matter, so it weighs as much as the others.
         totals = [each.weights.sum(dtype=float) for each in found.values() if each]
         usual = float(np.mean(totals)) if totals else 1.0
 
         def by_counts(source: Source) -> Importance:
-            counts = tallies[source].counts if source in tallies else np.zeros(0)
+            counts = tallies[source][0] if source in tallies else np.zeros(0)
             counted = counts if counts.any() else source.counts()
             return Importance.of_counts(source.vectors, counted, usual)
 
         chosen = [found.get(source) or by_counts(source) for source in self._sources]
         for source, importance in zip(self._sources, chosen, strict=True):
             if source in tallies:
-                self.is_partial |= cover_missed(source, tallies[source].counts > 0, importance)
+                self.is_partial |= cover_missed(source, tallies[source][0] > 0, importance)
         return chosen

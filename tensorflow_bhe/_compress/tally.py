@@ -18,7 +18,7 @@ class Tally:
     def __init__(self, source: Source) -> None:
         self._source, size = source, len(source.vectors.keys)
         self.counts, self._weights = np.zeros(size), np.zeros(size)
-        self._groups = np.full(size, _UNSEEN, np.uint8)
+        self._groups = np.full(size, _UNSEEN, np.uint16)
         self._most = 2 * MOST_COLUMNS if source.vectors.width <= WIDEST_BY_COLUMN else 0
         # By site, the group of each column.
         self._numbers: dict[int, list[int]] = {}
@@ -65,13 +65,13 @@ class Tally:
         traces = np.einsum("gii->g", moments)
         if not self._weights.any():
             return None
-        groups = np.where(self._groups == _UNSEEN, np.uint8(_MIXED), self._groups)
+        groups = np.where(self._groups == _UNSEEN, np.uint16(_MIXED), self._groups)
         # Where columns share their IDs, as a history and a candidate do, a rare ID that one has
         # read may next turn up in the other.
         alone = np.bincount(groups, self.counts, size)
         own = (alone > self._lookups[:size] / 2) & (traces > 0)
         own[_MIXED] = False
-        numbers = (np.cumsum(own) * own).astype(np.uint8)
+        numbers = (np.cumsum(own) * own).astype(np.uint16)
         groups = numbers[groups]
         metrics = np.concatenate([moments.sum(axis=0, keepdims=True), moments[own]])
         metrics /= np.einsum("gii->g", metrics)[:, np.newaxis, np.newaxis]

@@ -15,6 +15,7 @@ from tensorflow_bhe.layers._id_embedding import IdEmbedding
 # Those that hold no state, and read no table that is still training.
 _NATIVE_OPS = {
     "BheFrozenLookup",
+    "BheScoreCodes",
     "BheLookup",
     "BheStringKeys",
     "BheJoinKeys",

@@ -1,7 +1,7 @@
 """A budget of bytes: reading it, and dividing it among tables by what a byte buys each."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -37,20 +37,21 @@ def in_bytes(memory: Any, full: int) -> int:
     return int(budget * full) if isinstance(budget, Fraction) else budget
 
 
-def least_bytes(tables: Sequence[Layout], fixed: int) -> int:
+def least_bytes(tables: Sequence[Layout], fixed: int, max_strays: float) -> int:
     """`fixed` is what the new layers need besides their codes."""
     least = fixed + sum(table.constant().bytes for table in tables)
-    return least + min(table.smallest().bytes - table.constant().bytes for table in tables)
+    return least + min(
+        table.smallest(max_strays).bytes - table.constant().bytes for table in tables
+    )
 
 
-def room_for_codes(memory: Any, size: int, tables: Sequence[Layout], fixed: int) -> int:
+def check_room(memory: Any, size: int, least: int) -> None:
     """`memory` is `size` bytes."""
-    if size < (least := least_bytes(tables, fixed)):
+    if size < least:
         raise ValueError(
             f"memory = {memory!r} is {size:,} bytes, too few for any code; use at least "
             f"{least} bytes"
         )
-    return size - fixed
 
 
 class _Demand:
@@ -62,7 +63,8 @@ class _Demand:
 
     def __init__(self, space: Space) -> None:
         table = space.vectors.layout
-        self.table, self.exact = table, table.of_values(32).bytes
+        self.table, self.exact = table, table.of_exact_values().bytes
+        self._least = table.smallest(1).bytes
         weights = space.weights[space.weights > 0]
         self._keys, edges = np.histogram(np.log2(weights), 64)
         with np.errstate(divide="ignore"):
@@ -75,44 +77,27 @@ class _Demand:
         keys, rank = self._keys @ (bits[:, 0] > 0), np.count_nonzero(bits[self._keys > 0].sum(0))
         if not keys:
             return table.constant().bytes
-        if self._keys @ bits[:, 0] > 12 * table.keys:
-            return self.exact
-        codebooks = 4 * rank * min(keys, _TYPICAL_ROWS)
-        codebooks = min(codebooks + 4 * rank * table.width, codebooks * table.width / rank)
-        size = table.smallest().bytes + codebooks + _INEFFICIENCY * self._keys @ bits.sum(1) / 8
-        size = min(int(size), table.of_values(8).bytes)
-        return self.exact if self.exact <= 1.5 * size else int(size)
+        codebooks = rank * min(keys, _TYPICAL_ROWS)
+        codebooks = 4 * rank + min(codebooks + rank * table.width, codebooks * table.width / rank)
+        # A coordinate with many bits wastes no more than one with a few.
+        real = bits + (_INEFFICIENCY - 1) * np.minimum(bits, 2)
+        size = self._least + codebooks + self._keys @ real.sum(1) / 8
+        return self.exact if self.exact <= 1.2 * size else int(size)
 
 
-class Division:
-    """Hands out one table's bytes at a time, so that what it does not spend goes to the rest."""
-
-    def __init__(self, spaces: Sequence[Space], room: int) -> None:
-        self._waiting = {number: _Demand(space) for number, space in enumerate(spaces)}
-        self._room = room
-
-    def _shares(self) -> dict[int, int]:
-        demands = self._waiting
-        if sum(demand.exact for demand in demands.values()) <= self._room:
-            return {number: demand.exact for number, demand in demands.items()}
-        low, high = -400.0, 400.0
-        while high - low > 1e-3:
-            middle = (low + high) / 2
-            fits = sum(demand.at(middle) for demand in demands.values()) <= self._room
-            low, high = (low, middle) if fits else (middle, high)
-        shares = {number: demand.at(high) for number, demand in demands.items()}
-        # The rest goes to the table that would ask for more next.
-        eager = max(shares, key=lambda number: demands[number].at(low) - shares[number])
-        shares[eager] += self._room - sum(shares.values())
-        return shares
-
-    def __iter__(self) -> Iterator[tuple[int, int]]:
-        """Each table's number and bytes, the smallest first. Call `spend` after each."""
-        while self._waiting:
-            shares = self._shares()
-            number = min(shares, key=shares.__getitem__)
-            del self._waiting[number]
-            yield number, shares[number]
-
-    def spend(self, size: int) -> None:
-        self._room -= size
+def divide(spaces: Sequence[Space], room: int) -> list[int]:
+    """Each table's bytes, such that one more would gain as much in any of them."""
+    demands = list(map(_Demand, spaces))
+    if sum(demand.exact for demand in demands) <= room:
+        return [demand.exact for demand in demands]
+    low, high = -400.0, 400.0
+    while high - low > 1e-3:
+        middle = (low + high) / 2
+        fits = sum(demand.at(middle) for demand in demands) <= room
+        low, high = (low, middle) if fits else (middle, high)
+    shares = [demand.at(high) for demand in demands]
+    # The rest goes to the tables that would ask for more next.
+    wishes = [demand.at(low) - share for demand, share in zip(demands, shares, strict=True)]
+    for eager in np.argsort(wishes, kind="stable")[::-1]:
+        shares[eager] = min(shares[eager] + room - sum(shares), demands[eager].exact)
+    return shares

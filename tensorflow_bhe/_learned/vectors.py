@@ -31,6 +31,8 @@ class Vectors:
     read: Callable[[Integers], Floats]
     # The vector of any other key. With None, the keys are the numbers from 0 up and no other comes.
     default: Floats | None
+    # If it joins several tables, the keys of each. `default` then has a row for each.
+    members: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         if len(self.keys) > MAX_KEYS or self.width > core.MAX_TABLE_WIDTH:
@@ -41,7 +43,7 @@ class Vectors:
 
     @property
     def layout(self) -> Layout:
-        return Layout(self.width, len(self.keys), numbered=self.default is None)
+        return Layout(self.width, len(self.keys), self.default is None, self.members)
 
     def check_values(self, describe: Callable[[int], str]) -> None:
         """`describe` names the key at a place."""
@@ -61,11 +63,13 @@ class Importance:
     """An error `e` in key `i` raises the loss by `weights[i] * e @ metrics[groups[i]] @ e`."""
 
     weights: NDArray[np.float32]
-    groups: NDArray[np.uint8]
+    groups: NDArray[np.uint16]
     # [groups, width, width], each of trace 1.
     metrics: Floats
     # For each group, the weight of all keys that are not in the table.
     unknown: Floats
+    # For each group, the member of a joined table that it belongs to.
+    members: Integers | int = 0
 
     @classmethod
     def of_counts(cls, vectors: Vectors, counts: Floats | None, weight: float = 1) -> "Importance":
@@ -78,7 +82,7 @@ class Importance:
             weights = (counts / total).astype(np.float32)
             seen_once = np.count_nonzero(counts == 1) / total
         metrics = np.eye(vectors.width)[np.newaxis] / vectors.width
-        groups = np.zeros(size, np.uint8)
+        groups = np.zeros(size, np.uint16)
         return cls.with_unseen(vectors, weights, groups, metrics, np.array([seen_once]))
 
     @classmethod
@@ -86,7 +90,7 @@ class Importance:
         cls,
         vectors: Vectors,
         weights: NDArray[np.float32],
-        groups: NDArray[np.uint8],
+        groups: NDArray[np.uint16],
         metrics: Floats,
         unseen: Floats,
     ) -> "Importance":
@@ -117,12 +121,16 @@ def chunks(count: int, width: int) -> Iterator[NDArray[np.int64]]:
     return (np.arange(first, min(first + size, count)) for first in range(0, count, size))
 
 
-def thin(weights: Floats, size: int, random: np.random.Generator) -> tuple[Integers, Floats]:
+def thin(
+    weights: Floats, size: int, random: np.random.Generator, sure: Any = ()
+) -> tuple[Integers, Floats]:
     """At most about `size` places, the heavy ones surely, and each one's chance of being drawn."""
     if len(weights) <= size:
         return np.arange(len(weights)), np.ones(len(weights))
-    total = max(weights.sum(dtype=np.float64), np.finfo(float).tiny)
-    chances = weights * np.float32(size / 2 / total) + np.float32(size / 2 / len(weights))
+    chances = np.divide(weights, weights.max() or 1, out=np.empty(len(weights), np.float32))
+    chances *= np.float32(size / 2 / (chances.sum(dtype=float) or 1))
+    chances += np.float32(size / 2 / len(weights))
+    chances[list(sure)] = 1
     drawn = np.flatnonzero(random.random(len(weights), np.float32) < chances)
     return drawn, np.minimum(chances[drawn], 1).astype(float)
 

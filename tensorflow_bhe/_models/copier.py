@@ -20,10 +20,11 @@ from tensorflow_bhe._compat import keras_models
 from tensorflow_bhe._compat.tf_internals import Trackable
 from tensorflow_bhe._models import hosts, loadable
 from tensorflow_bhe._models.replaceable import has_own_build
+from tensorflow_bhe._readers.member import Member
 from tensorflow_bhe._readers.reader import Reader
 from tensorflow_bhe.layers._absorbed_lookup import mask_in_place_of
 from tensorflow_bhe.layers._decoded_matrix import DecodedMatrix
-from tensorflow_bhe.layers._id_embedding import IdEmbedding
+from tensorflow_bhe.layers._id_embedding import IdEmbedding, layer_for
 from tensorflow_bhe.layers._scoring import WholeMatrix
 
 # Gets a layer or a variable, and the copier. It gives None to have that copied.
@@ -93,6 +94,8 @@ class Copier:
             return type(value).from_config(value.get_config())
         if isinstance(value, Reader):
             return self(value.layer)._reader
+        if isinstance(value, IdEmbedding) and isinstance(reader := value._reader, Member):
+            return layer_for(reader.over(self(reader.codes.layer)), **value._options())
         # These keep state outside their attributes, which their configs and weights carry.
         owns_reader = isinstance(value, IdEmbedding) and value._reader.layer is value
         if owns_reader or isinstance(value, keras.layers.TFSMLayer):

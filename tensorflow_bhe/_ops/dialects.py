@@ -60,12 +60,6 @@ class Dialect:
         """The limit is below 2**63."""
         return tf.minimum(x, limit)
 
-    def window_code(self, x: tf.Tensor, place: tf.Tensor, salt: tf.Tensor, bits: int) -> tf.Tensor:
-        """The `code` of cc/core/learned/words.h, in int32."""
-        window = tf.cast(tf.bitwise.right_shift(x, place * self.of(4)), tf.uint32)
-        mixed = tf.cast(salt, tf.uint32) * (window & 0xFF0) + tf.bitwise.left_shift(window, 28)
-        return tf.bitcast(tf.bitwise.right_shift(mixed, 32 - bits), tf.int32)
-
 
 @dataclass(frozen=True)
 class PortableDialect(Dialect):
@@ -125,12 +119,6 @@ class PortableDialect(Dialect):
 
     def minimum(self, x: tf.Tensor, limit: tf.Tensor) -> tf.Tensor:
         return tf.where((x < 0) | (x > limit), limit, x)
-
-    def window_code(self, x: tf.Tensor, place: tf.Tensor, salt: tf.Tensor, bits: int) -> tf.Tensor:
-        raised = x * tf.gather(self.of([2**shift for shift in range(52, -1, -4)]), place)
-        window = self.bits(raised, 52, 12)
-        mixed = salt * (window - window % 16) + window * 2**28
-        return tf.cast(self.bits(mixed, 32 - bits, bits), tf.int32)
 
 
 def _constant(value: Any, dtype: Any) -> tf.Tensor:

@@ -36,6 +36,16 @@ def frozen_lookup(
     )
 
 
+def score_codes(
+    parts: Mapping[str, tf.Tensor], sizes: Sequence[int], queries: tf.Tensor, member: int, k: int
+) -> tuple[tf.Tensor, tf.Tensor]:
+    sizes = tf.constant(sizes, tf.int64)
+    return tuple(ops.bhe_score_codes(sizes, queries, list(parts.values()), list(parts), member, k))
+
+
+tf.no_gradient("BheScoreCodes")
+
+
 @tf.RegisterGradient("BheFrozenLookup")
 def _gradient(op: tf.Operation, upstream: tf.Tensor) -> list[Any]:
     """Only the weights of the IDs have one, for a frozen layer in a model that trains."""

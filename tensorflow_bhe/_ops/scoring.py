@@ -66,6 +66,20 @@ def scores(queries: tf.Tensor, rows: Rows) -> tf.Tensor:
     return joined[:, : rows.count]
 
 
+def with_gradient(found: tf.Tensor, queries: tf.Tensor, rows: Rows) -> tf.Tensor:
+    """`found` is what `scores` would give, from a kernel that has no gradient."""
+
+    @tf.custom_gradient
+    def same(found: tf.Tensor, queries: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        def backward(upstream: tf.Tensor) -> tuple[None, tf.Tensor]:
+            vectors = tf.cast(rows.read(tf.range(rows.count)), upstream.dtype)
+            return None, tf.matmul(upstream, vectors)
+
+        return tf.identity(found), backward
+
+    return same(found, queries)
+
+
 def top_k(queries: tf.Tensor, rows: Rows, k: int) -> tuple[tf.Tensor, tf.Tensor]:
     """The best scores and their places. Of equal scores the earlier wins. It has no gradient."""
     chunks = _Chunks(tf.stop_gradient(queries), rows, k)

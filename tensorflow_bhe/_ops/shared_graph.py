@@ -20,7 +20,7 @@ def _spec(tensor: tf.Tensor) -> tf.TensorSpec:
 def shared(function: Function) -> Function:
     """Traces `function` once for all calls that differ only in tensors' values and first sizes.
 
-    Its other arguments must be hashable. It reads no variable, and no gradient goes through it.
+    Its other arguments must be hashable. It reads no variable.
     """
 
     @functools.lru_cache(maxsize=64)

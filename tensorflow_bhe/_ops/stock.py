@@ -27,13 +27,13 @@ def mix(x: tf.Tensor) -> tf.Tensor:
     return w.fold(x)
 
 
-def _high(x: tf.Tensor) -> tf.Tensor:
+def high(x: tf.Tensor) -> tf.Tensor:
     return dialect().bits(x, 32, 32)
 
 
-def _scale(bits: tf.Tensor, count: Any) -> tf.Tensor:
+def scale(bits: tf.Tensor, count: Any) -> tf.Tensor:
     """As Scale in cc/core/base/hash.h."""
-    return _high(bits * dialect().of(count))
+    return high(bits * dialect().of(count))
 
 
 def _hash(keys: tf.Tensor, seed: Any, features: tf.Tensor | None, function: int) -> tf.Tensor:
@@ -115,9 +115,9 @@ def key_numbers(
     hashes = (w.of(keys) + salt) * salt
     rest = w.remainder(hashes, w.of(cells))
     base = hashes - rest
-    buckets = _scale(_high(base * base), tf.size(pilots, tf.int64))
+    buckets = scale(high(base * base), tf.size(pilots, tf.int64))
     pilot = w.of(tf.cast(tf.gather(pilots, w.signed(buckets)), tf.int64))
-    cell = _scale(_high(base * pilot), cells) + rest
+    cell = scale(high(base * pilot), cells) + rest
     cell = w.minimum(cell - w.of(cells), cell)
     return w.signed(w.minimum(w.of(tf.gather(entries, w.signed(cell))) - base, w.of(count)))
 
@@ -139,9 +139,9 @@ def narrow_rows(
 ) -> tf.Tensor:
     """As NarrowMap, with the codebooks on a new first axis. `factor` is 2**(32 - shift)."""
     w, codebooks = dialect(), tf.constant([[k] for k in range(core.NARROW_CODEBOOKS)], tf.int64)
-    row = _scale(_high(mix(hashes + w.of(codebooks + 1))), rows if places is None else places)
+    row = scale(high(mix(hashes + w.of(codebooks + 1))), rows if places is None else places)
     if places is not None:
-        row = _scale(row, factor)
+        row = scale(row, factor)
         row = w.minimum(row, w.bits(row, 1, 31) + w.of(split))
     return w.signed(row) + codebooks * rows
 
@@ -156,39 +156,10 @@ def filter_places(
     w = dialect()
     mixed = mix(hashes + w.of(salts))
     tags = tf.maximum(w.bits(mixed, 0, tag_bits), w.of(1))
-    first = _scale(_high(mixed), buckets)
-    second = _scale(_high(tags * w.of(core.TAG_FACTOR << 32)), buckets) - first
+    first = scale(high(mixed), buckets)
+    second = scale(high(tags * w.of(core.TAG_FACTOR << 32)), buckets) - first
     second = w.minimum(second, second + w.of(buckets))
     return w.signed(tags), [w.signed(first), w.signed(second)]
-
-
-def windows(
-    hashes: tf.Tensor, factor: Any, num_words: Any
-) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """As cc/core/learned/words.h, at one level: each hash's word in int64, its place and salt."""
-    w = dialect()
-    mixed = hashes * w.of(factor)
-    spot = _high(mixed) * w.of(num_words)
-    return w.signed(_high(spot)), _scale(w.bits(spot, 0, 32), core.PLACES_PER_WORD), mixed
-
-
-def own_cells(hashes: tf.Tensor, pilots: tf.Tensor, cells: Any) -> tf.Tensor:
-    """As cc/core/learned/perfect_hash.h, in int64. The pilots are uint16, or its bits in int16."""
-    w = dialect()
-    buckets = w.signed(_scale(_high(hashes), tf.size(pilots, tf.int64)))
-    pilot = w.of(tf.cast(unsigned(tf.gather(pilots, buckets)), tf.int64))
-    factors = pilot * w.of(core.PILOT_STEP) + w.of(core.PILOT_START)
-    return w.signed(_scale(_high(hashes * factors), cells))
-
-
-def own_tags(hashes: tf.Tensor, bits: int) -> tf.Tensor:
-    return tf.cast(dialect().bits(hashes, 0, bits), tf.int32)
-
-
-def unsigned(values: tf.Tensor) -> tf.Tensor:
-    """Small unsigned integers as int32. LiteRT has no uint16, so int16 may stand for it."""
-    wide = tf.cast(values, tf.int32)
-    return (wide + 2**16) % 2**16 if values.dtype == tf.int16 else wide
 
 
 def lookup(matrix: tf.Tensor, *arguments: Any, **optional: Any) -> tf.Tensor:

@@ -5,18 +5,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from tensorflow_bhe._inputs.id_rule import IdRule
-from tensorflow_bhe._learned.layout import Layout, Shapes
-from tensorflow_bhe._learned.lookup import Whole, choose
+from tensorflow_bhe._learned.layout import AnyLayout, Shapes
+from tensorflow_bhe._learned.lookup import Whole, stray_share
 from tensorflow_bhe._ops.dialects import cannot_raise, spoiled
 from tensorflow_bhe._readers.lookup import Lookup, flat
 from tensorflow_bhe._readers.reader import weight_bytes
-
-# How many made-up keys `stats` looks up to learn what strangers read.
-_STRANGERS = 2**16
 
 
 def finish_rows(ids: IdRule, lookup: Lookup, vectors: tf.Tensor) -> tf.Tensor:
@@ -28,11 +24,13 @@ def finish_rows(ids: IdRule, lookup: Lookup, vectors: tf.Tensor) -> tf.Tensor:
 
 @dataclass(frozen=True)
 class CodeTable:
-    layout: Layout
+    layout: AnyLayout
     ids: IdRule
     # As `stats()` reports them.
     kept: int = 0
     error: float = 0.0
+    # Its number among the tables that share the codes.
+    member: int | None = None
 
     @classmethod
     def from_config(
@@ -45,6 +43,7 @@ class CodeTable:
         zero_masked: bool = True,
         takes_strings: bool | None = None,
         lookup: tuple[str, int] | None = None,
+        member: int | None = None,
     ) -> "CodeTable":
         key_dtype = "string" if takes_strings else "int64"
         ids = IdRule(
@@ -53,7 +52,7 @@ class CodeTable:
             zero_masked=zero_masked,
             lookup=lookup and (lookup[0], lookup[1]),
         )
-        return cls(replace(Layout.from_config(layout), width=output_dim), ids, kept, error)
+        return cls(AnyLayout.from_config(layout | {"width": output_dim}), ids, kept, error, member)
 
     def config(self, layer: keras.Layer) -> dict[str, Any]:
         ids = self.ids
@@ -67,44 +66,41 @@ class CodeTable:
             "layout": self.layout.config(),
             "kept": self.kept,
             "error": self.error,
-        }
+        } | ({} if self.member is None else {"member": self.member})
 
     def row_settings(self, layer: keras.Layer, gain: float) -> dict[str, Any]:
         return {**self.layout.config(), "num_features": layer.num_features or 1, "gain": gain}
 
     def arrays(self, layer: keras.Layer) -> Shapes:
         """A masked ID that is not zeroed keeps its exact vector, as it may fill most of a batch."""
-        has_exact_row = self.layout.value_bits == 32 and self.ids.input_dim is not None
+        has_exact_row = self.layout.exact and self.ids.input_dim is not None
         padded = layer.mask_value is not None and not (self.ids.zero_masked or has_exact_row)
         padding: Shapes = {"padding": ((self.layout.width,), "float32")} if padded else {}
         return self.layout.shapes() | padding
 
     def answer(self, lookup: Lookup, decode: Callable[[Any], Any], padding: Any) -> tf.Tensor:
-        """`decode` gives what the codes say for a vector of keys."""
-        vectors = decode(keys := flat(lookup.keys))
+        """`decode` gives what the codes say for a vector of keys, with this member's shift."""
+        read = keys = flat(lookup.keys)
+        if self.ids.takes_rows and cannot_raise():  # A gather out of range would fail the batch.
+            read = tf.where((keys >= 0) & (keys < self.ids.input_dim), keys, tf.zeros([], tf.int64))
+        vectors = decode(read + shift if (shift := self.layout.shift(self.member or 0)) else read)
         if lookup.mask_key is not None and padding is not None:
             vectors = tf.where(tf.equal(keys, lookup.mask_key)[:, tf.newaxis], padding, vectors)
         return finish_rows(self.ids, lookup, vectors)
 
-    def _stray_share(self, whole: Whole) -> float:
-        layout = self.layout
-        if layout.numbered or not (layout.words or layout.tagged):
-            return 0.0
-        if layout.gated:
-            return float(2.0**-layout.tag_bits)
-        keys = np.random.default_rng(0).integers(-(2**63), 2**63, _STRANGERS)
-        choices = choose(layout, whole, tf.constant(keys))
-        strays = [rows != level * layout.rows for level, rows in enumerate(choices.rows)]
-        strays += [choices.cells != layout.cells] if layout.tagged else []
-        return float(np.any(strays, axis=0).mean())
-
-    def stats(self, layer: keras.Layer, whole: Whole) -> dict[str, Any]:
-        size, keys = weight_bytes(layer), self.layout.keys
+    def own_stats(self, size: int) -> dict[str, Any]:
+        """Of this member, which has `size` bytes."""
+        keys = self.layout.keys if self.member is None else self.layout.members[self.member]
+        bits = 8 * size / max(keys, 1)
         return {
             "bytes": size,
             "keys": keys,
             "kept": self.kept,
-            "bits_per_key": 8 * size / max(keys, 1),
-            "stray_share": self._stray_share(whole),
+            "bits_per_key": bits,
             "error": self.error,
+        }
+
+    def stats(self, layer: keras.Layer, whole: Whole) -> dict[str, Any]:
+        return self.own_stats(weight_bytes(layer)) | {
+            "stray_share": stray_share(self.layout, whole)
         }

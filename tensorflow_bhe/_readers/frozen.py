@@ -103,11 +103,14 @@ class FrozenReader(Reader):
                 f'at most {core.MAX_FROZEN_WIDTH:,}; use target="tensorflow"'
             )
 
-    def native(self, lookup: Lookup, sizes: Sequence[int], **attrs: Any) -> tf.Tensor:
+    def native(
+        self, lookup: Lookup, sizes: Sequence[int], parts: Any = None, **attrs: Any
+    ) -> tf.Tensor:
+        """`parts` take the place of its own weights."""
         with tf.device("CPU"):
             attrs = {"width": self.width, "label": self.layer.name} | attrs
             inputs = lookup.keys, lookup.combiner, lookup.op_inputs()
-            return frozen_lookup(self.tensors(), sizes, *inputs, **attrs)
+            return frozen_lookup(parts or self.tensors(), sizes, *inputs, **attrs)
 
     def stats(self) -> dict[str, Any]:
         return {"bytes": weight_bytes(self.layer), "max_error": self.max_error}

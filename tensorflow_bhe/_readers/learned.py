@@ -27,7 +27,7 @@ GAIN = 2.0**-6
 class LearnedCodes(Reader):
     """The regularizer and the constraint are for exact values. `contents` are the first weights."""
 
-    saved_as, target = "LearnedCodeEmbedding", "tensorflow"
+    target = "tensorflow"
 
     def __init__(
         self,
@@ -38,6 +38,7 @@ class LearnedCodes(Reader):
         contents: Arrays | None = None,
     ) -> None:
         self.table, self.width, self.ids = table, table.layout.width, table.ids
+        self.saved_as = "SharedCodes" if table.layout.members else "LearnedCodeEmbedding"
         self.gain = self._saved_gain = gain
         self._limits = {
             "regularizer": keras.regularizers.get(regularizer),
@@ -83,15 +84,6 @@ class LearnedCodes(Reader):
         gain = _gain_of(self.weights[name], self.gain)
         return stored if gain == 1 else stored * gain
 
-    def _gatherer(self, name: str) -> Callable[[tf.Tensor], tf.Tensor]:
-        return self._gather_values if name == "values" and not in_xla() else self._dense(name)
-
-    def _dense(self, name: str) -> Callable[[tf.Tensor], tf.Tensor]:
-        # The gradient of a reshape sums duplicate rows, which Keras's optimizers would not.
-        weight, matrix = self.weights[name], self.whole(name)
-        matrix = tf.reshape(matrix, weight.shape) if weight.trainable else matrix
-        return functools.partial(tf.gather, matrix)
-
     def _gather_values(self, rows: tf.Tensor) -> tf.Tensor:
         """They train as the table that they copy did. Only a stock one leaves repeats unsummed."""
         matrix = read_without_copy(self.weights["values"].value)
@@ -101,15 +93,26 @@ class LearnedCodes(Reader):
         return tf.gather(self._scaled("values", tf.gather(matrix, distinct)), places)
 
     def read(self, lookup: Lookup) -> tf.Tensor:
-        return self._answer(lookup, self._gatherer)
+        if not self.table.layout.exact or in_xla():
+            return self.scan(lookup)
+
+        def gatherer(name: str) -> Callable[[tf.Tensor], tf.Tensor]:
+            return self._gather_values if name == "values" else codes.gatherer_of(self.whole)(name)
+
+        decode = functools.partial(codes.read, self.table.layout, self.whole, gatherer)
+        return self.table.answer(lookup, decode, self._padding())
 
     def scan(self, lookup: Lookup) -> tf.Tensor:
-        return self._answer(lookup, self._dense)
+        return self.answer(self.table, lookup, self._padding())
 
-    def _answer(self, lookup: Lookup, gatherer: codes.Gatherer) -> tf.Tensor:
-        decode = functools.partial(codes.read, self.table.layout, self.whole, gatherer)
-        padding = self.whole("padding") if "padding" in self.weights else None
-        return self.table.answer(lookup, decode, padding)
+    def _padding(self) -> tf.Tensor | None:
+        return self.whole("padding") if "padding" in self.weights else None
+
+    def answer(self, table: CodeTable, lookup: Lookup, padding: tf.Tensor | None) -> tf.Tensor:
+        """For the `table` of its own layer, or of a member."""
+        weights = {name: self.whole(name) for name in table.layout.shapes()}
+        decode = functools.partial(codes.read_from, table.layout, weights, member=table.member or 0)
+        return table.answer(lookup, decode, padding)
 
     def stats(self) -> dict[str, Any]:
         return self.table.stats(self.layer, self.whole)
@@ -139,7 +142,7 @@ class LearnedCodes(Reader):
 
 
 def _gain_of(weight: keras.Variable, gain: float) -> float:
-    """Each of `steps` is multiplied by a byte, so its own steps must be shorter still."""
+    """In version 1, each of `steps` is multiplied by a byte, so its own steps must be shorter still."""
     if weight.dtype != "float32" or gain == 1:
         return 1.0
     return gain / 256 if weight.name == "steps" else gain

@@ -2,13 +2,15 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from tensorflow_bhe._learned import lookup as codes
-from tensorflow_bhe._learned.layout import Layout
+from tensorflow_bhe._learned.layout import AnyLayout
+from tensorflow_bhe._ops.frozen_lookup import score_codes
 from tensorflow_bhe._ops.quantize import matrix_shapes, quantize
 from tensorflow_bhe._ops.shared_graph import shared
 from tensorflow_bhe._readers.code_table import CodeTable, finish_rows
@@ -18,13 +20,18 @@ from tensorflow_bhe._readers.quantized_ops import read_rows
 from tensorflow_bhe._readers.reader import Freezing
 
 
-def _is_matrix(name: str, dtype: Any) -> bool:
-    return dtype == "float32" and name in ("codebooks", "slice_codebooks", "values")
+def _is_matrix(table: CodeTable, name: str, dtype: Any) -> bool:
+    return dtype == "float32" and name in table.layout.matrices
 
 
 @shared
 def _read(
-    layout: Layout, storage: str, names: tuple[str, ...], keys: tf.Tensor, *weights: tf.Tensor
+    layout: AnyLayout,
+    storage: str,
+    names: tuple[str, ...],
+    keys: tf.Tensor,
+    member: tf.Tensor,
+    *weights: tf.Tensor,
 ) -> tf.Tensor:
     parts = dict(zip(names, weights, strict=True))
 
@@ -34,15 +41,16 @@ def _read(
         values, scales = parts[f"{name}_values"], parts.get(f"{name}_scales")
         return lambda rows: read_rows(values, scales, rows, rows, storage)
 
-    return codes.read(layout, parts.__getitem__, gatherer, keys)
+    return codes.read(layout, parts.__getitem__, gatherer, keys, member)
 
 
 class PackedCodes(FrozenReader):
-    saved_as = "FrozenLearnedCodeEmbedding"
-
     def __init__(self, table: CodeTable, storage: str, target: str, max_error: float = 0) -> None:
         super().__init__(table.layout.width, target, max_error)
         self.table, self.ids, self._storage = table, table.ids, storage
+        self.saved_as = (
+            "FrozenSharedCodes" if table.layout.members else "FrozenLearnedCodeEmbedding"
+        )
 
     @classmethod
     def from_config(
@@ -54,7 +62,7 @@ class PackedCodes(FrozenReader):
     def of(cls, table: CodeTable, arrays: Arrays, layer: str, how: Freezing) -> "PackedCodes":
         made = cls(table, how.dtype or "float32", how.target, 0.0)
         for name, values in arrays.items():
-            if _is_matrix(name, values.dtype):
+            if _is_matrix(table, name, values.dtype):
                 stored = quantize(values, made._storage, layer)
                 made.contents |= stored.named(f"{name}_")
                 made.max_error = max(made.max_error, stored.max_error)
@@ -67,7 +75,7 @@ class PackedCodes(FrozenReader):
         floats: Shapes = {}
         others: Shapes = {}
         for name, (shape, dtype) in self.table.arrays(self.layer).items():
-            if _is_matrix(name, dtype):
+            if _is_matrix(self.table, name, dtype):
                 others |= matrix_shapes(f"{name}_", shape, self._storage, shape[0])
             else:
                 (floats if dtype == "float32" else others)[name] = shape, dtype
@@ -78,21 +86,41 @@ class PackedCodes(FrozenReader):
         self.check_native_width(self.width)
 
     def read(self, lookup: Lookup) -> tf.Tensor:
-        layout = self.table.layout
-        if not self.runs_native:
-            with self.beside_weights():
-                parts = self.tensors()
+        with self.beside_weights():
+            return self.answer(self.table, lookup, self.tensors().get("padding"))
+
+    def answer(self, table: CodeTable, lookup: Lookup, padding: tf.Tensor | None) -> tf.Tensor:
+        """For the `table` of its own layer, or of a member."""
+        layout, member = table.layout, tf.constant(table.member or 0)
+        with self.beside_weights():
+            parts = {name: x for name, x in self.tensors().items() if name != "padding"}
+            if not self.runs_native:
 
                 def decode(keys: tf.Tensor) -> tf.Tensor:
-                    return _read(layout, self._storage, tuple(parts), keys, *parts.values())
+                    return _read(layout, self._storage, tuple(parts), keys, member, *parts.values())
 
-                return self.table.answer(lookup, decode, parts.get("padding"))
-        attrs = {"kind": "learned", "storage": self._storage}
-        if self.ids.zero_masked:
+                return table.answer(lookup, decode, padding)
+        parts |= {} if padding is None else {"padding": padding}
+        attrs = {"kind": layout.kind, "storage": self._storage, "parts": parts}
+        lookup = replace(lookup, features=member) if table.member else lookup
+        if table.ids.zero_masked:
             return self.native(lookup, layout.numbers(), **attrs)
         # The op gives the masked key the padding, or zeros if there is none.
-        rows = Lookup(flat(lookup.keys), lookup.mask_key if "padding" in self.weights else None)
-        return finish_rows(self.ids, lookup, self.native(rows, layout.numbers(), **attrs))
+        mask_key = None if padding is None else lookup.mask_key
+        rows = Lookup(flat(lookup.keys), mask_key, features=lookup.features)
+        return finish_rows(table.ids, lookup, self.native(rows, layout.numbers(), **attrs))
+
+    def score_all(self, queries: tf.Tensor, k: int | None, member: int = 0) -> Any:
+        layout = self.table.layout
+        if (
+            not self.runs_native
+            or layout.kind != "codes"
+            or layout.exact
+            or "padding" in self.weights
+        ):
+            return None
+        with tf.device("CPU"):
+            return score_codes(self.tensors(), layout.numbers(), queries, member, k or 0)
 
     def stats(self) -> dict[str, Any]:
         return self.table.stats(self.layer, self.tensors().__getitem__) | super().stats()

@@ -63,8 +63,11 @@ class Reader:
         """As `read`, for a vector of keys whose rows are all used together, as a matrix."""
         return self.read(lookup)
 
-    def note_best(self, scores: tf.Tensor) -> None:
-        """Hears of the scores that `top_k` has chosen."""
+    def score_all(self, queries: tf.Tensor, k: int | None, member: int = 0) -> Any:
+        """If it has a kernel for that: the scores of all rows or of the best, and those rows."""
+
+    def note_scores(self, queries: tf.Tensor | None, scores: tf.Tensor, are_best: bool) -> None:
+        """Hears of what `scores` or `top_k` gives. `queries` is None if there were candidates."""
 
     def frozen(self, how: Freezing) -> "Reader":
         raise NotImplementedError
@@ -144,4 +147,8 @@ def spaces_of(layer: keras.Layer) -> dict[str, str]:
 
 
 def weight_bytes(layer: keras.Layer) -> int:
-    return sum(w.shape.num_elements() * tf.as_dtype(w.dtype).size for w in layer.weights)
+    return sum(map(bytes_of_weight, layer.weights))
+
+
+def bytes_of_weight(weight: keras.Variable) -> int:
+    return int(weight.shape.num_elements() * tf.as_dtype(weight.dtype).size)

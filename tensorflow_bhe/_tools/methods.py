@@ -137,7 +137,7 @@ def _adaptive(space: Space, memory: int) -> Recipe | None:
 
 
 def _learned(space: Space, memory: int) -> Compression | None:
-    least = Layout(space.width, space.full_rows - 1).smallest().bytes
+    least = Layout(space.width, space.full_rows - 1).smallest(1 / 16).bytes
     return Compression(memory) if memory >= least else None
 
 

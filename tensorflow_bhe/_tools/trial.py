@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from typing import Any
 
 import keras
 import numpy as np
@@ -177,12 +178,14 @@ def with_vocabulary(split: Split, full: keras.Model) -> keras.Model:
     return model
 
 
-def run_compression(split: Split, full: keras.Model, memory: int, with_data: bool = True) -> Trial:
+def run_compression(
+    split: Split, full: keras.Model, memory: int, with_data: bool = True, **options: Any
+) -> Trial:
     """The vocabulary is absorbed, so unlike the full table's, these bytes are all that it needs."""
     data = split.batches(numbered=False) if with_data else None
     model = with_vocabulary(split, full)
     with warnings.catch_warnings():  # The score tells how much skill is left.
         warnings.filterwarnings("ignore", ".* has lost much of its skill")
-        small = compress(model, memory, data, seed=split.seed, verbose=0)
+        small = compress(model, memory, data, seed=split.seed, verbose=0, **options)
     size = weight_bytes(small.get_layer(EMBEDDING))
     return Trial(small, Score(split.auc(small, 1, False), split.auc(small, 2, False), size))

@@ -10,13 +10,14 @@ from tensorflow_bhe._inputs.batch import make_batch
 from tensorflow_bhe._inputs.id_rule import IdRule
 from tensorflow_bhe._inputs.keys import AnyTensor, as_tensor
 from tensorflow_bhe._learned.arrays import counts_of, vectors_of
-from tensorflow_bhe._learned.budget import in_bytes, room_for_codes
-from tensorflow_bhe._learned.encode import learn_codes
+from tensorflow_bhe._learned.budget import check_room, in_bytes, least_bytes
+from tensorflow_bhe._learned.encode import Plan, Settings, as_strays, learn_codes
 from tensorflow_bhe._learned.space import Space
 from tensorflow_bhe._learned.vectors import Importance
 from tensorflow_bhe._readers.code_table import CodeTable
 from tensorflow_bhe._readers.learned import GAIN, LearnedCodes
 from tensorflow_bhe._readers.lookup import flat, like_keys
+from tensorflow_bhe._readers.member import Member
 from tensorflow_bhe.layers._decoded_matrix import DecodedMatrix
 from tensorflow_bhe.layers._id_embedding import IdEmbedding
 from tensorflow_bhe.layers._scoring import score
@@ -46,10 +47,14 @@ class LearnedCodeEmbedding(IdEmbedding):
         (TensorShape([1, 2, 8]), True)
     """
 
-    _reader_from: ClassVar[Any] = LearnedCodes.from_config
+    _own_reader_from: ClassVar[Any] = LearnedCodes.from_config
+
+    @classmethod
+    def _reader_from(cls, **config: Any) -> Any:
+        return (Member.from_config if "shared" in config else cls._own_reader_from)(**config)
 
     def __init__(self, output_dim: int, **kwargs: Any) -> None:
-        if "layout" not in kwargs:
+        if not kwargs.keys() & {"layout", "shared"}:
             raise TypeError(
                 "the codes of a LearnedCodeEmbedding come from trained vectors; use "
                 "LearnedCodeEmbedding.from_vectors() or bhe.compress()"
@@ -66,6 +71,7 @@ class LearnedCodeEmbedding(IdEmbedding):
         memory: Any,
         counts: Any = None,
         *,
+        max_strays: float = 1 / 16,
         seed: int = 0,
         **kwargs: Any,
     ) -> "LearnedCodeEmbedding":
@@ -77,6 +83,8 @@ class LearnedCodeEmbedding(IdEmbedding):
             memory: The most that the layer's weights may take: bytes, text such as `"64MB"`, or a
                 share of `vectors` in float32, such as `"1/100"`.
             counts: How often each key is looked up. Frequent keys get more bits.
+            max_strays: The largest share of other IDs that may read anything but the default
+                vector. 1 lifts the limit.
             seed: For the hash and the random choices. It gives the same layer on any threads.
             **kwargs: `combiner`, `mask_value`, and those of any Keras layer.
         """
@@ -84,9 +92,10 @@ class LearnedCodeEmbedding(IdEmbedding):
             raise TypeError(f"from_vectors takes no {name}; drop it")
         # Refuses a wrong argument before the work, and not after it.
         IdEmbedding(1, **kwargs)
+        settings = Settings(as_seed(seed), as_strays(max_strays))
         if keys is not None:
             keys = as_tensor(list(keys) if isinstance(keys, KeysView) else keys)
-        given, seed = vectors_of(kwargs.get("name", "vectors"), keys, vectors), as_seed(seed)
+        given = vectors_of(kwargs.get("name", "vectors"), keys, vectors)
         if keys is not None:
             ids = IdRule("string" if keys.dtype == tf.string else "int64")
         else:
@@ -95,11 +104,11 @@ class LearnedCodeEmbedding(IdEmbedding):
                 as_in_range("mask_value", kwargs["mask_value"], 0, len(given.keys) - 1)
         importance = Importance.of_counts(given, counts_of(counts, len(given.keys)))
         size = in_bytes(memory, 4 * given.width * len(given.keys))
-        budget = room_for_codes(memory, size, [given.layout], 0)
-        codes = learn_codes(Space(given, importance, seed), budget, seed, lambda _: None)
-        gain = 1.0 if codes.layout.value_bits == 32 else GAIN
-        table = CodeTable(codes.layout, ids, codes.kept, codes.error)
-        return cls._holding(LearnedCodes(table, gain, contents=codes.weights), **kwargs)  # type: ignore[no-any-return]
+        check_room(memory, size, least_bytes([given.layout], 0, settings.max_strays))
+        codes = learn_codes(Plan(Space(given, importance, settings.seed), size, settings))
+        table = CodeTable(codes.layout, ids, codes.kept[0], codes.errors[0])
+        reader = LearnedCodes(table, 1.0 if codes.layout.exact else GAIN, contents=codes.weights())
+        return cls._holding(reader, **kwargs)  # type: ignore[no-any-return]
 
     def scores(self, queries: Any, candidates: Any = None) -> Any:
         """The dot product of each query with each row, or with the vectors of `candidates`.

@@ -84,15 +84,26 @@ def _of_shared(
         lambda places: layer._rows(ids_at(places), scored=True),
     )
     matrix = tf.reshape(queries, [-1, layer.output_dim])
+    noted, native = queries if candidates is None else None, None
+    if candidates is None and (layer.mask_value is None or not layer._reader.ids.zero_masked):
+        native = layer._reader.score_all(tf.cast(matrix, tf.float32), k)
+    if native is not None:
+        native = tf.cast(native[0], queries.dtype), native[1]
     if k is None:
-        return like_queries(scoring.scores(matrix, rows), count)
-    best, places = (like_queries(each, k) for each in scoring.top_k(matrix, rows, k))
+        found = (
+            scoring.scores(matrix, rows)
+            if native is None
+            else scoring.with_gradient(native[0], matrix, rows)
+        )
+        layer._reader.note_scores(noted, found := like_queries(found, count), False)
+        return found
+    best, places = (like_queries(each, k) for each in native or scoring.top_k(matrix, rows, k))
     ids = ids_at(places)
     if not layer._reader.is_frozen:  # The scores keep their bits, and get a gradient.
         winners = tf.reshape(layer._rows(tf.reshape(ids, [-1])), [-1, k, layer.output_dim])
         again = like_queries(_dots(matrix, winners), k)
         best += tf.where(tf.math.is_finite(again), again - tf.stop_gradient(again), 0)
-        layer._reader.note_best(again)
+        layer._reader.note_scores(noted, again, True)
     return best, ids
 
 

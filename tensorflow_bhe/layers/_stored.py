@@ -11,6 +11,7 @@ import keras
 from tensorflow_bhe._ops.native import core
 from tensorflow_bhe._readers.first_blocks import FirstBlocks
 from tensorflow_bhe._readers.hashed import Hashed
+from tensorflow_bhe._readers.learned import LearnedCodes
 from tensorflow_bhe._readers.packed_adaptive import PackedAdaptive
 from tensorflow_bhe._readers.packed_codes import PackedCodes
 from tensorflow_bhe._readers.packed_table import PackedTable
@@ -33,6 +34,16 @@ class CodedHashedEmbedding(IdEmbedding):
 
 @_register
 class FrozenLearnedCodeEmbedding(LearnedCodeEmbedding):
+    _own_reader_from = PackedCodes.from_config
+
+
+@_register
+class SharedCodes(IdEmbedding):
+    _reader_from = LearnedCodes.from_config
+
+
+@_register
+class FrozenSharedCodes(IdEmbedding):
     _reader_from = PackedCodes.from_config
 
 

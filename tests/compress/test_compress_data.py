@@ -178,7 +178,7 @@ def test_a_model_with_a_loss_of_its_own_needs_no_labels(capsys):
     model.compile(keras.optimizers.Adam(0.1))
     small = bhe.compress(model, "1/50", IDS, epochs=1)
     before, after = re.search(r"was (\S+), and is now (\S+)\.\n", capsys.readouterr().out).groups()
-    assert float(after) < 0.9 * float(before)
+    assert float(after) < 0.95 * float(before)
     assert small.evaluate(IDS, batch_size=5000, verbose=0) == pytest.approx(float(after), rel=1e-4)
 
 

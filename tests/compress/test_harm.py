@@ -112,7 +112,9 @@ def test_numpy_never_asks_a_tensor_to_wrap_a_result(monkeypatch):
 
 def test_ctrl_c_in_the_middle_of_a_batch_is_a_keyboard_interrupt(monkeypatch):
     model, data = _model_with_a_table()
-    monkeypatch.setattr(probe.Site, "note_keys", lambda *_: os.kill(os.getpid(), signal.SIGINT))
+    monkeypatch.setattr(
+        probe.Site, "note_keys", lambda *_: os.kill(os.getpid(), signal.SIGINT) or np.float32(0)
+    )
     usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's job ignores it.
     with pytest.raises(KeyboardInterrupt):
         bhe.compress(model, "1/10", data, verbose=0)

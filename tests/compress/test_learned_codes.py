@@ -4,10 +4,10 @@ import coded
 import keras
 import numpy as np
 import pytest
+import shipping
 import tensorflow as tf
 
 import tensorflow_bhe as bhe
-from tensorflow_bhe._learned.layout import Layout
 
 Learned = bhe.layers.LearnedCodeEmbedding
 KEYS, VECTORS = coded.table(6000, 8)
@@ -19,37 +19,21 @@ def tenth():
     return Learned.from_vectors(KEYS, VECTORS, "1/10")
 
 
-LEVELS = {"words": (5, 3, 1, 7), "code_bits": (4, 6, 10, 5), "rows": 16}
-SLICES = {"rank": 6, "has_basis": True, "slices": 3, "slice_rows": 256}
-LAYOUTS = [
-    {},
-    LEVELS | {"rank": 5},
-    LEVELS | {"rank": 2, "has_basis": True},
-    LEVELS | SLICES | {"owners": 40},
-    LEVELS | SLICES | {"owners": 300},
-    SLICES | {"owners": 300},
-    {"owners": 300, "value_bits": 8},
-    {"owners": 300, "value_bits": 32},
-]
-
-
 @pytest.mark.parametrize("numbered", [False, True])
-@pytest.mark.parametrize("sizes", LAYOUTS)
-def test_every_layout_reads_as_its_slow_twin_with_and_without_xla(sizes, numbered):
-    layout, random = Layout(5, 300, numbered, **sizes), np.random.default_rng(0)
-    layer = Learned(5, layout=layout.config(), input_dim=300 if numbered else None)
-    keys = np.arange(300) if numbered else KEYS[:300]
-    for weight in layer.weights:
-        bits = random.integers(-(2**63), 2**63, weight.shape)
-        floats = weight.dtype == "float32"
-        weight.assign(random.normal(size=weight.shape) if floats else bits.astype(weight.dtype))
-    if layout.tagged:  # So that some keys match.
-        hashes = bhe.numpy.hash_ids(keys, seed=int(layer._seed.numpy()))
-        layer._tags.assign(np.full(layout.cells, hashes[0]).astype(layer._tags.dtype))
-    assert coded.weight_bytes(layer) == layout.bytes
-    expected = coded.read(layer, keys)
-    np.testing.assert_allclose(layer(keys), expected, atol=1e-4)
-    np.testing.assert_allclose(tf.function(layer, jit_compile=True)(keys), expected, atol=1e-4)
+@pytest.mark.parametrize(
+    ("make", "name"),
+    [(shipping.learned, name) for name in shipping.LAYOUTS]
+    + [(shipping.learned_version_1, name) for name in shipping.VERSION_1],
+)
+def test_every_layout_reads_as_its_slow_twin_in_stock_ops_and_natively(make, name, numbered):
+    layer = make(name, numbered, input_dim=300 if numbered else None)
+    keys = np.arange(300) if numbered else np.r_[shipping.KNOWN, shipping.UNSEEN]
+    expected, native = coded.read(layer, keys), bhe.freeze(layer, target="native")
+    assert coded.weight_bytes(layer) == layer._reader.table.layout.bytes
+    for read in layer, native, *[tf.function(layer, jit_compile=True)] * (make is shipping.learned):
+        np.testing.assert_allclose(read(keys), expected, rtol=1e-5, atol=1e-4)
+    # So many keys have their codebooks widened first, and so few do not.
+    np.testing.assert_allclose(native(keys[:3]), native(np.tile(keys, 3))[:3], rtol=1e-5, atol=1e-5)
     assert layer(keys[:0]).shape == (0, 5)
 
 
@@ -57,7 +41,7 @@ def test_the_error_falls_with_the_budget_down_to_nothing():
     # A normal vector cannot be coded with less error than 2 ** (-2 * bits / width).
     errors = []
     for memory, most in ("1/100", 0.85), ("1/20", 0.3), ("1/4", 0.005), ("2/5", 2e-4), ("5/4", 0):
-        layer = Learned.from_vectors(KEYS, VECTORS, memory)
+        layer = Learned.from_vectors(KEYS, VECTORS, memory, max_strays=1)
         stats, budget = layer.stats(), VECTORS.nbytes * eval(memory)
         errors.append(coded.error(layer(KEYS), VECTORS))
         assert errors[-1] <= most
@@ -69,7 +53,10 @@ def test_the_error_falls_with_the_budget_down_to_nothing():
 
 def test_vectors_in_few_directions_need_few_bits():
     keys, vectors = coded.table(6000, 32, rank=2)
-    assert coded.error(Learned.from_vectors(keys, vectors, "1/100")(keys), vectors) < 0.03
+    assert (
+        coded.error(Learned.from_vectors(keys, vectors, "1/100", max_strays=1)(keys), vectors)
+        < 0.03
+    )
 
 
 def test_frequent_keys_get_more_bits():
@@ -95,7 +82,8 @@ def test_strangers_read_the_default_but_for_the_stated_share(memory):
 def test_kept_counts_the_keys_that_do_not_read_the_default():
     layer = Learned.from_vectors(KEYS, VECTORS, 600, np.where(np.arange(6000) < 99, 500, 1))
     _, readers = np.unique(layer(KEYS).numpy(), axis=0, return_counts=True)
-    assert layer.stats()["kept"] == 6000 - readers.max() < 5000
+    # A key that owns no cell matches a tag by chance, once in 256.
+    assert 0 <= 6000 - readers.max() - layer.stats()["kept"] < 40 < layer.stats()["kept"] < 1000
 
 
 def test_the_smallest_budget_is_named_and_works():
@@ -111,7 +99,7 @@ def test_the_smallest_budget_is_named_and_works():
 @pytest.mark.parametrize("width", [1, 3, 70])
 def test_tiny_tables_keep_to_any_budget(count, width):
     keys, vectors = coded.table(count, width)
-    for memory in 8 * width + 16, 12 * width + 40, 2 * vectors.nbytes // 3 + 8 * width + 16:
+    for memory in 9 * width + 22, 12 * width + 40, 2 * vectors.nbytes // 3 + 9 * width + 22:
         layer = Learned.from_vectors(keys, vectors, memory)
         assert layer.stats()["bytes"] <= memory
         assert np.isfinite(layer(keys)).all()
@@ -166,6 +154,8 @@ def test_a_codebook_gets_one_summed_gradient(tenth):
 
 @pytest.mark.parametrize("dtype", [None, "float16", "int8"])
 def test_freezing_saving_and_loading(tenth, dtype, tmp_path):
+    """A dtype is for exact values, since codes are as small as they can be."""
+    tenth = Learned.from_vectors(KEYS, VECTORS, "2/1") if dtype else tenth
     model = keras.Sequential([keras.Input((), dtype="int64"), tenth])
     frozen = bhe.freeze(model, dtype)
     stats = frozen.layers[0].stats()
@@ -186,8 +176,8 @@ def test_a_checkpoint_restores_the_same_layout_and_refuses_another(tenth, tmp_pa
     config["layout"]["keys"] += 1
     with pytest.raises(ValueError, match="keys = 6000"):
         tf.train.Checkpoint(layer=Learned.from_config(config)).read(path)
-    config["layout"]["version"] = 2
-    with pytest.raises((TypeError, ValueError), match="version 2"):
+    config["layout"]["version"] = 3
+    with pytest.raises((TypeError, ValueError), match="version 3"):
         Learned.from_config(config)
 
 
@@ -228,6 +218,8 @@ BAD_VECTORS[1, 2] = np.nan
         ({"memory": 1.0}, "a byte or the whole"),
         ({"combiner": "min"}, "combiner"),
         ({"num_features": 2}, "takes no num_features"),
+        ({"max_strays": 0}, "max_strays = 0; use a share from 1/65536 to 1"),
+        ({"max_strays": 16}, "max_strays = 16"),
         ({"seed": 0.5}, "seed"),
     ],
 )

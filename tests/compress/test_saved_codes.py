@@ -72,7 +72,10 @@ def test_a_model_with_a_host_and_a_blank_answers_as_it_did():
 
 @pytest.mark.parametrize("how", ["keras", "checkpoint"])
 def test_weights_without_a_gain_load_into_a_layer_that_has_one(how, tmp_path):
-    old, new = shipping.learned("some cells"), shipping.learned("some cells", gain=2**-6)
+    old, new = (
+        shipping.learned_version_1("some cells"),
+        shipping.learned_version_1("some cells", gain=2**-6),
+    )
     assert not np.allclose(new(IDS), old(IDS))
     if how == "checkpoint":
         tf.train.Checkpoint(layer=new).read(tf.train.Checkpoint(layer=old).write(tmp_path / "old"))

@@ -22,7 +22,7 @@ def _small_chunks(monkeypatch):
     monkeypatch.setattr(scoring, "_CHUNK_ROWS", 64)
 
 
-def numbered(name="some cells"):
+def numbered(name="levels and cells"):
     return shipping.learned(name, numbered=True, input_dim=300)
 
 
@@ -58,7 +58,7 @@ def test_no_tensor_grows_with_the_catalogue_but_the_scores():
 
 
 def test_a_layer_with_keys_scores_its_candidates():
-    layer, keys = shipping.learned("all cells", combiner="sum"), shipping.KNOWN[:150]
+    layer, keys = shipping.learned("grades", combiner="sum"), shipping.KNOWN[:150]
     wanted = QUERIES @ layer(keys[:, None]).numpy().T
     specs = [tf.TensorSpec([None], tf.int64)]
     run = tf.function(lambda x: (layer.scores(QUERIES, x), layer.top_k(QUERIES, 4, x)), specs)
@@ -77,7 +77,7 @@ def test_candidates_may_be_strings():
     assert layer.top_k([0.0, 0.5, 1.0], 2, ["a", "b", "c"])[1].numpy().tolist() == [b"c", b"b"]
 
 
-@pytest.mark.parametrize("name", ["some cells", "floats"])
+@pytest.mark.parametrize("name", ["levels and cells", "floats"])
 def test_the_gradients_are_those_of_the_lookups(name):
     layer, queries = numbered(name), tf.constant(QUERIES)
 

@@ -66,7 +66,7 @@ def model_of(family):
     elif "adaptive" in family:
         outputs.append(shipping.budgeted(4, 500, num_features=4)(ids))
     elif "learned" in family:
-        outputs.append(shipping.learned("all cells", numbered=True, input_dim=300)(small))
+        outputs.append(shipping.learned("grades", numbered=True, input_dim=300)(small))
     return joined([ids, small, weights], [*outputs, keras.ops.cast(small, "float32")])
 
 
@@ -96,7 +96,7 @@ def test_litert_answers_as_the_live_layers_do(family, tmp_path):
 @pytest.mark.slow
 def test_onnx_runtime_answers_as_the_live_layers_do(tmp_path):
     # tf2onnx is slow, so this has one layer of each kind, and two tables that make the same ops.
-    family = "binary", "policy", "bfloat16", "narrow", "some cells"
+    family = "binary", "policy", "bfloat16", "narrow", "grades"
     check(family, "ONNX 18", "float32", tmp_path)
 
 
@@ -133,7 +133,7 @@ def test_bags_and_features_of_unknown_lengths(runtime, tmp_path):
         shipping.hashed("HashEmbedding", 2, num_bins=9, fusion="lstm", **options)(ids),
         shipping.budgeted(4, 500, num_features=2, **options)(ids),
         shipping.dynamic(**options)(ids, blocknums=ids % 2 * (ids % 2) + 1),
-        shipping.learned("some cells", **options)(ids),
+        shipping.learned("levels and cells", **options)(ids),
     ]
     model = keras.Model({"ids": ids, "weights": weights}, keras.ops.concatenate(outputs, -1))
     run = exported(bhe.freeze(model, "int8", target="portable"), runtime, tmp_path)

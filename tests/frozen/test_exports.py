@@ -25,7 +25,8 @@ def six_lookups(layers):
 
 @pytest.mark.parametrize("target", ["tensorflow", "native"])
 @pytest.mark.parametrize(
-    "name", ["binary code", "table by policy", "adaptive with narrow rows", "learned, some cells"]
+    "name",
+    ["binary code", "table by policy", "adaptive with narrow rows", "learned, levels and cells"],
 )
 def test_six_lookups_make_a_small_graph(name, target, tmp_path):
     frozen = bhe.freeze(six_lookups([shipping.MAKERS[name]()]), target=target)
@@ -45,7 +46,7 @@ def test_layers_of_other_sizes_and_seeds_share_their_ops():
 
 
 def test_an_export_with_xla_on_serves_any_batch_size(tmp_path):
-    names = "binary code", "table by policy", "adaptive", "learned, all cells"
+    names = "binary code", "table by policy", "adaptive", "learned, grades"
     inner, ids = (
         six_lookups([shipping.MAKERS[x]() for x in names]),
         keras.Input((6,), dtype="int64"),

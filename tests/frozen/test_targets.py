@@ -139,7 +139,9 @@ def test_where_no_error_can_be_raised_a_wrong_input_reads_nan():
             assert np.isnan(output).all(axis=1).tolist() == [False, True, True]
 
 
-@pytest.mark.parametrize("name", ["hash", "table by policy", "adaptive", "learned, some cells"])
+@pytest.mark.parametrize(
+    "name", ["hash", "table by policy", "adaptive", "learned, levels and cells"]
+)
 @pytest.mark.parametrize("layout", ["ragged", "sparse"])
 def test_native_bags_of_any_length_and_the_gradient_of_their_weights(name, layout):
     layer = shipping.MAKERS[name](combiner="mean", mask_value=shipping.MASK)
@@ -162,7 +164,7 @@ import hashlib, numpy as np, tensorflow as tf
 tf.config.threading.set_intra_op_parallelism_threads(%d)
 import keras, shipping, tensorflow_bhe as bhe
 keras.utils.set_random_seed(0)
-for name in "binary code", "table by policy", "adaptive", "learned, some cells":
+for name in "binary code", "table by policy", "adaptive", "learned, levels and cells":
     layer = bhe.freeze(shipping.MAKERS[name](combiner="mean"), "float16", target="native")
     print(hashlib.sha1(layer(shipping.ids(999, 33)).numpy()).hexdigest())
 """
@@ -174,7 +176,7 @@ def test_damaged_weights_are_refused_by_the_native_op():
     table.variable._header.assign(table.variable._header + np.array([0, 0, 0, 50, 0]))
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"blocks, but .* file is damaged"):
         table(shipping.KNOWN, blocknums=3)
-    codes = bhe.freeze(shipping.learned("some cells"), target="native")
+    codes = bhe.freeze(shipping.learned("levels and cells"), target="native")
     codes._codes.assign(np.full(codes._codes.shape, 200))
     for count in 3, 3000:
         with pytest.raises(tf.errors.InvalidArgumentError, match="row that its codebook lacks"):

@@ -4,6 +4,7 @@ import contextlib
 
 import numpy as np
 import pytest
+import shipping
 import tables
 import tensorflow as tf
 import test_raw_ops
@@ -37,7 +38,7 @@ def good_calls():
     lookup = test_raw_ops.GOOD | pooled | {"features": [[0, 1, 0, 1]], "mask_key": [3]}
     expand = pooled | {"packed": np.ones((2, 3)), "spans": [1, 257, 2, -1], "mask_key": [-1]}
     frozen = bhe.freeze(table, target="native")
-    costs = {"points": np.ones((2, 3)), "groups": [0, 1], "costs": np.ones((2, 4, 5))}
+    codes = shipping.learned("grades", True)
     calls = {
         "StringKeys": {"ids": ["a"]},
         "JoinKeys": {"keys": [[1]], "origins": [5], "masks": [True], "mask_keys": [1]},
@@ -69,9 +70,13 @@ def good_calls():
             "names": [x.name for x in frozen.weights],
         }
         | {"kind": "table", "storage": "float32", "width": 6},
-        "CheapestRows": costs,
-        "EncodeWords": costs
-        | {"weights": [1, 2], "places": [3, 20], "salts": [5, 6], "code_bits": 4, "num_words": 2},
+        "ScoreCodes": {
+            "sizes": codes._reader.table.layout.numbers(),
+            "queries": np.ones((2, 5), np.float32),
+            "parts": codes.weights,
+            "names": [x.name for x in codes.weights],
+            "k": 3,
+        },
         "BudgetGetRows": {"table": budget, "keys": [1]},
         "BudgetSetRows": {"table": budget, "keys": [1], "before": rows, "after": rows},
         "SnapshotOpen": {"table": handle, "saving": False},

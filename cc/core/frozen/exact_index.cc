@@ -38,7 +38,7 @@ uint64_t BuildExactIndex(const int64_t* keys, int64_t count, uint16_t* pilots,
       wraps |= hash + cells < static_cast<uint64_t>(2 * cells);
     }
     if (wraps ||
-        !SearchPilots(splits.data(), count, bucket_of, cell_of, pilots)) {
+        !SearchPilots(splits.data(), count, PilotsFor(count), bucket_of, cell_of, pilots)) {
       continue;
     }
     std::fill_n(entries, cells, count);

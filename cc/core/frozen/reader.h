@@ -52,6 +52,9 @@ std::unique_ptr<FrozenReader> TableReader(const FrozenWeights& weights,
                                           Storage storage, int64_t width);
 std::unique_ptr<FrozenReader> AdaptiveReader(const FrozenWeights& weights,
                                              Storage storage, int64_t width);
+std::unique_ptr<FrozenReader> CodesReader(const FrozenWeights& weights,
+                                          Storage storage, int64_t width);
+// Version 1 of learned codes.
 std::unique_ptr<FrozenReader> LearnedReader(const FrozenWeights& weights,
                                             Storage storage, int64_t width);
 

@@ -2,12 +2,13 @@
 
 namespace bhe {
 
-bool FindPilots(const uint64_t* hashes, int64_t count, uint16_t* pilots) {
-  const int64_t buckets = PilotsFor(count), cells = CellsFor(count);
+bool FindPilots(const uint64_t* hashes, int64_t count, int16_t* pilots) {
+  const Divisor buckets(OddPilotsFor(count)), cells(OddCellsFor(count));
   return SearchPilots(
-      hashes, count, [=](uint64_t hash) { return Scale(hash >> 32, buckets); },
+      hashes, count, OddPilotsFor(count),
+      [=](uint64_t hash) { return buckets.Remainder(hash); },
       [=](uint64_t hash, uint16_t pilot) { return CellOf(hash, pilot, cells); },
-      pilots);
+      reinterpret_cast<uint16_t*>(pilots));
 }
 
 }  // namespace bhe

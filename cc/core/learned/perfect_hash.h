@@ -1,29 +1,47 @@
-// Gives each of a set of hashes a cell of its own, without storing them.
+// The hash of learned codes, and the cell of its own that it gives each of a
+// set of keys without storing them.
 //
-// Saved layers depend on every bit of this, in arithmetic modulo 2^64:
+// It needs only sums, products and remainders of numbers that are not negative,
+// since every runtime has those. Saved layers depend on every bit of this, in
+// arithmetic modulo 2^64, where fold(x) is ~x if x is negative and else x:
 //
-//   bucket = Scale(hash >> 32, buckets)
-//   cell   = Scale(hash * (pilot * kPilotStep + kPilotStart) >> 32, cells)
+//   x    = (key + seed) * kKeyFactor
+//   hash = fold(x * (2 * x + 1))
+//   cell = fold(hash * (pilots[hash % buckets] * kPilotStep + kPilotStart))
+//          % cells
+//
+// Every divisor is odd, so that a remainder depends on the high bits too.
 #ifndef BHE_CORE_LEARNED_PERFECT_HASH_H_
 #define BHE_CORE_LEARNED_PERFECT_HASH_H_
 
 #include <cstdint>
 
-#include "cc/core/base/hash.h"
+#include "cc/core/base/divisor.h"
 #include "cc/core/learned/pilot_search.h"
 
 namespace bhe {
 
+inline constexpr uint64_t kKeyFactor = 0x9E3779B97F4A7C15ull;
 inline constexpr uint64_t kPilotStep = 0xD6E8FEB86659FD92ull;
 inline constexpr uint64_t kPilotStart = 0xA0761D6478BD642Full;
 
-constexpr int64_t CellOf(uint64_t hash, uint16_t pilot, int64_t cells) {
-  return Scale(hash * (pilot * kPilotStep + kPilotStart) >> 32, cells);
+constexpr uint64_t Fold(uint64_t x) { return x ^ -(x >> 63); }
+
+constexpr uint64_t CodeHash(uint64_t key, uint64_t seed) {
+  const uint64_t x = (key + seed) * kKeyFactor;
+  return Fold(x * (2 * x + 1));
 }
 
-// Sets the PilotsFor(count) pilots. Returns false if some bucket has none, as
-// when a hash is repeated; other hashes of the same keys will then do.
-bool FindPilots(const uint64_t* hashes, int64_t count, uint16_t* pilots);
+constexpr int64_t OddPilotsFor(int64_t keys) { return PilotsFor(keys) | 1; }
+constexpr int64_t OddCellsFor(int64_t keys) { return CellsFor(keys) | 1; }
+
+inline int64_t CellOf(uint64_t hash, int16_t pilot, const Divisor& cells) {
+  return cells.Remainder(Fold(hash * (pilot * kPilotStep + kPilotStart)));
+}
+
+// Sets the OddPilotsFor(count) pilots. Returns false if some bucket has none,
+// as when a hash is repeated; other hashes of the same keys will then do.
+bool FindPilots(const uint64_t* hashes, int64_t count, int16_t* pilots);
 
 }  // namespace bhe
 

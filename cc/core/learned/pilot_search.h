@@ -17,14 +17,13 @@ namespace bhe {
 constexpr int64_t PilotsFor(int64_t keys) { return keys / 5 + 1; }
 constexpr int64_t CellsFor(int64_t keys) { return keys + keys / 32 + 1; }
 
-// Sets the PilotsFor(count) pilots, or returns false if some bucket has none.
-// `cell_of(item, pilot)` is below CellsFor(count).
+// Sets the pilots, or returns false if some bucket has none. `cell_of(item,
+// pilot)` is at most CellsFor(count).
 template <typename Item, typename BucketOf, typename CellOf>
-bool SearchPilots(const Item* items, int64_t count, const BucketOf& bucket_of,
+bool SearchPilots(const Item* items, int64_t count, int64_t buckets, const BucketOf& bucket_of,
                   const CellOf& cell_of, uint16_t* pilots) {
   if (CellsFor(count) > INT32_MAX)
     Refuse(count, " keys are too many for a perfect hash");
-  const int64_t buckets = PilotsFor(count);
   // Bucket b has the items from starts[b] to starts[b + 1].
   std::vector<int32_t> starts(buckets + 1);
   for (int64_t i = 0; i < count; ++i) ++starts[bucket_of(items[i])];

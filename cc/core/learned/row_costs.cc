@@ -7,17 +7,21 @@
 
 namespace bhe {
 
-RowCosts::RowCosts(const Points& points, const float* matrices,
-                   int64_t num_groups, int64_t rows)
-    : points_(points) {
-  if (rows < 1 || rows > kMaxCodebookRows)
-    Refuse("a codebook has ", rows, " rows; use 1 to ", kMaxCodebookRows);
+void CheckGroups(const Points& points, int64_t num_groups) {
   for (int64_t i = 0; i < points.count; ++i) {
     if (points.groups[i] < 0 || points.groups[i] >= num_groups) {
       Refuse("groups[", i, "] = ", points.groups[i], ", but there are ",
              num_groups, " groups");
     }
   }
+}
+
+RowCosts::RowCosts(const Points& points, const float* matrices,
+                   int64_t num_groups, int64_t rows)
+    : points_(points) {
+  if (rows < 1 || rows > kMaxCodebookRows)
+    Refuse("a codebook has ", rows, " rows; use 1 to ", kMaxCodebookRows);
+  CheckGroups(points, num_groups);
   rows_ = static_cast<int>(rows);
   stride_ = (rows_ + 15) / 16 * 16;
   const int64_t lines = num_groups * (points.width + 1);
@@ -28,18 +32,6 @@ RowCosts::RowCosts(const Points& points, const float* matrices,
         std::copy_n(matrices + line * rows, rows, &matrices_[line * stride_]),
         stride_ - rows, constant ? std::numeric_limits<float>::infinity() : 0);
   }
-}
-
-void CheapestRows(const Executor& executor, const RowCosts& costs,
-                  uint8_t* rows) {
-  executor.ForRanges(
-      costs.count(), costs.cost_per_point(), [&](int64_t begin, int64_t end) {
-        Dispatch(executor.isa(), [&](auto bytes) BHE_INLINE {
-          alignas(64) float each[kMaxCodebookRows] = {};
-          for (int64_t i = begin; i < end; ++i)
-            rows[i] = costs.Compute<decltype(bytes)::value>(i, each);
-        });
-      });
 }
 
 }  // namespace bhe

@@ -41,6 +41,9 @@ struct Points {
   const int32_t* groups;  // [count]
 };
 
+// Throws unless each point's group is below `num_groups`.
+void CheckGroups(const Points& points, int64_t num_groups);
+
 class RowCosts {
  public:
   // `matrices` is [num_groups, width + 1, rows]. Throws unless `points` suits.
@@ -109,10 +112,6 @@ class RowCosts {
   int stride_;
   std::vector<float> matrices_;
 };
-
-// Sets rows[i] to the first of the cheapest rows for point i.
-void CheapestRows(const Executor& executor, const RowCosts& costs,
-                  uint8_t* rows);
 
 }  // namespace bhe
 

@@ -25,15 +25,7 @@
 namespace bhe {
 
 inline constexpr int kPlacesPerWord = 14;
-// The fractions of the golden ratio and of the roots of 2, 3 and 7, whose
-// multiples spread evenly. With mixed = hash * factor, at each level:
-//
-//   spot = (mixed >> 32) * words     word  = spot >> 32
-//   salt = mixed mod 2^32            place = Scale(spot mod 2^32, 14)
 inline constexpr int kMaxLevels = 4;
-inline constexpr uint64_t kLevelFactors[kMaxLevels] = {
-    0x9E3779B97F4A7C15, 0x6A09E667F3BCC909, 0xBB67AE8584CAA73B,
-    0xA54FF53A5F1D36F1};
 inline constexpr int kMinCodeBits = 4, kMaxCodeBits = 10;
 
 // Bits of `window` above the twelfth are ignored.

@@ -1,8 +1,10 @@
-// Learned codes. tensorflow_bhe/_learned/layout.py describes the weights.
+// Version 1 of learned codes, whose weights
+// tensorflow_bhe/_formats/codes_version_1.py describes.
 #include <algorithm>
 #include <vector>
 
 #include "cc/core/base/errors.h"
+#include "cc/core/base/hash.h"
 #include "cc/core/base/tile.h"
 #include "cc/core/frozen/reader.h"
 #include "cc/core/learned/perfect_hash.h"
@@ -16,6 +18,14 @@ constexpr int64_t kMaxRank = 2 * kMaxFrozenWidth;
 
 // More floats than this would not stay in the nearer caches.
 constexpr int64_t kMostWidened = 1 << 19;
+
+constexpr uint64_t kLevelFactors[kMaxLevels] = {
+    0x9E3779B97F4A7C15, 0x6A09E667F3BCC909, 0xBB67AE8584CAA73B,
+    0xA54FF53A5F1D36F1};
+
+constexpr int64_t HashedCell(uint64_t hash, uint16_t pilot, int64_t cells) {
+  return Scale(hash * (pilot * kPilotStep + kPilotStart) >> 32, cells);
+}
 
 // What the keys of one chunk read.
 struct Choices {
@@ -172,7 +182,7 @@ class Reader : public FrozenReader {
     if (tagged_) {
       for (int64_t i = 0; i < count; ++i) {
         const uint16_t pilot = pilots_[Scale(hashes[i] >> 32, buckets)];
-        choices.cells[i] = CellOf(hashes[i], pilot, cells);
+        choices.cells[i] = HashedCell(hashes[i], pilot, cells);
       }
       const auto check = [&](auto* tags) BHE_INLINE {
         for (int64_t i = 0; i < count; ++i) {

@@ -1,0 +1,72 @@
+"""One of several tables that share their learned codes, which an inner layer holds."""
+
+from dataclasses import replace
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tensorflow_bhe._compat.keras_models import shared_config
+from tensorflow_bhe._readers.code_table import CodeTable
+from tensorflow_bhe._readers.frozen import add_array
+from tensorflow_bhe._readers.lookup import Lookup
+from tensorflow_bhe._readers.reader import Freezing, Reader, weight_bytes
+
+
+class Member(Reader):
+    def __init__(
+        self, shared: keras.Layer, table: CodeTable, part: tuple[float, float], padding: Any = None
+    ) -> None:
+        """`part` is where its share of the bytes begins and ends, from 0 to 1."""
+        self.codes, self._part, self._padding = shared._reader, part, padding
+        self.table, self.ids = replace(table, layout=self.codes.table.layout), table.ids
+        for name in "width", "target", "is_frozen":
+            setattr(self, name, getattr(self.codes, name))
+        self.saved_as = "FrozenLearnedCodeEmbedding" if self.is_frozen else "LearnedCodeEmbedding"
+
+    @classmethod
+    def from_config(cls, shared: keras.Layer, part: tuple[float, float], **table: Any) -> "Member":
+        layout = shared._reader.table.layout.config()
+        return cls(shared, CodeTable.from_config(layout=layout, **table), (part[0], part[1]))
+
+    def attach(self, layer: keras.Layer) -> None:
+        self.layer, layer.shared = layer, self.codes.layer
+        values, self._padding = self._padding, None
+        if "padding" in self.table.arrays(layer):
+            with keras.name_scope(layer.name):
+                self._padding = add_array(
+                    layer, "padding", (self.width,), "float32", trainable=False
+                )
+            if values is not None:
+                self._padding.assign(values)
+
+    def frozen(self, how: Freezing) -> Reader:
+        return self.over(how.layer(self.codes.layer))
+
+    def over(self, shared: keras.Layer) -> "Member":
+        """The same member of another copy of the codes."""
+        return Member(shared, self.table, self._part, self._padding)
+
+    def _padding_row(self) -> tf.Tensor | None:
+        return None if self._padding is None else tf.convert_to_tensor(self._padding.value)
+
+    def read(self, lookup: Lookup) -> tf.Tensor:
+        return self.codes.answer(self.table, lookup, self._padding_row())
+
+    def score_all(self, queries: tf.Tensor, k: int | None, member: int = 0) -> Any:
+        return (
+            None
+            if self._padding is not None
+            else self.codes.score_all(queries, k, self.table.member)
+        )
+
+    def stats(self) -> dict[str, Any]:
+        """The members' bytes add up to those of the whole."""
+        whole = weight_bytes(self.codes.layer)
+        first, last = (round(whole * each) for each in self._part)
+        size = weight_bytes(self.layer) - whole + last - first
+        return self.codes.stats() | self.table.own_stats(size)
+
+    def config(self) -> dict[str, Any]:
+        config = {name: x for name, x in self.table.config(self.layer).items() if name != "layout"}
+        return config | {"shared": shared_config(self.codes.layer), "part": list(self._part)}
