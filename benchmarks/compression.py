@@ -54,7 +54,9 @@ class Contest:
     @functools.cached_property
     def full(self) -> Trial:
         if not self._saved.exists():
-            run_trial(self.split, self.space.full_table(), WIDTH, self.epochs).model.save(self._saved)
+            run_trial(self.split, self.space.full_table(), WIDTH, self.epochs).model.save(
+                self._saved
+            )
         model, split = keras.saving.load_model(self._saved), self.split
         aucs = split.auc(model, 1, numbered=True), split.auc(model, 2, numbered=True)
         return Trial(model, Score(*aucs, 4 * WIDTH * split.full_rows))

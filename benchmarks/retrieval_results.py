@@ -25,30 +25,23 @@ RATIOS, FULL = (10, 30, 100), "full tables"
 class Contest:
     """The methods on one trained model. Each gives a model whose tables fit in 1/`ratio`."""
 
-    def __init__(self, task: Pairs | Sequences, seed: int, stem: Path) -> None:
-        self.task, self._seed, self._stem = task, seed, stem
-
-    def _trained(self, model: keras.Model, name: str) -> keras.Model:
-        """The weights are kept, so that a run can be resumed."""
-        if (path := Path(f"{self._stem}_{name}.npz")).exists():
-            model.set_weights(list(np.load(path).values()))
+    def __init__(self, task: Pairs | Sequences, saved: Path) -> None:
+        """The model's weights are `saved`, so that a run can be resumed."""
+        self.task, self.seed = task, 0
+        keras.utils.set_random_seed(0)
+        self.full = task.model()
+        if saved.exists():
+            self.full.set_weights(list(np.load(saved).values()))
         else:
-            keras.utils.set_random_seed(self._seed)
-            self.task.fit(model)
-            np.savez(path, *model.get_weights())
-        return model
-
-    @functools.cached_property
-    def full(self) -> keras.Model:
-        keras.utils.set_random_seed(self._seed)
-        return self._trained(self.task.model(), "full")
+            task.fit(self.full)
+            np.savez(saved, *self.full.get_weights())
 
     def _tables(self, model: keras.Model) -> list[keras.Layer]:
         return [model.users, model.items] if isinstance(self.task, Pairs) else [model.items]
 
     def _compressed(self, model: keras.Model, ratio: int, data: Any) -> keras.Model:
         memory = sum(4 * table.count_params() for table in self._tables(self.full)) // ratio
-        small = bhe.compress(model, memory, data, seed=self._seed, verbose=0)
+        small = bhe.compress(model, memory, data, seed=self.seed, verbose=0)
         weights = {id(x): x for table in self._tables(small) for x in table.weights}
         assert sum(weight.numpy().nbytes for weight in weights.values()) <= memory
         return small
@@ -69,7 +62,7 @@ class Contest:
     def _adaptive(self) -> keras.Model:
         assert isinstance(self.task, Pairs)
         tables = [bhe.layers.AdaptiveEmbedding(WIDTH, size * WIDTH) for size in self.task.sizes]
-        keras.utils.set_random_seed(self._seed)
+        keras.utils.set_random_seed(self.seed)
         self.task.fit(model := self.task.model(False, tables))
         return model
 
@@ -86,7 +79,9 @@ class Contest:
         model.set_weights(self.full.get_weights())
 
         def assign(read: Any) -> float:
-            for table, rows in zip(self._tables(model), np.split(read, [len(tables[0])]), strict=False):
+            for table, rows in zip(
+                self._tables(model), np.split(read, [len(tables[0])]), strict=False
+            ):
                 table.embeddings.assign(rows)
             return self.task.metrics(model)[0]
 
@@ -117,7 +112,13 @@ def run(contest: Contest, path: Path, methods: list[str]) -> None:
                 model = METHODS[name](contest, ratio)
                 results[key] = *contest.task.metrics(model), time.perf_counter() - start
                 path.write_text(json.dumps(results))
-                print(path.stem, key, np.divide(results[key][:2], results[FULL]), results[key][2], flush=True)
+                print(
+                    path.stem,
+                    key,
+                    np.divide(results[key][:2], results[FULL]),
+                    results[key][2],
+                    flush=True,
+                )
 
 
 def report(title: str, runs: list[Any], metric: int, axes: Any) -> None:
@@ -128,8 +129,12 @@ def report(title: str, runs: list[Any], metric: int, axes: Any) -> None:
         if done := [run for run in runs if all(f"{name} at {x}" in run for x in RATIOS)]:
             own = np.mean([[run[f"{name} at {x}"][:2] for x in RATIOS] for run in done], 0)
             shares = 100 * own / np.mean([run[FULL] for run in done], 0)
-            print(f"| {name} | {len(done)} | {' | '.join(f'{a:.1f} / {b:.1f}' for a, b in shares)} |")
-            axes.plot(RATIOS, shares[:, metric], "o-", label=name, color=f"C{list(METHODS).index(name)}")
+            print(
+                f"| {name} | {len(done)} | {' | '.join(f'{a:.1f} / {b:.1f}' for a, b in shares)} |"
+            )
+            axes.plot(
+                RATIOS, shares[:, metric], "o-", label=name, color=f"C{list(METHODS).index(name)}"
+            )
     axes.set(title=title, xscale="log", xlabel="bytes of the tables", ylim=(0, 105))
     axes.set_ylabel(f"{('recall@20', 'NDCG@10')[metric]}, % of the full model's")
     axes.set_xticks(RATIOS, [f"1/{ratio}" for ratio in RATIOS])
@@ -152,11 +157,15 @@ def main() -> None:
     tasks += [("Next item", Sequences.read(args.sequences))] if args.sequences else []
     if not tasks:
         parser.error("name at least one file")
-    figure, all_axes = plt.subplots(1, len(tasks), figsize=(10, 4.6), layout="constrained", squeeze=False)
+    figure, all_axes = plt.subplots(
+        1, len(tasks), figsize=(10, 4.6), layout="constrained", squeeze=False
+    )
     for (title, task), axes in zip(tasks, all_axes[0], strict=True):
         stems = [args.out / f"{type(task).__name__.lower()}_{x}" for x in range(args.seeds)]
-        for seed, stem in enumerate(stems if methods else ()):
-            run(Contest(task, seed, stem), stem.with_suffix(".json"), methods)
+        contest = Contest(task, Path(f"{stems[0]}_full.npz"))
+        for seed, stem in enumerate(stems):
+            contest.seed = seed
+            run(contest, stem.with_suffix(".json"), methods)
         runs = [json.loads(stem.with_suffix(".json").read_text()) for stem in stems]
         report(title, runs, int(isinstance(task, Sequences)), axes)
     figure.legend(*all_axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3)

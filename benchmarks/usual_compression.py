@@ -91,7 +91,12 @@ def faiss_codes(table: Matrix, counts: NDArray[np.int64], memory: int) -> Iterat
     """The largest OPQ, residual and RaBitQ codes that fit. Their floats count as float16."""
     count, width = table.shape
     each = {bits: 8 * (memory - 2 * width * (2**bits + width)) / count for bits in (4, 5, 6, 8)}
-    products = [(m * bits, bits, m) for bits in each for m in (1, 2, 4, 8, 16, 32, 64) if m * bits <= each[bits]]
+    products = [
+        (m * bits, bits, m)
+        for bits in each
+        for m in (1, 2, 4, 8, 16, 32, 64)
+        if m * bits <= each[bits]
+    ]
     kinds = [f"OPQ{m},PQ{m}x{bits}np" for _, bits, m in sorted(products)[-1:]]
     for bits in 5, 8:
         books = int(memory / (count * bits / 8 + 2 * width * 2**bits))

@@ -22,7 +22,7 @@ from tensorflow_bhe._learned.encode import Codes
 # Tables that share codes, and those codes.
 Team = tuple[Sequence[Source], Codes]
 
-_TRAINED = "codebooks", "basis", "offset", "defaults"
+_TRAINED = "codebooks", "basis", "axes", "scales", "offset", "defaults"
 # Every eighth batch of the sample judges the result, up to so many, and is not trained on.
 _JUDGE_EVERY, _MOST_JUDGES = 8, 32
 # By whether the model ranks: the steps, the first rate as a share of a weight's typical size, and

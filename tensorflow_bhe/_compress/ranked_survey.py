@@ -22,9 +22,9 @@ from tensorflow_bhe._learned.vectors import Floats, Importance, Integers, Vector
 
 _STEPS, _FEWEST_STEPS, _MOST_QUERIES_A_KEY = 256, 16, 4
 _MOST_CLUSTERS, _KEYS_PER_CLUSTER, _CLUSTER_SAMPLE, _CLUSTER_STEPS = 192, 128, 2**15, 4
-# The share of a metric that is spread over all directions. An error that the nearest queries do
-# not see may lift a candidate for queries that are far from it.
-_DAMPING = 0.5
+# The shares of a metric that are the mean of all clusters, and alike in all directions. An error
+# that the nearest queries do not see may lift a candidate for queries that are far from it.
+_FROM_ALL, _EVEN = 0.25, 0.25
 # The share of a candidate's weight that goes by its cluster, as the draws may have missed it.
 _FROM_CLUSTER = 0.05
 
@@ -94,7 +94,7 @@ class _Tally:
         """None if no gradient has reached the table."""
         if not (whole := self._moments.sum(axis=0)).any():
             return None
-        groups, count, width = self._groups, len(self._moments), len(whole)
+        groups, count = self._groups, len(self._moments)
         sizes = np.maximum(np.bincount(groups, minlength=count), 1)
         means = (np.bincount(groups, self.scored, count) / sizes).astype(np.float32)
         weights = (1 - _FROM_CLUSTER) * self.scored + _FROM_CLUSTER * means[groups]
@@ -116,7 +116,8 @@ class _Tally:
         # A cluster that was hardly met leans on the metric of the whole.
         metrics = self._moments + 0.02 * whole / count
         metrics /= np.einsum("gii->g", metrics)[:, np.newaxis, np.newaxis]
-        metrics = (1 - _DAMPING) * metrics + _DAMPING * np.eye(width) / width
+        metrics *= 1 - _FROM_ALL - _EVEN
+        metrics += _FROM_ALL * whole / np.trace(whole) + _EVEN * np.eye(len(whole)) / len(whole)
         return Importance.with_unseen(
             self._source.vectors, weights, groups, metrics, unseen * sizes / sizes.sum()
         )

@@ -4,6 +4,7 @@ What matters there is which candidates come first. So errors are measured on a s
 products, over a sample of the candidates, and the model's own logits are never computed.
 """
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,6 +19,7 @@ _SAME = {"Identity", "IdentityN", "Cast", "Reshape", "Squeeze", "ExpandDims", "S
 _SAME |= {"EnsureShape", "ConjugateTranspose", "Transpose"}
 _SUMS, _FACTORS = {"Add", "AddV2", "BiasAdd", "Sub"}, {"Mul", "RealDiv", "Neg"}
 _KEEPING = {"Select", "SelectV2", "Tanh", "Sigmoid", "Softmax", "StridedSlice", "Slice", "ConcatV2"}
+_KEEPING |= {"GatherV2", "GatherNd"}
 _RANKING = {"TopKV2", "ArgMax", "LogSoftmax"}
 _RANKING |= {"SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits"}
 # Fewer candidates than this are classes, and not a catalogue.
@@ -141,8 +143,11 @@ def find_rankings(
         return next((reads[x.ref()] for x in _origins(tensor) if x.ref() in reads), None)
 
     def of(queries: tf.Tensor, table: Source | None, candidates: tf.Tensor | None) -> Ranking:
-        same = [x for x in _origins(queries) if x.op.type != "Transpose"]
-        queries = [x for x in same if x.shape[-1:] == queries.shape[-1:]][-1]
+        width = table.vectors.width if table else candidates.shape[1]  # type: ignore[union-attr]
+        # The earliest tensor of these queries, since a later one may have lost its gradient.
+        same = itertools.takewhile(lambda x: "Transpose" not in x.op.type, _origins(queries))
+        known = [x for x in (queries, *same) if x.shape.rank and x.shape[-1] == width]
+        queries = known[-1] if known else tf.reshape(queries, [-1, width])
         return Ranking(
             queries, table, candidates, query_site=getattr(read_behind(queries), "site", None)
         )
@@ -153,13 +158,10 @@ def find_rankings(
         if x.queries.graph is graph
     ]
     for queries, matrix, by_rows, product in _products(ops):
-        if (
-            matrix.shape.rank == 2
-            and matrix.ref() in embedded
-            and queries.shape[-1:].num_elements()
-        ):
+        width = matrix.shape[int(by_rows)] if matrix.shape.rank == 2 else None
+        if width and matrix.ref() in embedded:
             read = read_behind(matrix)
-            if read is not None and read.source.vectors.width == queries.shape[-1]:
+            if read is not None and read.source.vectors.width == width:
                 products.append((of(queries, read.source, None), product, False))
             else:
                 rows = matrix if by_rows else tf.transpose(matrix)

@@ -177,7 +177,7 @@ def test_damaged_weights_are_refused_by_the_native_op():
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"blocks, but .* file is damaged"):
         table(shipping.KNOWN, blocknums=3)
     codes = bhe.freeze(shipping.learned("levels and cells"), target="native")
-    codes._codes.assign(np.full(codes._codes.shape, 200))
+    codes._codes_0.assign(np.full(codes._codes_0.shape, 200))
     for count in 3, 3000:
         with pytest.raises(tf.errors.InvalidArgumentError, match="row that its codebook lacks"):
             codes(shipping.ids(count))
