@@ -65,9 +65,13 @@ class IdRule:
                 f'the IDs of "{layer}" must be {kind}, but these are {dtype.name}; {self.fix}'
             )
 
-    def keys(self, ids: tf.Tensor, layer: str, string_keys: Callable[[Any], Any]) -> tf.Tensor:
+    def keys(
+        self, ids: tf.Tensor, layer: str, string_keys: Callable[[Any], Any], unchecked: bool = False
+    ) -> tf.Tensor:
+        """Rows that are to stay `unchecked` are only cast."""
         if self.takes_rows and ids.dtype != tf.string:
-            return self._rows(tf.cast(ids, tf.int64), layer)
+            rows = tf.cast(ids, tf.int64)
+            return rows if unchecked else self._rows(rows, layer)
         if ids.dtype.is_floating and not tf.executing_eagerly() and not cannot_raise():
             return cast_or_fail(ids, wrong_dtype_message(ids.dtype))
         self.check_type(ids.dtype, layer, dialect().portable)

@@ -234,11 +234,11 @@ def _read_from(
 
 
 def read_from(
-    layout: AnyLayout, weights: dict[str, Any], keys: tf.Tensor, member: int
+    layout: AnyLayout, weights: dict[str, Any], keys: tf.Tensor, member: Any
 ) -> tf.Tensor:
     """As `read`. All its calls for one layout share one graph, and its gradients are dense."""
     tensors = map(tf.convert_to_tensor, weights.values())
-    vectors = _read_from(layout, tuple(weights), keys, tf.constant(member), *tensors)
+    vectors = _read_from(layout, tuple(weights), keys, tf.convert_to_tensor(member), *tensors)
     vectors.set_shape([*keys.shape, layout.width])
     return vectors
 

@@ -108,11 +108,16 @@ class LearnedCodes(Reader):
     def _padding(self) -> tf.Tensor | None:
         return self.whole("padding") if "padding" in self.weights else None
 
-    def answer(self, table: CodeTable, lookup: Lookup, padding: tf.Tensor | None) -> tf.Tensor:
+    def answer(
+        self, table: CodeTable, lookup: Lookup, padding: tf.Tensor | None, label: str = ""
+    ) -> tf.Tensor:
         """For the `table` of its own layer, or of a member."""
-        weights = {name: self.whole(name) for name in table.layout.shapes()}
-        decode = functools.partial(codes.read_from, table.layout, weights, member=table.member or 0)
+        decode = functools.partial(self.decode, member=tf.constant(table.member or 0))
         return table.answer(lookup, decode, padding)
+
+    def decode(self, keys: tf.Tensor, member: tf.Tensor) -> tf.Tensor:
+        weights = {name: self.whole(name) for name in self.table.layout.shapes()}
+        return codes.read_from(self.table.layout, weights, keys, member)
 
     def stats(self) -> dict[str, Any]:
         return self.table.stats(self.layer, self.whole)

@@ -13,9 +13,9 @@ from tensorflow_bhe._learned.layout import AnyLayout
 from tensorflow_bhe._ops.frozen_lookup import score_codes
 from tensorflow_bhe._ops.quantize import matrix_shapes, quantize
 from tensorflow_bhe._ops.shared_graph import shared
-from tensorflow_bhe._readers.code_table import CodeTable, finish_rows
+from tensorflow_bhe._readers.code_table import CodeTable
 from tensorflow_bhe._readers.frozen import Arrays, FrozenReader, Shapes
-from tensorflow_bhe._readers.lookup import Lookup, flat
+from tensorflow_bhe._readers.lookup import Lookup
 from tensorflow_bhe._readers.quantized_ops import read_rows
 from tensorflow_bhe._readers.reader import Freezing
 
@@ -87,28 +87,42 @@ class PackedCodes(FrozenReader):
 
     def read(self, lookup: Lookup) -> tf.Tensor:
         with self.beside_weights():
-            return self.answer(self.table, lookup, self.tensors().get("padding"))
+            return self.answer(self.table, lookup, self.tensors().get("padding"), self.layer.name)
 
-    def answer(self, table: CodeTable, lookup: Lookup, padding: tf.Tensor | None) -> tf.Tensor:
-        """For the `table` of its own layer, or of a member."""
-        layout, member = table.layout, tf.constant(table.member or 0)
+    @property
+    def checks_rows(self) -> bool:
+        return self.runs_native and self.table.layout.kind == "codes"
+
+    def _parts(self) -> dict[str, tf.Tensor]:
+        return {name: x for name, x in self.tensors().items() if name != "padding"}
+
+    def decode(self, keys: tf.Tensor, member: tf.Tensor) -> tf.Tensor:
         with self.beside_weights():
-            parts = {name: x for name, x in self.tensors().items() if name != "padding"}
-            if not self.runs_native:
+            parts, layout = self._parts(), self.table.layout
+            return _read(layout, self._storage, tuple(parts), keys, member, *parts.values())
 
-                def decode(keys: tf.Tensor) -> tf.Tensor:
-                    return _read(layout, self._storage, tuple(parts), keys, member, *parts.values())
+    def answer_natively(self, lookup: Lookup, padding: tf.Tensor | None, label: str) -> tf.Tensor:
+        layout = self.table.layout
+        with self.beside_weights():
+            parts = self._parts() | ({} if padding is None else {"padding": padding})
+        attrs = {"kind": layout.kind, "storage": self._storage, "label": label}
+        return self.native(lookup, layout.numbers(), parts, **attrs)
 
-                return table.answer(lookup, decode, padding)
-        parts |= {} if padding is None else {"padding": padding}
-        attrs = {"kind": layout.kind, "storage": self._storage, "parts": parts}
+    def answer(
+        self, table: CodeTable, lookup: Lookup, padding: tf.Tensor | None, label: str
+    ) -> tf.Tensor:
+        """For the `table` of its own layer, or of the member that is called `label`."""
+        member = tf.constant(table.member or 0)
+        if not self.runs_native:
+            with self.beside_weights():
+                return table.answer(lookup, functools.partial(self.decode, member=member), padding)
         lookup = replace(lookup, features=member) if table.member else lookup
         if table.ids.zero_masked:
-            return self.native(lookup, layout.numbers(), **attrs)
+            return self.answer_natively(lookup, padding, label)
         # The op gives the masked key the padding, or zeros if there is none.
-        mask_key = None if padding is None else lookup.mask_key
-        rows = Lookup(flat(lookup.keys), mask_key, features=lookup.features)
-        return finish_rows(table.ids, lookup, self.native(rows, layout.numbers(), **attrs))
+        rows = replace(lookup.unpooled(), mask_key=None if padding is None else lookup.mask_key)
+        vectors = self.answer_natively(rows, padding, label)
+        return replace(lookup, mask_key=None).pooled(vectors)
 
     def score_all(self, queries: tf.Tensor, k: int | None, member: int = 0) -> Any:
         layout = self.table.layout

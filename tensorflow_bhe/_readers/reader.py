@@ -84,6 +84,11 @@ class Reader:
         return self.host_table is None and self.target != "native"
 
     @property
+    def checks_rows(self) -> bool:
+        """Whether it refuses rows out of range, and counts negative ones from the end, by itself."""
+        return False
+
+    @property
     def has_range(self) -> bool:
         """Whether some integers are an error, which XLA could not raise."""
         takes_blocknums = self.num_blocks and self.policy is None

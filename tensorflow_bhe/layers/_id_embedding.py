@@ -30,6 +30,7 @@ from tensorflow_bhe._readers.lookup import Lookup
 from tensorflow_bhe._readers.reader import Reader
 from tensorflow_bhe.layers._changed_ids import refusing_changed_ids
 from tensorflow_bhe.layers._id_mask import IdMask, feature_mask, mask_key
+from tensorflow_bhe.layers._joint_lookup import joint_vectors
 from tensorflow_bhe.layers._keras_2 import join_calling_model, refuse_symbolic
 from tensorflow_bhe.layers._named_lookup import Column, given_features, look_up_columns, naming
 from tensorflow_bhe.layers._target import check_portable_ids, dialect_of
@@ -139,6 +140,9 @@ class IdEmbedding(BaseLayer):
         with dialect_of(self, ids):
             if self._is_named(ids):
                 return self._look_up_named(ids, weights, blocknums)
+            joint = None if weights is not None else joint_vectors(self, ids, self._string_keys)
+            if joint is not None:
+                return tf.cast(joint, self.compute_dtype)
             batch = self._batch(ids, weights, blocknums, self.combiner)
             lookup = self._lookup(batch, self.combiner, mask_value)
             if self.combiner == "max":
@@ -177,15 +181,19 @@ class IdEmbedding(BaseLayer):
                 f'XLA cannot compile the {reader.host_table} "{reader.layer.name}"; pass '
                 "jit_compile=False, look it up outside the compiled function, or freeze it"
             )
-        strings = stock_string_keys if reader.target == "tensorflow" else ops.bhe_string_keys
         # Keys that were made on a GPU would only have to come back to the table.
         with tf.device("CPU") if reader.host_table else nullcontext():
-            keys = reader.ids.keys(batch.ids, reader.layer.name, strings)
+            unchecked = reader.checks_rows and masked is None
+            keys = reader.ids.keys(batch.ids, reader.layer.name, self._string_keys, unchecked)
             if features is not None and not reader.hashes_features:
                 keys, features = feature_keys(keys, features, self.num_features or 1, masked), None
         self._check_mask_type(batch.ids.dtype, mask_value)
         extras = batch.weights, batch.row_splits, features, batch.blocknums
         return Lookup(keys, masked, combiner, *extras)
+
+    def _string_keys(self, ids: tf.Tensor) -> tf.Tensor:
+        is_stock = self._reader.target == "tensorflow"
+        return (stock_string_keys if is_stock else ops.bhe_string_keys)(ids)
 
     def _check_mask_type(self, dtype: tf.DType, mask_value: int | str | None) -> None:
         if mask_value is None or not is_id_dtype(dtype):
