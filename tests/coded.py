@@ -1,4 +1,4 @@
-"""Version 1 of learned codes read one key at a time in Python's integers, and tables to learn them from."""
+"""The slow twin of version 1 of learned codes, and tables to learn codes from."""
 
 import codes_twin
 import keras

@@ -20,8 +20,8 @@ check_slow() {
 }
 
 check_threads() {
-  echo "== All tests of the core under the thread sanitizer"
-  make test-threads
+  echo "== All tests of the core under the address and thread sanitizers"
+  make test-sanitized
 }
 
 check_fuzz() {

@@ -41,9 +41,10 @@ absl::Status ReadFrozenAttrs(Context* c, FrozenAttrs* attrs) {
     if (hashed) ReadScheme(c, &attrs->plan);
 
     auto inputs = ReadPooling(c, &attrs->plan.combiner, attrs);
-    attrs->features =
-        inputs.Next("has_features", (hashed && attrs->plan.scheme.hashing()) || attrs->kind == Kind::kCodes,
-                    "a scheme that hashes");
+    attrs->features = inputs.Next(
+        "has_features",
+        (hashed && attrs->plan.scheme.hashing()) || attrs->kind == Kind::kCodes,
+        "a scheme that hashes");
     attrs->blocknums =
         inputs.Next("has_blocknums", attrs->kind == Kind::kTable, "a table");
     attrs->mask_key = inputs.Next("has_mask_key");

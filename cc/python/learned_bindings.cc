@@ -86,7 +86,8 @@ py::tuple Sums(const Floats& points, const Array<int32_t>& groups,
     books.push_back({values.shape(0), values.shape(1), rows,
                      Checked("basis", basis, {values.shape(1), given.width})});
   }
-  Array<uint8_t> codes(Shape{given.count, static_cast<py::ssize_t>(books.size())});
+  Array<uint8_t> codes(
+      Shape{given.count, static_cast<py::ssize_t>(books.size())});
   Floats losses(given.count);
   const int64_t num_groups = metrics.shape(0);
   {
@@ -99,8 +100,8 @@ py::tuple Sums(const Floats& points, const Array<int32_t>& groups,
 
 // Gives the bytes and the values that they stand for.
 py::tuple Trellis(const Floats& targets, const Floats& weights,
-                  const Array<uint8_t>& bits, bool plain, float curve, bool thorough,
-                  int threads) {
+                  const Array<uint8_t>& bits, bool plain, float curve,
+                  bool thorough, int threads) {
   const py::ssize_t width = bits.size();
   const auto columns = TrellisColumns(bits.data(), width, plain);
   const float* const values = Checked("targets", targets, {-1, width});

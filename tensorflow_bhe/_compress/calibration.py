@@ -38,7 +38,7 @@ NEGLIGIBLE_ERROR = 0.03
 
 
 class Calibration:
-    """An error is a share of the variance of the original's outputs, or of what a ranking tells.
+    """An error is a share of the outputs' variance, or of a ranking's information.
 
     It holds only inputs, since the outputs of a next-item model are thousands of times as large.
     """

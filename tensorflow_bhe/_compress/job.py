@@ -116,7 +116,7 @@ class Job:
 
     def lines_on(self, result: Result) -> Iterator[str]:
         if self._survey.ranks and result.is_measured:
-            yield f"The ranking on the data has kept {1 - min(result.error, 1):.1%} of what it tells."
+            yield f"The ranking keeps {1 - min(result.error, 1):.1%} of its information."
         if self._data and (before := self._survey.loss) is not None:
             after = result.loss or mean_loss(result.model, self._data, self._data.spec)
             yield f"The loss on the data was {before:.6g}, and is now {after:.6g}."

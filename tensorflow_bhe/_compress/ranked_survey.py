@@ -214,5 +214,6 @@ class RankedSurvey:
 def _check_finite(values: Any) -> None:
     if np.isnan(values).any() or np.isposinf(values).any():
         raise ValueError(
-            "the model's scores or gradients are not finite on data; drop or mend the examples with NaN"
+            "the model's scores or gradients are not finite on data; drop or mend the "
+            "examples with NaN"
         )

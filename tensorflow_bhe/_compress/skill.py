@@ -73,7 +73,7 @@ def harm_to_outputs(error: float) -> str:
 
 
 def harm_to_ranking(error: float) -> str:
-    measured = f"its ranking on data has lost {min(error, 1):.0%} of what it tells"
+    measured = f"its ranking on data has lost {min(error, 1):.0%} of its information"
     return measured if error > _MOST_LOST else ""
 
 

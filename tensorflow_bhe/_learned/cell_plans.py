@@ -159,7 +159,8 @@ class CellPlanner:
                 finalists.append(even)
         if not finalists:
             return None
-        if len(finalists) == 1 and not finalists[0].books:
+        # With few bytes for each key, what is foretold is too rough to weigh against levels.
+        if len(finalists) == 1 and not finalists[0].books and self._room > 6 * keys:
             return CellPlan(
                 finalists[0], self.grader.loss(finalists[0]), self._time_of(finalists[0])
             )

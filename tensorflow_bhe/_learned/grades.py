@@ -173,7 +173,7 @@ class Grader:
         return max(float(loss), 1e-16 * self.total)
 
     def share_left(self, keys: int, room: float) -> float:
-        """Of the loss of the heaviest `keys`, if they all have cells of one size in `room` bytes."""
+        """Of the loss of the heaviest `keys`, if they have cells of one size in `room` bytes."""
         steps = np.flatnonzero(self._from == 0)
         costs = [np.interp(keys, self._counts, each) for each in self._costs[steps]]
         gains = [np.interp(keys, self._counts, each) for each in self._gains[steps]]
@@ -183,7 +183,7 @@ class Grader:
     def gradings(
         self, size_of: Callable[[Grading], float], budget: int, hashed: bool | None, all_keys: bool
     ) -> Iterator[Grading]:
-        """Of each kind, the best that fits and the best that nearly does, made to fill the budget."""
+        """Of each kind, the best that fits and the best that nearly does, cut to the budget."""
         kinds = [(most, True) for most in (1, 2, 3, MOST_GRADES)]
         for most, values in kinds + [(1, False), (4, False)] * (len(self._losses) > 1):
             low, high = np.log(self.total / budget + 1e-300) + np.array([-45, 12])
@@ -228,7 +228,19 @@ class Grader:
 
         spare = budget - size_of(grading)
         if last.values:
-            if (size := last.values + spare / (last.keys * SLACK**grading.hashed)) > 0.5:
+            size = last.values + spare / (last.keys * SLACK**grading.hashed)
+            offered = earlier[-1].keys if earlier else self.keys
+            # Cells of two sizes need two sets of scales, for which a small budget has no room.
+            if last.keys < offered and budget < 200 * self._width:
+
+                def whole(keys: float) -> Grading:
+                    return ending(Grade(int(keys), 0, max(round(size), 1)))
+
+                made = whole(_largest(lambda x: size_of(whole(x)) <= budget, 1, offered))
+                if size_of(made) >= 0.96 * budget:
+                    yield made
+                    return
+            if size > 0.5:
                 yield ending(replace(last, values=size))
             return
         if spare >= 0 and spare <= 0.04 * budget:

@@ -137,7 +137,7 @@ class Space:
         return basis, pulls @ np.linalg.inv(metric), np.diagonal(metric)
 
     def defaults(self, dropped: NDArray[np.bool_]) -> Floats:
-        """For each member, the best vector for its unknown keys and its `dropped` ones of `sample`."""
+        """Each member's best vector for its unknown keys and its `dropped` ones of `sample`."""
         chosen, weights = self.sample[dropped], self._sample_weights[dropped]
         groups, defaults = self.groups[chosen], self._defaults.copy()
         offs = self.vectors.read(chosen) - defaults[self._members[groups]]

@@ -40,7 +40,7 @@ def lookup_time(layout: Layout, target: str) -> float:
 
 
 def quickest(options: Sequence[Option[Choice]], share: float, whole: float) -> Option[Choice]:
-    """It may lose this `share` more than the best or, near the `whole` loss, gain that much less."""
+    """It may lose a `share` more than the best or, near the `whole` loss, gain that much less."""
     least = min(option.loss for option in options)
     allowed = least + share * max(min(least, whole - least), 0)
     return min((x for x in options if x.loss <= allowed), key=lambda x: (x.time, x.loss))

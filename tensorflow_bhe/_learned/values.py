@@ -124,7 +124,7 @@ class _Tuner:
             self.variances[:] = self.variances.mean()
 
     def _refitted(self, plane: Plane, times: int) -> tuple[float, Plane]:
-        """With scales that suit the values that it finds. Coordinates with like bits go together."""
+        """With scales that suit the values that it finds, and their loss."""
         points, weights = self._points[self._few].astype(float), self._few_weights
         bits = np.array(plane.stage.digits)
         for _ in range(times):
@@ -202,7 +202,8 @@ def _planes(
 ) -> Iterator[tuple[list[Plane], Floats]]:
     """Each refines those before it, and comes with what it leaves of `points`.
 
-    If it `searches`, the last is a trellis whatever the `kind`. That is in two parts if only some of the cells have room for one more byte.
+    If it `searches`, the last is a trellis whatever the `kind`. That one is in two parts if only
+    some of the cells have room for one more byte.
     """
     count, rank, most = kind.count, len(metric), core.MAX_VALUE_BITS
     while (size := (room - 4 * rank) / count - kind.gains) > 0:

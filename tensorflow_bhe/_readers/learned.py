@@ -147,7 +147,7 @@ class LearnedCodes(Reader):
 
 
 def _gain_of(weight: keras.Variable, gain: float) -> float:
-    """In version 1, each of `steps` is multiplied by a byte, so its own steps must be shorter still."""
+    """In version 1, each of `steps` is multiplied by a byte, so it must move even less."""
     if weight.dtype != "float32" or gain == 1:
         return 1.0
     return gain / 256 if weight.name == "steps" else gain

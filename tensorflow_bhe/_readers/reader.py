@@ -85,7 +85,7 @@ class Reader:
 
     @property
     def checks_rows(self) -> bool:
-        """Whether it refuses rows out of range, and counts negative ones from the end, by itself."""
+        """Whether it itself refuses rows out of range, and counts negative ones from the end."""
         return False
 
     @property

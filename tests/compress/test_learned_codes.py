@@ -79,6 +79,17 @@ def test_strangers_read_the_default_but_for_the_stated_share(memory):
     assert np.isfinite(read).all()
 
 
+@pytest.mark.parametrize("limit", [None, 1 / 100, 1 / 5000])
+@pytest.mark.parametrize("step", [1, 2**40])
+def test_max_strays_holds_for_strangers_that_lie_between_the_keys(limit, step):
+    keys, options = np.arange(0, 3000, 2) * step, {"max_strays": limit} if limit else {}
+    layer = Learned.from_vectors(keys, VECTORS[:1500, :2], 1200, **options)
+    _, readers = np.unique(layer(np.arange(1, 200_000, 2) * step), axis=0, return_counts=True)
+    assert 1 - readers.max() / 100_000 <= (limit or 1 / 16) * 1.05
+    assert layer.stats()["stray_share"] <= (limit or 1 / 16) * 1.05
+    assert layer.stats()["kept"] > 150
+
+
 def test_kept_counts_the_keys_that_do_not_read_the_default():
     layer = Learned.from_vectors(KEYS, VECTORS, 600, np.where(np.arange(6000) < 99, 500, 1))
     _, readers = np.unique(layer(KEYS).numpy(), axis=0, return_counts=True)

@@ -50,6 +50,30 @@ def test_scores_are_products_with_the_rows_and_top_k_is_their_best(how):
     np.testing.assert_allclose(many[0], tf.math.top_k(wanted, 100).values, atol=1e-4)
 
 
+@pytest.mark.parametrize("name", ["levels and cells", "grades", "values"])
+def test_the_native_kernel_gives_the_top_of_its_own_scores_for_any_number_of_queries(name):
+    layer = numbered(name)
+    native, queries = (
+        bhe.freeze(layer, target="native"),
+        np.random.default_rng(0).normal(size=(83, 5)),
+    )
+    queries[1] = 0  # All its scores are equal.
+    scores = native.scores(queries).numpy()
+    np.testing.assert_allclose(
+        scores, queries @ np.asarray(layer.embeddings).T, rtol=1e-4, atol=1e-3
+    )
+    for count, k in (1, 1), (3, 300), (5, 20), (83, 7):
+        best, ids = native.top_k(queries[:count], k)
+        np.testing.assert_array_equal(ids, np.argsort(-scores[:count], kind="stable")[:, :k])
+        np.testing.assert_array_equal(best, np.take_along_axis(scores[:count], ids.numpy(), 1))
+    traced = tf.function(lambda x: native.top_k(x, 3)).get_concrete_function(tf.ones([2, 5]))
+    assert "BheScoreCodes" in {op.type for op in traced.graph.get_operations()}
+    with tf.GradientTape() as tape:
+        tape.watch(watched := tf.ones([1, 5]))
+        total = tf.reduce_sum(native.scores(watched))
+    np.testing.assert_allclose(tape.gradient(total, watched)[0], np.sum(layer.embeddings, 0), 1e-4)
+
+
 def test_no_tensor_grows_with_the_catalogue_but_the_scores():
     layer = bhe.freeze(numbered())
     traced = tf.function(functools.partial(layer.top_k, k=3)).get_concrete_function(QUERIES)

@@ -26,7 +26,7 @@ def six_lookups(layers):
 @pytest.mark.parametrize("target", ["tensorflow", "native"])
 @pytest.mark.parametrize(
     "name",
-    ["binary code", "table by policy", "adaptive with narrow rows", "learned, levels and cells"],
+    ["binary code", "table by policy", "adaptive with narrow rows", "learned, values"],
 )
 def test_six_lookups_make_a_small_graph(name, target, tmp_path):
     frozen = bhe.freeze(six_lookups([shipping.MAKERS[name]()]), target=target)

@@ -111,9 +111,10 @@ void Codebooks::Dots(const float* query, int64_t stride, float* to) const {
   float inward[kMaxFrozenWidth], coordinates[kMaxFrozenWidth];
   for (int64_t book = 0; book < count_; ++book) {
     for (int64_t s = 0; s < span_; ++s) {
-      inward[s] = basis_.empty()
-                      ? query[s]
-                      : Dot(query, &basis_[(book * step_ + s) * width_], width_);
+      inward[s] =
+          basis_.empty()
+              ? query[s]
+              : Dot(query, &basis_[(book * step_ + s) * width_], width_);
     }
     for (int64_t row = 0; row < rows_; ++row) {
       Coordinates(book, row, coordinates);
@@ -266,7 +267,8 @@ inline void Codes::FindRows(const uint64_t* hashes, int64_t count,
     }
     for (int64_t i = 0; i < count; ++i) choices.rows[i][number] = windows[i];
   }
-  for (int64_t i = 0; i < count; ++i) choices.known[i] |= choices.rows[i][0] > 0;
+  for (int64_t i = 0; i < count; ++i)
+    choices.known[i] |= choices.rows[i][0] > 0;
 }
 
 bool Codes::Choose(Isa isa, const int64_t* keys, int64_t count,
@@ -340,8 +342,7 @@ void Codes::Values(Isa isa, const Choices& choices, int64_t begin,
       for (int64_t first = 0; first < rank; first += kLanes) {
         const int lanes = std::min<int64_t>(kLanes, rank - first);
         int32_t starts[kLanes] = {};
-        uint16_t factors[kLanes] = {}, masks[kLanes] = {},
-                 halves[kLanes] = {};
+        uint16_t factors[kLanes] = {}, masks[kLanes] = {}, halves[kLanes] = {};
         float scales[kLanes] = {};
         for (int k = 0; k < lanes; ++k) {
           const TrellisColumn& column = stage.columns[first + k];

@@ -15,7 +15,9 @@ constexpr int64_t kMostWidened = 1 << 19;
 class Reader : public FrozenReader {
  public:
   Reader(const FrozenWeights& weights, Storage storage, int64_t width)
-      : FrozenReader(width), storage_(storage), codes_(weights, storage, width) {}
+      : FrozenReader(width),
+        storage_(storage),
+        codes_(weights, storage, width) {}
 
   void Check(const TableBatch& batch, std::string_view name) const override {
     TableBatch plain = batch;
@@ -43,10 +45,12 @@ class Reader : public FrozenReader {
   // sum. It changes no bit of a vector.
   void Prepare(Isa isa, int64_t keys) override {
     int64_t rows = codes_.levels.count() * codes_.levels.rows();
-    if (keys < 2 * codes_.levels.rows() || rows * width() > kMostWidened) return;
+    if (keys < 2 * codes_.levels.rows() || rows * width() > kMostWidened)
+      return;
     for (const Stage& stage : codes_.stages) {
       const int64_t more = stage.books.count() * stage.books.rows();
-      if (keys < 2 * stage.books.rows() || (rows + more) * width() > kMostWidened)
+      if (keys < 2 * stage.books.rows() ||
+          (rows + more) * width() > kMostWidened)
         break;
       rows += more;
       ++widened_stages_;
@@ -90,14 +94,15 @@ class Reader : public FrozenReader {
              int32_t* members) const {
     const int64_t period = given.features ? given.feature_period : 1;
     for (int64_t i = 0, f = begin % period; i < count; ++i) {
-      const int32_t member = members[i] = given.features ? given.features[f] : 0;
+      const int32_t member = members[i] =
+          given.features ? given.features[f] : 0;
       f = f + 1 == period ? 0 : f + 1;
       const uint64_t key = given.values[begin + i];
       // Negative rows count from the end. Only a masked key is out of range.
-      keys[i] = codes_.numbered
-                    ? std::min<uint64_t>(key + codes_.firsts[member + (key >> 63)],
-                                         codes_.firsts.back() - 1)
-                    : key + MemberShift(member);
+      keys[i] = codes_.numbered ? std::min<uint64_t>(
+                                      key + codes_.firsts[member + (key >> 63)],
+                                      codes_.firsts.back() - 1)
+                                : key + MemberShift(member);
     }
   }
 
@@ -116,7 +121,8 @@ class Reader : public FrozenReader {
     });
   }
 
-  void SumRows(Isa isa, const Choices& choices, int64_t count, float* to) const {
+  void SumRows(Isa isa, const Choices& choices, int64_t count,
+               float* to) const {
     const int64_t width = this->width(), widened = widened_stages_;
     const int64_t levels = widened_ ? codes_.levels.count() : 0;
     const int64_t level_size = codes_.levels.rows() * width;
@@ -158,14 +164,16 @@ class Reader : public FrozenReader {
   void AddValues(Isa isa, const Choices& choices, int64_t count,
                  float* to) const {
     const int64_t width = this->width(), rank = codes_.rank;
-    const float* const axes = codes_.axes.empty() ? nullptr : codes_.axes.data();
+    const float* const axes =
+        codes_.axes.empty() ? nullptr : codes_.axes.data();
     alignas(kCacheLine) float values[kMaxFrozenWidth];
     for (int64_t begin = 0, size; begin < count; begin += size) {
       size = std::min(kMaxFrozenWidth / rank, count - begin);
       codes_.Values(isa, choices, begin, size, values);
       float* const vectors = to + begin * width;
       DispatchTiled<float>(isa, width, [&](auto tiling) BHE_INLINE {
-        if (axes == nullptr) return AddScaled(tiling, size, values, 1.f, vectors);
+        if (axes == nullptr)
+          return AddScaled(tiling, size, values, 1.f, vectors);
         for (int64_t i = 0; i < size; ++i) {
           const float* const own = values + i * rank;
           if (std::all_of(own, own + rank, [](float x) { return x == 0; }))

@@ -37,8 +37,8 @@ uint64_t BuildExactIndex(const int64_t* keys, int64_t count, uint16_t* pilots,
       // The first base and the last lie less than `cells` apart, modulo 2^64.
       wraps |= hash + cells < static_cast<uint64_t>(2 * cells);
     }
-    if (wraps ||
-        !SearchPilots(splits.data(), count, PilotsFor(count), bucket_of, cell_of, pilots)) {
+    if (wraps || !SearchPilots(splits.data(), count, PilotsFor(count),
+                               bucket_of, cell_of, pilots)) {
       continue;
     }
     std::fill_n(entries, cells, count);

@@ -186,7 +186,8 @@ class Scan {
         threads_(executor.ThreadsFor(8.0 * rows_ * (count + 1))) {
     std::vector<std::pair<int64_t, int64_t>> teams;
     for (int64_t q = 0, size; q < count; q += size) {
-      size = count - q < kFewestForLanes ? 1 : std::min<int64_t>(kLanes, count - q);
+      size = count - q < kFewestForLanes ? 1
+                                         : std::min<int64_t>(kLanes, count - q);
       teams.emplace_back(first + q, size);
     }
     tables_ = Join(executor.InParts<Tables>(
@@ -271,7 +272,8 @@ void ScoreRows(const Executor& executor, const Codes& codes,
                  int64_t size, const float* found) BHE_INLINE {
           for (int64_t q = 0; q < tables.count; ++q) {
             float* const to = scores + (first + query + q) * rows + row;
-            for (int64_t i = 0; i < size; ++i) to[i] = found[i * tables.lanes + q];
+            for (int64_t i = 0; i < size; ++i)
+              to[i] = found[i * tables.lanes + q];
           }
         });
   }
@@ -279,7 +281,8 @@ void ScoreRows(const Executor& executor, const Codes& codes,
 
 void BestRows(const Executor& executor, const Codes& codes,
               const Queries& queries, int64_t k, float* scores, int32_t* rows) {
-  if (const int64_t most = RowsToScore(codes, queries.member); k < 1 || k > most)
+  if (const int64_t most = RowsToScore(codes, queries.member);
+      k < 1 || k > most)
     Refuse("k = ", k, " is impossible; use 1 to ", most);
   for (int64_t first = 0; first < queries.count; first += kMostQueries) {
     const int64_t count = std::min(kMostQueries, queries.count - first);

@@ -20,8 +20,9 @@ constexpr int64_t CellsFor(int64_t keys) { return keys + keys / 32 + 1; }
 // Sets the pilots, or returns false if some bucket has none. `cell_of(item,
 // pilot)` is at most CellsFor(count).
 template <typename Item, typename BucketOf, typename CellOf>
-bool SearchPilots(const Item* items, int64_t count, int64_t buckets, const BucketOf& bucket_of,
-                  const CellOf& cell_of, uint16_t* pilots) {
+bool SearchPilots(const Item* items, int64_t count, int64_t buckets,
+                  const BucketOf& bucket_of, const CellOf& cell_of,
+                  uint16_t* pilots) {
   if (CellsFor(count) > INT32_MAX)
     Refuse(count, " keys are too many for a perfect hash");
   // Bucket b has the items from starts[b] to starts[b + 1].

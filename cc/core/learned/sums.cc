@@ -208,13 +208,15 @@ class Search {
 
 }  // namespace
 
-void EncodeSums(const Executor& executor, const Points& points, const float* metrics,
-                int64_t num_groups, const std::vector<Codebook>& codebooks,
-                int beam, uint8_t* codes, float* losses) {
+void EncodeSums(const Executor& executor, const Points& points,
+                const float* metrics, int64_t num_groups,
+                const std::vector<Codebook>& codebooks, int beam,
+                uint8_t* codes, float* losses) {
   if (beam < 1 || beam > kMaxBeam)
     Refuse("beam = ", beam, " is impossible; use 1 to ", kMaxBeam);
   for (const Codebook& each : codebooks) {
-    if (each.rows < 1 || each.rows > kMaxCodebookRows || each.span > kMaxCodebookRows) {
+    if (each.rows < 1 || each.rows > kMaxCodebookRows ||
+        each.span > kMaxCodebookRows) {
       Refuse("a codebook is ", each.rows, " by ", each.span, "; use 1 to ",
              kMaxCodebookRows, " of each");
     }

@@ -26,9 +26,10 @@ struct Codebook {
 // Sets `codes`, which is [count, codebooks], and each point's squared distance.
 // `metrics` is [num_groups, width, width]. Points of one group should be
 // adjacent, since each change of group costs as much as many points.
-void EncodeSums(const Executor& executor, const Points& points, const float* metrics,
-                int64_t num_groups, const std::vector<Codebook>& codebooks,
-                int beam, uint8_t* codes, float* losses);
+void EncodeSums(const Executor& executor, const Points& points,
+                const float* metrics, int64_t num_groups,
+                const std::vector<Codebook>& codebooks, int beam,
+                uint8_t* codes, float* losses);
 
 }  // namespace bhe
 

@@ -94,7 +94,8 @@ class Search {
     uint32_t keys[2 * kStates], next[2 * kStates];
     for (int side = 0; side < 2; ++side) {
       for (int k = 0; k < kStates; ++k) {
-        const int32_t base = ((tails[k] >> (16 - below)) * factor & mask) + half;
+        const int32_t base =
+            ((tails[k] >> (16 - below)) * factor & mask) + half;
         const int32_t phase =
             (wanted - ((wanted - base) & (spacing - 1)) + side * spacing) &
             0xFFFF;
@@ -153,8 +154,9 @@ std::vector<TrellisColumn> TrellisColumns(const uint8_t* bits, int64_t count,
   return columns;
 }
 
-void EncodeTrellis(const Executor& executor, const std::vector<TrellisColumn>& columns,
-                   float curve, bool thorough, const float* weights, const float* targets,
+void EncodeTrellis(const Executor& executor,
+                   const std::vector<TrellisColumn>& columns, float curve,
+                   bool thorough, const float* weights, const float* targets,
                    int64_t count, uint8_t* bytes, float* found) {
   if (columns.empty() || !(curve >= 0 && curve < 4))
     Refuse("curve = ", curve, " is impossible; use 0 to below 4, and a column");
@@ -163,12 +165,14 @@ void EncodeTrellis(const Executor& executor, const std::vector<TrellisColumn>& c
   const int64_t parts = threads > 1 ? 4 * threads : 1;
   executor.RunAllocating(parts, threads, [&](int64_t part) {
     WithConstant(thorough, [&](auto is_thorough) {
-    Search<decltype(is_thorough)::value ? 7 : 5> search(columns, curve, weights);
-    const int64_t end = count * (part + 1) / parts;
-    Dispatch(executor.isa(), [&](auto) BHE_INLINE {
-      for (int64_t i = count * part / parts; i < end; ++i)
-        search.Encode(targets + i * width, bytes + i * size, found + i * width);
-    });
+      Search<decltype(is_thorough)::value ? 7 : 5> search(columns, curve,
+                                                          weights);
+      const int64_t end = count * (part + 1) / parts;
+      Dispatch(executor.isa(), [&](auto) BHE_INLINE {
+        for (int64_t i = count * part / parts; i < end; ++i)
+          search.Encode(targets + i * width, bytes + i * size,
+                        found + i * width);
+      });
     });
   });
 }

@@ -60,9 +60,11 @@ BHE_INLINE inline float TrellisValue(int32_t phase, float curve) {
 
 // Fills `bytes`, which is [count, TrellisBytes(columns)], so that the values
 // are near `targets`, which is [count, columns]. An error in a column counts by
-// its weight. `found` gets the values. The curve is from 0 to below 4. A `thorough` search takes four times as long, for a few percent.
-void EncodeTrellis(const Executor& executor, const std::vector<TrellisColumn>& columns,
-                   float curve, bool thorough, const float* weights, const float* targets,
+// its weight. `found` gets the values. The curve is from 0 to below 4. A
+// `thorough` search takes four times as long, for a few percent.
+void EncodeTrellis(const Executor& executor,
+                   const std::vector<TrellisColumn>& columns, float curve,
+                   bool thorough, const float* weights, const float* targets,
                    int64_t count, uint8_t* bytes, float* found);
 
 }  // namespace bhe

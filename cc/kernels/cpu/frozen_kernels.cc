@@ -96,7 +96,8 @@ class ScoreCodesKernel : public CoreKernel {
                "queries", given, "be a matrix of 1 to 4,096 columns");
     const Codes codes(ReadWeights(context, 2, names_), Storage::kFloat32,
                       given.dim_size(1));
-    const Queries queries{given.flat<float>().data(), given.dim_size(0), member_};
+    const Queries queries{given.flat<float>().data(), given.dim_size(0),
+                          member_};
     const int64_t count = RowsToScore(codes, member_);
     if (k_ > count) Refuse("k = ", k_, " is impossible; use 1 to ", count);
     float* scores;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "cc/core/frozen/exact_index.h"
+#include "cc/core/frozen/scan.h"
 #include "tests/cc/check.h"
 #include "tests/cc/threads.h"
 
@@ -80,14 +81,48 @@ TEST(AnIndexRefusesARepeatedKey) {
   CHECK_REFUSES("a key twice", BuildExactIndex(keys, 2, pilots, entries));
 }
 
+// Sizes of learned codes that are each possible, but need not suit each other.
+std::vector<int64_t> SizesOfCodes(std::mt19937_64& random, int64_t width) {
+  const auto draw = [&](int64_t count) -> int64_t { return random() % count; };
+  const int64_t members = 1 + draw(2), axes = draw(2) * (1 + draw(width));
+  const int64_t levels = draw(3), stages = draw(4);
+  std::vector<int64_t> sizes = {draw(2),
+                                draw(8) == 0,
+                                draw(2),
+                                members,
+                                draw(2) * draw(40),
+                                8 << draw(2),
+                                axes,
+                                1 + draw(width),
+                                1 + draw(20),
+                                levels,
+                                stages};
+  for (int64_t m = 0; m < members; ++m) sizes.push_back(4 + draw(300));
+  for (int64_t k = 0; k < levels; ++k)
+    sizes.insert(sizes.end(), {1 + draw(3), 1 + draw(10), draw(99)});
+  for (int64_t s = 0; s < stages; ++s) {
+    const int64_t rows = draw(2) * (draw(2) ? 256 : 1 + draw(9));
+    sizes.insert(sizes.end(), {1 + draw(50), 1 + draw(6), draw(3),
+                               draw(2) * draw(60), rows});
+    if (rows) {
+      sizes.push_back(1 + draw(width));
+      continue;
+    }
+    sizes.insert(sizes.end(), {draw(2), draw(2), draw(256)});
+    for (int64_t c = 0; c < (axes ? axes : width); ++c)
+      sizes.push_back(draw(3) * draw(3));
+  }
+  return sizes;
+}
+
 // Draws any sizes, gives the reader random weights of whatever sizes it then
 // asks for, and looks keys up. It must refuse, or stay in bounds.
 TEST(NoSizesOrWeightsLeadAFrozenReaderOutOfBounds) {
   std::mt19937_64 random(1);
   const int64_t choices[] = {0, 0, 1, 1, 1, 2, 2, 3, 4, 6, 8, 8, 32, -1};
-  int lookups[3] = {};
-  for (int run = 0; run < 6000; ++run) {
-    const int kind = run % 3;
+  int lookups[4] = {};
+  for (int run = 0; run < 6400; ++run) {
+    const int kind = run / 4 % 4;
     File file{std::vector<int64_t>(kind == 0   ? 4
                                    : kind == 1 ? 2 + 2 * (random() % 3)
                                                : 8 + 2 * (random() % 3))};
@@ -95,18 +130,26 @@ TEST(NoSizesOrWeightsLeadAFrozenReaderOutOfBounds) {
     if (kind == 2) file.sizes[0] &= 1;
     const auto storage = static_cast<Storage>(random() % 6);
     const int64_t width = 1 + random() % 20;
+    if (kind == 3) file.sizes = SizesOfCodes(random, width);
     std::vector<int64_t> keys(600);
     for (int64_t& key : keys) key = random() % (run % 2 ? 4 : UINT64_MAX);
 
     const auto make = kind == 0   ? TableReader
                       : kind == 1 ? AdaptiveReader
-                                  : LearnedReader;
-    for (int mended = 0; mended < 20; ++mended) {
+                      : kind == 2 ? LearnedReader
+                                  : CodesReader;
+    for (int mended = 0; mended < 30; ++mended) {
       const std::string refusal = testing::Refusal([&] {
         const auto reader = make(file.Weights(), storage, width);
         Read(Executor(ActiveIsa()), *reader, {keys[0], keys[1]});
         Read(Executor(ActiveIsa()), *reader, keys, run % 4 * 100);
         ++lookups[kind];
+        if (kind != 3) return;
+        const std::vector<float> queries(5 * width, 1);
+        float scores[10];
+        int32_t rows[10];
+        BestRows(Executor(ActiveIsa()), Codes(file.Weights(), storage, width),
+                 {queries.data(), 1 + run % 5, 0}, 2, scores, rows);
       });
       char name[40];
       long count, bytes;
@@ -123,7 +166,7 @@ TEST(NoSizesOrWeightsLeadAFrozenReaderOutOfBounds) {
       file.arrays[name] = {std::move(array), bytes};
     }
   }
-  CHECK(*std::min_element(lookups, lookups + 3) > 30);
+  CHECK(*std::min_element(lookups, lookups + 4) > 30);
 }
 
 }  // namespace

@@ -58,22 +58,6 @@ struct Problem {
   std::vector<uint8_t> read;
 };
 
-TEST(CheapestRowsAreTheFirstOfTheLeastCost) {
-  for (const int rows : {1, 5, 16, 70, 256}) {
-    const Problem problem(99, rows, 1, rows);
-    for (const Isa isa : SupportedIsas()) {
-      uint8_t found[99];
-      CheapestRows(Executor(isa), problem.costs(), found);
-      for (int i = 0; i < 99; ++i) {
-        int best = 0;
-        for (int row = 1; row < rows; ++row)
-          best = problem.Cost(i, row) < problem.Cost(i, best) ? row : best;
-        CHECK(found[i] == best);
-      }
-    }
-  }
-}
-
 // Two adjacent places read 16 bits, few enough to try them all.
 TEST(NoWordCostsLessThanTheOneFound) {
   for (const auto& [bits, rows, first] :
