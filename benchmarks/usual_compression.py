@@ -102,9 +102,10 @@ def faiss_codes(table: Matrix, counts: NDArray[np.int64], memory: int) -> Iterat
         books = int(memory / (count * bits / 8 + 2 * width * 2**bits))
         kinds += [f"RQ{books}x{bits}"] if 0 < books <= 32 else []
     for kind in kinds:
-        index = faiss.index_factory(width, kind)
+        index: Any = faiss.index_factory(width, kind)
         if kind.startswith("OPQ"):
-            faiss.downcast_VectorTransform(index.chain.at(0)).niter = 8
+            rotation: Any = faiss.downcast_VectorTransform(index.chain.at(0))
+            rotation.niter = 8
         index.train(table[np.random.default_rng(0).permutation(count)[:20_000]])
         yield index.sa_decode(index.sa_encode(table))
     for bits in 1, 2:

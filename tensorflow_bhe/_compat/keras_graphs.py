@@ -61,7 +61,7 @@ def follow_graphs() -> None:
 def _rows_of(model: Function) -> dict[int, list[Any]]:
     """By the id of a layer, the calls whose batches must be as large as that of its last call."""
     nodes = [node for each in _private(model, "_nodes_by_depth").values() for node in each]
-    users, makers = collections.defaultdict(list), {}
+    users, makers = collections.defaultdict(list), dict[int, Any]()
     for node in nodes:
         makers |= dict.fromkeys(map(id, node.outputs), node)
         for tensor in node.input_tensors:

@@ -63,9 +63,10 @@ class Viewer:
         graph = tf.compat.v1.get_default_graph()
         before, self.recorder.reads, self.recorder.scorings = len(graph.get_operations()), [], []
         outputs = floats_in(call())
-        return find_rankings(
+        found: Found = find_rankings(
             self.recorder, graph.get_operations()[before:], outputs, self._has_loss
         )
+        return found
 
     def view(self, batch: Any) -> Found:
         if not self.softmaxes:

@@ -20,7 +20,7 @@ from tensorflow_bhe._learned.layout import Layout
 from tensorflow_bhe._learned.space import Space
 from tensorflow_bhe._learned.speed import Option, lookup_time, quickest
 from tensorflow_bhe._learned.sums import beam_for, improve, learn_chain
-from tensorflow_bhe._learned.vectors import Floats, by_group
+from tensorflow_bhe._learned.vectors import Floats, Integers, times
 
 # The keys that plans are tried on and that codebooks are fitted to, and the most values of each.
 _TRIAL_KEYS, _TRIAL_VALUES, _FITTED_KEYS, _FITTED_VALUES = 2**14, 2**20, 2**17, 2**23
@@ -65,7 +65,7 @@ class CellPlanner:
         outside *= len(space.wide.basis) < base.width
         spectra = {}
         for depth, (left, own) in chain.residuals.items():
-            found = by_group(points.values[own] - left, space.wide.basis[np.newaxis], own)
+            found = times(points.values[own] - left, space.wide.basis)
             keys = points.counts[own].sum()
             size_left = max(self._room / keys - depth, 1)
             weights = (points.weights * points.counts)[own]
@@ -85,7 +85,7 @@ class CellPlanner:
         return self._size_of(self.grader.best(price, MOST_GRADES, self._hashed, False, True))
 
     def _spectrum(
-        self, left: Floats, weights: Floats, own: Floats, keys: float, size: float
+        self, left: Floats, weights: Floats, own: Integers, keys: float, size: float
     ) -> Spectrum:
         """In the axes that do best with about `size` bytes for each of the `keys`."""
         space, width, groups = self._space, self._base.width, self._sample.groups[own]

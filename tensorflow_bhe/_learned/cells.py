@@ -16,7 +16,7 @@ from tensorflow_bhe._learned.packing import Weights, rounded
 from tensorflow_bhe._learned.space import Space
 from tensorflow_bhe._learned.sums import Points
 from tensorflow_bhe._learned.values import fit_values
-from tensorflow_bhe._learned.vectors import Floats, Integers, by_group, chunks, thin
+from tensorflow_bhe._learned.vectors import Floats, Integers, chunks, thin, times
 
 # The values that a stage is fitted to, and the most that get the slow search.
 _VALUES_SAMPLE, _THOROUGH_VALUES = 2**21, 2**20
@@ -50,8 +50,8 @@ class Population:
 
 def _runs(books: Sequence[Book]) -> Iterator[tuple[int, int, int]]:
     """The number, the rows and the span of each run of codebooks of one shape."""
-    for shape, run in itertools.groupby(book.values.shape for book in books):
-        yield len(list(run)), *shape
+    for (rows, span), run in itertools.groupby(book.values.shape for book in books):
+        yield len(list(run)), rows, span
 
 
 def outline(base: Layout, grading: Grading, books: Sequence[Book]) -> tuple[Layout, list[float]]:
@@ -211,9 +211,9 @@ class Cells:
                 wide.of_differences(left, groups), groups, wide.metrics, inner, beam
             )
             for coded in self._coded:
-                own, codes = np.hsplit(codes, [coded.stage.size])
-                coded.codes[coded.members.searchsorted(chosen)] = own
-                left = left - coded.decode(own)
+                mine, codes = np.hsplit(codes, [coded.stage.size])
+                coded.codes[coded.members.searchsorted(chosen)] = mine
+                left = left - coded.decode(mine)
             self._note(chosen, left)
             self._advance(len(chosen))
         self.depths[members] = len(books)
@@ -223,7 +223,7 @@ class Cells:
         basis, inward, metric = self._space.axes(axes, pooled)
 
         def turned(rows: Floats, matrix: Floats) -> Floats:
-            return by_group(rows, matrix[np.newaxis], rows) if axes else rows
+            return times(rows, matrix) if axes else rows
 
         weights = self._keys.weights[self._members]
         weights = (
@@ -277,7 +277,7 @@ def _sum_of_rows(books: Sequence[Floats], codes: Any) -> Floats:
     total = books[0].take(codes[:, 0], axis=0)
     for book, column in zip(books[1:], codes.T[1:], strict=True):
         total += book.take(column, axis=0)
-    return total
+    return np.asarray(total)
 
 
 def as_stored(book: Book, space: Space) -> Book:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tensorflow_bhe._learned.vectors import Floats, Integers
+from tensorflow_bhe._learned.vectors import Floats, Integers, times
 from tensorflow_bhe._ops.native import core
 
 # Keeps a row that nothing reads where it is, as a share of the mean weight of a row.
@@ -21,7 +21,7 @@ class Book(NamedTuple):
     basis: Floats
 
     def rows(self) -> Floats:
-        return np.asarray(self.values.astype(float) @ self.basis, np.float32)
+        return times(self.values, self.basis)
 
 
 def threads() -> int:

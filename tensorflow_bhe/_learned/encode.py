@@ -18,7 +18,7 @@ from tensorflow_bhe._learned.levels import Levels, Readers
 from tensorflow_bhe._learned.packing import Weights, packed, rounded
 from tensorflow_bhe._learned.space import Space
 from tensorflow_bhe._learned.speed import Option, lookup_time, quickest
-from tensorflow_bhe._learned.vectors import Floats, Integers, chunks
+from tensorflow_bhe._learned.vectors import Floats, Integers, chunks, times
 from tensorflow_bhe._ops.native import core
 
 # Gets the share of a table's work that is done.
@@ -160,7 +160,8 @@ class _Encoder:
 
     def store_values(self) -> None:
         self._layout = layout = self._layout.of_exact_values()
-        vectors, cells = self._space.vectors, np.arange(layout.keys)
+        vectors = self._space.vectors
+        cells: Integers = np.arange(layout.keys)
         # Zeros in the spare cells add nothing to a regularizer's penalty.
         values = self._arrays["values"] = np.zeros(*layout.shapes()["values"])
         if layout.owners:
@@ -205,7 +206,7 @@ class _Encoder:
         def targets(chosen: Integers) -> Floats:
             return subspace.of_differences(space.differences(chosen), space.groups[chosen])
 
-        read = targets
+        read: Callable[[Integers], Floats] = targets
         if layout.keys * layout.rank <= _CACHED_VALUES:
             read = np.concatenate(
                 [targets(x) for x in chunks(layout.keys, layout.width)]
@@ -233,12 +234,12 @@ class _Encoder:
         self._sizes += levels.reads_code() * np.float32(words.size / layout.keys)
         if not owners.size:
             return
-        widened = np.float32(rows @ basis).reshape(len(layout.words), -1, layout.width)
+        widened = times(rows, basis).reshape(len(layout.words), -1, layout.width)
 
         def left(places: Integers) -> Floats:
             chosen = owners[places]
-            read = (book[row[chosen]] for book, row in zip(widened, levels.rows, strict=True))
-            return space.differences(chosen) - sum(read)
+            found = (book[row[chosen]] for book, row in zip(widened, levels.rows, strict=True))
+            return space.differences(chosen) - sum(found)
 
         population = Population(left, space.weights[owners], space.groups[owners])
         self._layout = base = replace(layout, owners=0)
@@ -260,7 +261,7 @@ class _Encoder:
         errors, loss = [0.0] * len(ends), 0.0
         if space.varies and not layout.exact:
             whole = functools.cache(lambda name: tf.constant(arrays[name]))
-            members = np.int32(ends.searchsorted(space.sample, "right"))
+            members = ends.searchsorted(space.sample, "right").astype(np.int32)
             keys, floats = tf.constant(self._keys[space.sample]), replace(layout, floats=True)
             found = lookup.read(floats, whole, lookup.gatherer_of(whole), keys, members)
             errors, loss = space.losses(np.asarray(found), members, len(ends))

@@ -61,7 +61,7 @@ class Spectrum:
         # A trellis gains less on a short row.
         left = left * (1 + (1 - left) * 1.5 / max(len(self.variances), 4))
         left = self.outside + (1 - self.outside) * left
-        return np.minimum(left * (1 + (self.excess - 1) * (1 - left)), 1)
+        return np.asarray(np.minimum(left * (1 + (self.excess - 1) * (1 - left)), 1))
 
     def waste(self, before: float) -> float:
         """The bytes that are lost by refining values that have `before` bytes."""
@@ -93,7 +93,7 @@ class Grader:
             sums = (losses[depth:, order] * points.counts[order]).cumsum(axis=1)
             for later, each in enumerate(sums, depth):
                 self._losses[depth, later] = np.interp(self._counts, counts, np.append(0, each))
-        sizes = (book_bytes(*book.values.shape, width) for book in chain.books)
+        sizes = (book_bytes(len(book.values), len(book.basis), width) for book in chain.books)
         self._book_bytes = np.cumsum([0, *sizes])
         self._list_steps()
 
@@ -112,9 +112,9 @@ class Grader:
             self._nodes += [(depth, size) for size in sizes[1:]]
             left, losses = spectrum.left(sizes), self._losses[depth, depth]
             for a, b in itertools.combinations(range(len(sizes)), 2):
-                fixed = 4 * rank + (0 if a else spectrum.axes * self._width)
+                once = 4 * rank + (0 if a else spectrum.axes * self._width)
                 size = sizes[b] - sizes[a] + spectrum.waste(sizes[a])
-                steps.append((nodes[a], nodes[b], size, fixed, losses * (left[a] - left[b])))
+                steps.append((nodes[a], nodes[b], size, once, losses * (left[a] - left[b])))
         steps.sort(key=lambda step: step[0])
         self._from, self._to, self._sizes, fixed, self._gains = map(
             np.array, zip(*steps, strict=True)
@@ -135,7 +135,8 @@ class Grader:
             same = np.maximum.reduceat(worths[-1], self._firsts)
             fewer = np.maximum.accumulate(same, axis=1) - price * _BYTES_PER_MARK * counts
             onward[self._sources] = np.maximum(np.maximum(same, fewer), 0)
-        grades, node, last, is_hashed = [], 0, len(counts) - 1, bool(hashed)
+        grades: list[Grade] = []
+        node, last, is_hashed = 0, len(counts) - 1, bool(hashed)
         for worth in worths[::-1]:
             steps = np.flatnonzero(self._from == node)
             index = np.append(np.full(last, _BYTES_PER_MARK * counts[last]), 0)

@@ -81,7 +81,8 @@ class AnyLayout:
                 f"these learned codes have format version {version}, but this release reads only "
                 f"up to {VERSION}; upgrade tensorflow_bhe"
             )
-        return Layout(**given | {"stages": tuple(Stage(**x) for x in given.get("stages", ()))})
+        given["stages"] = tuple(Stage(**each) for each in given.get("stages", ()))
+        return Layout(**given)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from tensorflow_bhe._learned.grades import SLACK, Grader, ladder
 from tensorflow_bhe._learned.layout import Layout
 from tensorflow_bhe._learned.levels import Levels, Readers
 from tensorflow_bhe._learned.space import Space
-from tensorflow_bhe._learned.vectors import Floats, thin
+from tensorflow_bhe._learned.vectors import Floats, by_group, thin
 from tensorflow_bhe._ops.native import core
 
 # Each level slows every lookup, so it must lower the loss by this share.
@@ -151,7 +151,8 @@ class _Trials:
         weights = np.where(owns, np.float32(left), 1) * self._weights
         keys = Population(targets.__getitem__, weights, self._groups)
         levels = Levels(layout, subspace, keys, owns, readers, self._seed)
-        outside = weights @ self._squares - levels.loss()
+        within = (targets * by_group(targets, subspace.metrics, self._groups)).sum(axis=1)
+        outside = weights @ (self._squares - within)
         for level in range(len(layout.words)):
             levels.start(level)
             for _ in range(_STEPS):

@@ -56,7 +56,7 @@ class Levels:
         self.words: list[Integers] = [np.zeros(0, np.uint64)] * levels
 
     def reads_code(self, chosen: Integers | slice = slice(None)) -> NDArray[np.bool_]:
-        return (self.rows[0, chosen] > 0) | self._owns[chosen] | self._layout.numbered  # type: ignore[no-any-return]
+        return (self.rows[0, chosen] > 0) | self._owns[chosen] | self._layout.numbered
 
     def _residuals(self, chosen: Integers, without: int | None = None) -> Floats:
         residuals, reads = self._keys.read(chosen), self.reads_code(chosen)[:, np.newaxis]
@@ -133,6 +133,9 @@ class Levels:
         metric = np.tensordot(subspace.unknown, subspace.metrics, 1)
         noise = (self.codebooks[1:] @ metric * self.codebooks[1:]).sum() / self._layout.rows
         strays = self._chances()[1:] @ (np.maximum(costs[1:] - costs[0], 0) + noise)
+        if self._owns.any():  # A key whose tag matches by chance gets what is left of an owner.
+            by_chance = keys.weights[~self._owns].sum() / 2**self._layout.tag_bits
+            strays += by_chance * squares[self._owns].mean()
         return float(keys.weights @ squares + strays)
 
 

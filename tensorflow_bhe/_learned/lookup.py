@@ -28,7 +28,7 @@ Gatherer = Callable[[str], Callable[[tf.Tensor], tf.Tensor]]
 # What an int8 of a codebook or a basis is multiplied by.
 UNIT = 2.0**-7
 # What each byte of gain stands for.
-GAINS = np.float32(2.0 ** ((np.arange(256) - 160) / 8))
+GAINS = np.asarray(2.0 ** ((np.arange(256) - 160) / 8), np.float32)
 _SALT_MODULI = 65519, 65497, 65479, 65449
 # A small matrix turns bytes into phases in one product. A large one would be mostly zeros.
 _MOST_PHASE_MATRIX = 2**12
@@ -70,7 +70,7 @@ def spots_of(layout: Layout, hashes: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 
 
 def _column(values: Any) -> Any:
-    return np.int32(values)[:, np.newaxis]  # type: ignore[index]
+    return np.array(values, np.int32)[:, np.newaxis]
 
 
 def _level_rows(layout: Layout, hashes: tf.Tensor, words: Callable[[Any], Any]) -> tf.Tensor:

@@ -33,7 +33,7 @@ class Subspace:
 
     @functools.cached_property
     def _inward(self) -> Floats:
-        return self.projections.mean(axis=0)
+        return np.asarray(self.projections.mean(axis=0))
 
     def book_within(self, book: Book) -> Book:
         """From the vectors' columns to these coordinates."""
@@ -158,7 +158,7 @@ class Space:
         )
         losses = np.bincount(members, weights * self.squares(found - rows, groups), count)
         means = np.stack([np.bincount(members, weights * x, count) for x in rows.T], 1)
-        means /= np.bincount(members, weights, count)[:, np.newaxis] + 1e-300
+        means = means / (np.bincount(members, weights, count)[:, np.newaxis] + 1e-300)
         spreads = np.bincount(members, weights * self.squares(rows - means[members], groups), count)
         # A member whose vectors are all the same goes by the spread of the whole.
         shares = losses / np.where(spreads > 1e-12, spreads, 1)

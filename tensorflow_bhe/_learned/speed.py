@@ -28,7 +28,7 @@ def lookup_time(layout: Layout, target: str) -> float:
     def of_rows(count: int, span: int, bases: int) -> float:
         return count * (row + span * value) + bases * span * width * product * (span < width)
 
-    time = hashing * (bool(layout.owners) + (not layout.numbered))
+    time: float = hashing * (bool(layout.owners) + (not layout.numbered))
     time += level * len(layout.words) + of_rows(len(layout.words), layout.rank, 1)
     for stage in layout.stages:
         time += marks * stage.marked + row + width * value

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tensorflow_bhe._learned.codebooks import Book, Means, drawn_rows, nearest_sums
 from tensorflow_bhe._learned.values import share_left
-from tensorflow_bhe._learned.vectors import Floats, Integers, by_group
+from tensorflow_bhe._learned.vectors import Floats, Integers, by_group, times
 
 MOST_BYTES = 40
 _STEPS = 4
@@ -45,7 +45,7 @@ def _new_book(
 ) -> tuple[Book, Integers, Floats]:
     """Also each point's row, and how much that lowers its squared distance."""
     metrics = basis @ points.metrics @ basis.T
-    pulls, groups = by_group(pulls, basis.T[np.newaxis], points.groups), points.groups
+    pulls, groups = times(pulls, basis.T), points.groups
     targets, weights = by_group(pulls, np.linalg.inv(metrics), groups), points.weights
     before, whole = _squares(targets, pulls), np.eye(len(basis), dtype=np.float32)
     values = drawn_rows(targets, weights * before, rows, random) * np.float32(0.7)
@@ -109,7 +109,8 @@ def learn_chain(points: Points, width: int, room: float, seed: int) -> Chain:
     unseen = (points.counts > 1.5) & (np.arange(len(left)) % 4 == 0)
     spans = [rank, *(span for span in (16, 8, 4, 2) if span <= rank / 2)]
     books: list[Book] = []
-    chosen, residuals = np.arange(len(left)), {0: (points.values, np.arange(len(left)))}
+    chosen: Integers = np.arange(len(left))
+    residuals = {0: (points.values, chosen)}
     # If the vectors lie in clusters, even a light key gains much from its first byte.
     ratio = 0.25
     while len(books) < MOST_BYTES and room > 0:
@@ -128,11 +129,13 @@ def learn_chain(points: Points, width: int, room: float, seed: int) -> Chain:
         )
         pulls = by_group(mine.values, points.metrics, mine.groups)
         directions, strengths = _directions(mine, pulls)
-        before, tried = distances[-1][chosen], []
+        before = distances[-1][chosen]
+        tried: list[tuple[float, int, Book, Integers, Floats]] = []
+        total = float(judged @ before) + 1e-300
         for span in spans[: None if not books else 2 if len(books) in (1, 2, 3, 5, 8, 16) else 1]:
             basis = np.eye(rank) if span == rank else directions[:span]
             made = _new_book(mine, pulls, rows, basis, random)
-            gain = judged @ made[2] / max(judged @ before, 1e-300)
+            gain = float(judged @ made[2]) / total
             size = (room - book_bytes(rows, span, width)) / keys - 1
             outlook = _outlook(strengths, span, gain, size) * _PRICE_OF_A_SPAN ** bool(tried)
             tried.append((outlook, span, *made))
@@ -140,8 +143,8 @@ def learn_chain(points: Points, width: int, room: float, seed: int) -> Chain:
                 break
         _, span, book, codes, gains = min(tried, key=lambda each: each[0])
         spans = spans[spans.index(span) :]
-        ratio = float(np.clip(1 - judged @ gains / max(judged @ before, 1e-300), 1e-3, 0.999))
-        seeming = max(weights @ gains / max(weights @ before, 1e-300), 1e-9)
+        ratio = float(np.clip(1 - judged @ gains / total, 1e-3, 0.999))
+        seeming = max(float(weights @ gains / (weights @ before + 1e-300)), 1e-9)
         distances.append(distances[-1] * ratio)
         distances[-1][chosen] = np.maximum(before - gains * min((1 - ratio) / seeming, 1), 0)
         left[chosen] -= book.rows()[codes]

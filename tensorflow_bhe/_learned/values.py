@@ -30,7 +30,7 @@ def share_left(variances: Floats, sizes: Any) -> Floats:
     gains = np.sort(np.outer(variances, _GAINS), axis=None)
     # Summed from the small end, so that a tiny remainder is not rounded away.
     left = np.append(gains.cumsum()[::-1], 0) + 1e-18 * variances.sum() + 1e-300
-    return np.exp(np.interp(8 * sizes, np.arange(len(left)), np.log(left / left[0])))
+    return np.asarray(np.exp(np.interp(8 * sizes, np.arange(len(left)), np.log(left / left[0]))))
 
 
 def _bits(variances: Floats, size: int, most: int, leads: bool) -> Integers:
@@ -90,7 +90,9 @@ def _histogram(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
     bins, weights = bins - bins.min(), np.repeat(weights, values.shape[1])
     totals = np.bincount(bins, weights)
     held = totals > 0
-    return np.bincount(bins, weights * values.ravel())[held] / totals[held], totals[held]
+    return np.bincount(bins, weights * values.ravel())[held] / totals[held], totals[held].astype(
+        float
+    )
 
 
 def _losses(values: Floats, weights: Floats, bits: int, curve: float, reaches: Floats) -> Floats:
@@ -265,7 +267,7 @@ def fit_values(
     points, weights = points[chosen], weights[chosen] / chances
     mean = middle = np.zeros(len(metric), np.float32)
     if movable:
-        mean = np.float32(np.average(points, 0, weights))
+        mean = np.average(points, 0, weights).astype(np.float32)
         middle = points.min(axis=0) / 2 + points.max(axis=0) / 2
     spreads = np.sqrt(np.average(np.square(points - mean, dtype=float), 0, weights))
     skew = np.average(np.mean(((points - mean) / (spreads + 1e-300)) ** 3, 1), 0, weights)
@@ -279,7 +281,9 @@ def fit_values(
 
     centers = [mean]
     if movable and abs(skew) > 0.5:
-        centers += [np.float32(mean + x * np.sign(skew) * spreads) for x in (0.4, 0.8)] + [middle]
+        centers += [(mean + x * np.sign(skew) * spreads).astype(np.float32) for x in (0.4, 0.8)] + [
+            middle
+        ]
     tried = [trial(center) for center in centers]
     sizes = np.log2(np.square((points - mean) / (spreads + 1e-300)).mean(axis=1) + 1e-6)
     if room > 2 * count and np.var(sizes) > 8 / len(metric):

@@ -63,7 +63,7 @@ class Importance:
     """An error `e` in key `i` raises the loss by `weights[i] * e @ metrics[groups[i]] @ e`."""
 
     weights: NDArray[np.float32]
-    groups: NDArray[np.uint16]
+    groups: Integers
     # [groups, width, width], each of trace 1.
     metrics: Floats
     # For each group, the weight of all keys that are not in the table.
@@ -90,7 +90,7 @@ class Importance:
         cls,
         vectors: Vectors,
         weights: NDArray[np.float32],
-        groups: NDArray[np.uint16],
+        groups: Integers,
         metrics: Floats,
         unseen: Floats,
     ) -> "Importance":
@@ -135,13 +135,15 @@ def thin(
     return drawn, np.minimum(chances[drawn], 1).astype(float)
 
 
-def by_group(rows: Floats, matrices: Floats, groups: Integers) -> Floats:
-    """Each row times its group's matrix.
+def times(rows: Floats, matrix: Floats) -> Floats:
+    """In float64, whose last bits, which BLAS may vary with its threads, are then rounded off."""
+    return np.asarray(rows.astype(float) @ matrix, np.float32)
 
-    It is in float64, whose last bits, which BLAS may vary with its threads, are then rounded off.
-    """
+
+def by_group(rows: Floats, matrices: Floats, groups: Integers) -> Floats:
+    """Each row `times` its group's matrix."""
     if len(matrices) == 1:
-        return np.asarray(rows.astype(float) @ matrices[0], np.float32)
+        return times(rows, matrices[0])
     products = np.empty((len(rows), matrices.shape[2]), np.float32)
     order = np.argsort(groups, kind="stable")
     ends = np.cumsum(np.bincount(groups, minlength=len(matrices)))

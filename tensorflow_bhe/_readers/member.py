@@ -74,7 +74,7 @@ class Member(Reader):
         whole = weight_bytes(self.codes.layer)
         first, last = (round(whole * each) for each in self._part)
         size = weight_bytes(self.layer) - whole + last - first
-        return self.codes.stats() | self.table.own_stats(size)
+        return dict(self.codes.stats()) | self.table.own_stats(size)
 
     def config(self) -> dict[str, Any]:
         config = {name: x for name, x in self.table.config(self.layer).items() if name != "layout"}
