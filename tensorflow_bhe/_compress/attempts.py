@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tensorflow_bhe._compress.calibration import NEGLIGIBLE_ERROR, Calibration, Team
+from tensorflow_bhe._compress.calibration import Calibration, Team
 from tensorflow_bhe._compress.report import Report
 from tensorflow_bhe._compress.sources import Source
 from tensorflow_bhe._learned.encode import Progress, Settings
@@ -12,7 +12,7 @@ from tensorflow_bhe._learned.space import DAMPING, Space
 from tensorflow_bhe._learned.vectors import Importance
 
 # If the outputs are off by this many times what the metrics foretold, they are trusted less.
-_SURPRISE, _DAMPINGS = 1.5, (DAMPING, 0.2, 0.5)
+_SURPRISE, _SMALL_ERROR, _DAMPINGS = 1.5, 0.03, (DAMPING, 0.2, 0.5)
 
 
 @dataclass
@@ -56,9 +56,7 @@ class Task:
                 return attempt
             foretold = attempt.error
             before, attempt.error = calibration.improve(attempt.teams, self.report)
-            if not retries or (
-                best is None and before <= max(_SURPRISE * foretold, NEGLIGIBLE_ERROR)
-            ):
+            if not retries or (best is None and before <= max(_SURPRISE * foretold, _SMALL_ERROR)):
                 return attempt
             if best is not None and attempt.error >= best.error:
                 break

@@ -7,7 +7,7 @@ and those of several lookups act together. No label is used here.
 import functools
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -25,16 +25,27 @@ Team = tuple[Sequence[Source], Codes]
 _TRAINED = "codebooks", "basis", "axes", "scales", "offset", "defaults"
 # Every eighth batch of the sample judges the result, up to so many, and is not trained on.
 _JUDGE_EVERY, _MOST_JUDGES = 8, 32
-# By whether the model ranks: the steps, the first rate as a share of a weight's typical size, and
-# the most of the error that may be left. The data has no stranger to speak for the default vector,
-# so a small gain is not worth taking.
-_STEPS, _RATE, _MOST_LEFT = (
-    {False: 600, True: 400},
-    {False: 0.05, True: 0.03},
-    {False: 0.85, True: 0.97},
-)
 _MOST_EPOCHS = 20
-NEGLIGIBLE_ERROR = 0.03
+# The error below which neither a ranking nor other outputs are worth training for.
+_NEGLIGIBLE_IN_RANKING, _NEGLIGIBLE = 0.03, 0.01
+# From this error on, the weights have a long way to go.
+_LARGE = 0.1
+
+
+class _Effort(NamedTuple):
+    steps: int
+    # At first, as a share of a weight's typical size.
+    rate: float
+    # The data has no stranger to speak for the default vector, so a tiny gain is not taken.
+    most_left: float
+
+
+def _effort(ranks: bool, error: float) -> _Effort | None:
+    if not error > (_NEGLIGIBLE_IN_RANKING if ranks else _NEGLIGIBLE):
+        return None
+    if ranks:
+        return _Effort(400, 0.03, 0.97)
+    return _Effort(600, 0.05, 0.85) if error > _LARGE else _Effort(300, 0.02, 0.95)
 
 
 class Calibration:
@@ -122,24 +133,29 @@ class Calibration:
             return sum(map(float, errors)) / len(self._judges)
 
         before = mean_error()
-        if not (starts and self._others and before > NEGLIGIBLE_ERROR):
+        effort = _effort(self._ranks, before)
+        if not (starts and self._others and effort):
             return before, before
         differentiated = Pruned(lambda *inputs: trace(*inputs)[1](), *specs)
         sizes = [np.full(x.size, np.sqrt(np.mean(np.square(x, dtype=float)))) for x in starts]
         show = report.progress("Matching the original's outputs")
         self._descend(
-            differentiated.only(differentiated.results), flat, np.concatenate([[0], *sizes]), show
+            differentiated.only(differentiated.results),
+            flat,
+            np.concatenate([[0], *sizes]),
+            effort,
+            show,
         )
-        if not (after := mean_error()) < _MOST_LEFT[self._ranks] * before:
+        if not (after := mean_error()) < effort.most_left * before:
             return before, before
         ends = np.cumsum([1, *(x.size for x in starts)])
         for (codes, name), part in zip(trained, np.split(flat, ends)[1:], strict=False):
             codes.arrays[name] = part.reshape(codes.arrays[name].shape)
         return before, after
 
-    def _descend(self, gradient_at: Any, flat: Any, sizes: Any, show: Any) -> None:
+    def _descend(self, gradient_at: Any, flat: Any, sizes: Any, effort: _Effort, show: Any) -> None:
         """Adam, with a rate for each weight, since their scales differ from table to table."""
-        steps = min(_STEPS[self._ranks], max(_MOST_EPOCHS * len(self._others), 100))
+        steps = min(effort.steps, max(_MOST_EPOCHS * len(self._others), 100))
         mean, square, sizes = np.zeros_like(flat), np.zeros_like(flat), sizes.astype(np.float32)
         places = np.random.default_rng(0).integers(len(self._others), size=steps)
         for number, place in enumerate(places, 1):
@@ -148,7 +164,7 @@ class Calibration:
             )
             mean += 0.1 * (gradient - mean)
             square += 0.01 * (gradient**2 - square)
-            rate = _RATE[self._ranks] * (1 - number / (steps + 1))
+            rate = effort.rate * (1 - number / (steps + 1))
             rate *= (1 - 0.99**number) ** 0.5 / (1 - 0.9**number)
             flat -= rate * sizes * mean / (np.sqrt(square) + 1e-8)
             show(number / steps)
