@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import itertools
 import statistics
 import time
 from collections import defaultdict
@@ -100,11 +101,12 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=1.0, help="time for each contestant")
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES), metavar="TITLE")
     parser.add_argument("--headline", action="store_true", help="only Zipf IDs, in TensorFlow")
+    parser.add_argument("--first", type=int, help="only so many of the embeddings")
     args = parser.parse_args()
     cases = {name: CASES[name] for name in (["Zipf IDs"] if args.headline else args.cases)}
     batches = {name: draw(case, args.keys) for name, case in cases.items()}
     dense, lines = tf.constant(draw_vectors(args.keys)), defaultdict(list)
-    for name, layer in trained_embeddings(np.asarray(dense)):
+    for name, layer in itertools.islice(trained_embeddings(np.asarray(dense)), args.first):
         start = time.perf_counter()
         frozen = {"tensorflow": bhe.freeze(layer)}
         freezing = time.perf_counter() - start

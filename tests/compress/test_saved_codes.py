@@ -37,6 +37,13 @@ def test_each_layout_and_each_kind_of_layer_answers_as_it_did(name):
     assert sum(isinstance(each, kind) for each in model._flatten_layers()) == 10
 
 
+@pytest.mark.parametrize("name", ["learned_version_2", "frozen_learned_version_2"])
+def test_each_layout_of_version_2_and_shared_codes_answer_as_they_did(name):
+    model = keras.saving.load_model(SAVED / f"{name}.keras")
+    wanted = np.load(SAVED / "learned_version_2.npz")["outputs"]
+    np.testing.assert_allclose(model(IDS), wanted, rtol=1e-5, atol=1e-5)
+
+
 @keras.saving.register_keras_serializable("tests")
 class Doubled(keras.layers.Embedding):
     def call(self, ids):
