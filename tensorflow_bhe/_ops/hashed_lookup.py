@@ -83,6 +83,12 @@ def _lookup_gradient(op: tf.Operation, upstream: tf.Tensor) -> list[Any]:
 
 
 def _gradients(op: tf.Operation, upstream: tf.Tensor, anchored: bool) -> list[Any]:
+    # A tape would put these ops on the default device, and copy the matrix there.
+    with tf.device(device) if (device := op.outputs[0].device) else nullcontext():
+        return _gradients_here(op, upstream, anchored)
+
+
+def _gradients_here(op: tf.Operation, upstream: tf.Tensor, anchored: bool) -> list[Any]:
     matrix, keys, *_ = op.inputs
     optional = optional_inputs(op, _OPTIONAL_INPUTS)
     scheme = Scheme(**{field.name: text_attr(op, field.name) for field in fields(Scheme)})
@@ -90,11 +96,9 @@ def _gradients(op: tf.Operation, upstream: tf.Tensor, anchored: bool) -> list[An
     upstream = tf.convert_to_tensor(upstream)
 
     attrs = {"fusion": fusion, "combiner": combiner, **vars(scheme)}
-    # A tape would put it on the default device, and copy the matrix there.
-    with tf.device(device) if (device := op.outputs[0].device) else nullcontext():
-        rows, values = ops.bhe_lookup_grad(
-            matrix, keys, **as_lists(_OPTIONAL_INPUTS, optional), upstream=upstream, **attrs
-        )
+    rows, values = ops.bhe_lookup_grad(
+        matrix, keys, **as_lists(_OPTIONAL_INPUTS, optional), upstream=upstream, **attrs
+    )
     gradients: list[Any] = [None] * len(op.inputs)
     # tf.cond pairs this with zeros whose shape is int32.
     shape_type = tf.int32 if scheme.layout().num_rows < 2**31 else tf.int64

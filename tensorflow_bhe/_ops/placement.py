@@ -41,3 +41,9 @@ def beside(variable: Any) -> AbstractContextManager[Any]:
     if tf.distribute.has_strategy() or in_xla() or not on_gpu():
         return nullcontext()
     return tf.device(variable.device) if "CPU" in variable.device else nullcontext()
+
+
+def is_kept_on_host(variable: Any) -> bool:
+    """Whether it is on a CPU although new tensors go elsewhere."""
+    with tf.init_scope():
+        return on_gpu() and "CPU" in variable.device and variable.device != tf.zeros([1]).device

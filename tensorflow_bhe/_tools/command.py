@@ -15,6 +15,7 @@ from tensorflow_bhe._compress.report import Report
 from tensorflow_bhe._compress.skill import harm_to_vectors, warn_of
 from tensorflow_bhe._inputs.arguments import as_bytes
 from tensorflow_bhe._learned.budget import as_budget
+from tensorflow_bhe._learned.encode import as_strays
 from tensorflow_bhe._ops.native import core
 from tensorflow_bhe._tools import tables
 from tensorflow_bhe._tools.files import InputError, load_model, require
@@ -29,6 +30,13 @@ _FOR_MODELS = {
     "--keep-vocabularies": "keep_vocabularies",
     "--import": "modules",
 }
+
+
+def _share(text: str) -> float:
+    try:
+        return as_strays(float(Fraction(text)))
+    except (ValueError, ZeroDivisionError):
+        raise argparse.ArgumentTypeError(f"{text!r} is no share from 1/65536 to 1") from None
 
 
 def _up_to(highest: int) -> Callable[[str], int]:
@@ -123,6 +131,8 @@ def _make_parser() -> argparse.ArgumentParser:
     add("-o", "--output", required=True, help="a .keras, .onnx or .tflite file, or a folder")
     add("--layers", metavar="A,B", help="the names of the embeddings to compress (all)")
     add("--keep-vocabularies", action="store_true", help="leave every lookup in the model")
+    about = "the share of unseen IDs that may read another ID's vector (1/16)"
+    add("--max-strays", type=_share, default=1 / 16, metavar="SHARE", help=about)
     add("--tensor", metavar="NAME", help="the matrix, if a .safetensors file has several")
     add("--keys", help="each row's ID: a .npy file, or the name of a tensor (the row's number)")
     add("--counts", help="how often each row is read: a .npy file, or the name of a tensor")
@@ -188,11 +198,21 @@ def _small_model(args: argparse.Namespace) -> keras.Layer:
             "write a .keras file, and call its export() with an input_signature"
         )
     layers = None if args.layers is None else [name.strip() for name in args.layers.split(",")]
-    return compress(model, args.memory, keep_vocabularies=args.keep_vocabularies, layers=layers)
+    target = "portable" if args.output.endswith((".onnx", ".tflite")) else "tensorflow"
+    return compress(
+        model,
+        args.memory,
+        max_strays=args.max_strays,
+        keep_vocabularies=args.keep_vocabularies,
+        target=target,
+        layers=layers,
+    )
 
 
 def _small_table(args: argparse.Namespace) -> keras.Model:
-    small = tables.compressed_table(args.model, args.memory, args.tensor, args.keys, args.counts)
+    small = tables.compressed_table(
+        args.model, args.memory, args.tensor, args.keys, args.counts, args.max_strays
+    )
     layer = small.layers[-1]
     Report(2).layers([(layer.name, 4 * layer.stats()["keys"] * layer.output_dim, layer)])
     warn_of(harm_to_vectors(layer.stats()["error"]), small, f"--memory {args.memory}")

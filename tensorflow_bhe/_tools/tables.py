@@ -72,7 +72,12 @@ def _vector(option: str, given: str | None, table: str, rows: int, kinds: str) -
 
 
 def compressed_table(
-    path: str, memory: str, tensor: str | None, keys: str | None, counts: str | None
+    path: str,
+    memory: str,
+    tensor: str | None,
+    keys: str | None,
+    counts: str | None,
+    max_strays: float,
 ) -> keras.Model:
     """From a vector named "ids" to a matrix named "vectors"."""
     matrix = _read(path, tensor)
@@ -84,6 +89,8 @@ def compressed_table(
     weights = _vector("--counts", counts, path, len(matrix), "iuf")
     if has_strings := ids is not None and ids.dtype.kind in "SU":
         ids = tf.constant(ids.tolist())
-    layer = LearnedCodeEmbedding.from_vectors(ids, matrix, memory, weights, name="vectors")
+    layer = LearnedCodeEmbedding.from_vectors(
+        ids, matrix, memory, weights, max_strays=max_strays, name="vectors"
+    )
     inputs = keras.Input((), dtype="string" if has_strings else "int64", name="ids")
     return keras.Model(inputs, layer(inputs), name="table")

@@ -9,6 +9,9 @@ import tensorflow as tf
 
 from tensorflow_bhe._compat.converters import converter_at_work
 from tensorflow_bhe._ops.dialects import Dialect, PortableDialect, using
+from tensorflow_bhe._readers.reader import weight_bytes
+
+MOST_ONNX_BYTES = 2**31 - 1
 
 
 def check_portable_ids(name: str, ids: Any) -> None:
@@ -35,6 +38,15 @@ def dialect_of(layer: keras.Layer, ids: Any) -> AbstractContextManager[None]:
     if layer._reader.target == "portable":
         for each in ids.values() if isinstance(ids, Mapping) else [ids]:
             check_portable_ids(layer.name, each)
+        if (
+            converter
+            and converter.name == "ONNX"
+            and (size := weight_bytes(layer)) > MOST_ONNX_BYTES
+        ):
+            raise ValueError(
+                f'"{layer.name}" has {size:,} bytes, but an ONNX file holds at most '
+                "2 GB; compress it further, or export a SavedModel"
+            )
         return using(PortableDialect(has_xor=converter is not None and converter.has_xor))
     if converter:
         raise ValueError(

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tensorflow_bhe._compat.keras_internals import model_choosing_jit
 from tensorflow_bhe._inputs.absorbed_ids import AbsorbedIds
+from tensorflow_bhe._ops import placement
 from tensorflow_bhe._readers.reader import Reader
 
 
@@ -22,6 +23,11 @@ def note_kinds(reader: Reader, ids: Any) -> None:
             reader.kinds_seen |= {"string" if dtype == tf.string else layout}
 
 
+def _is_on_host(weight: Any) -> bool:
+    """XLA on a GPU cannot read such a weight. TensorFlow keeps every int32 variable there."""
+    return bool(weight.dtype == "int32" or placement.is_kept_on_host(weight.value))
+
+
 def suits_xla(reader: Reader) -> bool:
     if not reader.supports_xla or reader.kinds_seen & {"string", "sparse"}:
         return False
@@ -32,5 +38,6 @@ def suits_xla(reader: Reader) -> bool:
     return (
         reader.kinds_seen == {"dense"}
         and not reader.has_range
+        and not any(map(_is_on_host, reader.layer.weights))
         and all(x.dtype != "string" for x in getattr(model, "inputs", None) or ())
     )

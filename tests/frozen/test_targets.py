@@ -11,6 +11,7 @@ import tables
 import tensorflow as tf
 
 import tensorflow_bhe as bhe
+from tensorflow_bhe.layers import _target
 
 TARGETS = ["tensorflow", "portable", "native"]
 SHAPED_BY_VALUES = {"Where", "Unique", "UniqueV2", "DynamicPartition", "LowerBound"}
@@ -213,3 +214,11 @@ def test_weights_do_not_pass_between_targets_that_store_them_differently():
     stock, portable = (bhe.freeze(layer, "float16", target=x) for x in ("tensorflow", "portable"))
     with pytest.raises(ValueError, match="shape"):
         portable.set_weights(stock.get_weights())
+
+
+def test_a_layer_too_large_for_onnx_is_refused_by_name(monkeypatch, tmp_path):
+    monkeypatch.setattr(_target, "MOST_ONNX_BYTES", 100)
+    layers = [keras.Input((), dtype="int64"), shipping.learned("values", name="items")]
+    (portable := bhe.freeze(keras.Sequential(layers), target="portable"))(np.arange(2))
+    with pytest.raises(ValueError, match=r'"items" has .* bytes, but an ONNX file holds at most'):
+        portable.export(tmp_path / "model.onnx", format="onnx", verbose=False)

@@ -22,26 +22,33 @@ def test_the_lookup_runs_on_the_device_under_test():
 
 HOST_TABLE = """
 from unittest import mock
-import tensorflow as tf, tensorflow_bhe as bhe
+import keras, tensorflow as tf, tensorflow_bhe as bhe
 cpu = tf.config.list_physical_devices("CPU")[0]
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 mock.patch.object(bhe._ops.placement, "on_gpu", return_value=True).start()
-layer = bhe.layers.HashEmbedding(2, num_bins=100)
+layer = bhe.layers.HashEmbedding(2, num_bins=100, combiner="sum")
 with tf.device("CPU:1"):
     layer.build()
 
 def step():
     with tf.GradientTape() as tape:
-        output = layer(tf.constant([1]))
-    return tape.gradient(output, layer.embeddings).values
+        tape.watch(weights := tf.ones([1, 1]))
+        output = layer(tf.constant([[1]]), weights)
+    return tape.gradient(output, [layer.embeddings, weights])[0].values
 
 graph = tf.function(step).get_concrete_function().graph
 print(step().device, *(op.device for op in graph.get_operations() if op.type.startswith("Bhe")))
+
+model = keras.Sequential([keras.Input((1,), dtype="int64"), layer])
+gpus = [tf.config.PhysicalDevice("", "GPU")]
+with mock.patch.object(tf.config, "list_physical_devices", return_value=gpus):
+    model.compile("adam", "mse")
+assert not model.jit_compile
 """
 
 
 def test_a_table_on_the_host_is_read_there(python):
-    assert [device[-5:] for device in python(HOST_TABLE).split()] == ["CPU:1"] * 3
+    assert [device[-5:] for device in python(HOST_TABLE).split()] == ["CPU:1"] * 4
 
 
 @pytest.mark.parametrize(("kernels", "gpus", "count"), [(False, 1, 1), (True, 1, 0), (False, 0, 0)])

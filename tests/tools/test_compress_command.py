@@ -45,6 +45,7 @@ def test_the_result_fits_evaluates_and_is_listed_by_inspect(model, capsys):
     [
         ("--memory 9 -o small.keras", "too few for any code"),
         ("--memory 1/4,1/5 -o small.keras", "not a share"),
+        ("--memory 1/4 -o small.keras --max-strays 16", "no share from 1/65536 to 1"),
         ("--memory 1/4 -o model.keras", "the model itself"),
         ("--memory 1/4 -o small.h5", "no .keras, .onnx or .tflite file"),
         ("--memory 1/4 -o nowhere/small.keras", "cannot write"),
