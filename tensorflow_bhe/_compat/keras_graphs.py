@@ -1,17 +1,19 @@
-"""Tells a layer in a functional model which other layers are about to get inputs like its own.
+"""What layers that share codes need to know of the functional model that holds them.
 
-Keras runs the nodes one at a time, so this extends the two methods that do it. They return what
-they did before.
+Keras runs and rebuilds the nodes one at a time, so this extends the functions that do it. They
+return what they did before.
 """
 
 import collections
 import contextvars
 import functools
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import keras
+from keras.src.models import cloning, functional
 from keras.src.ops.function import Function
 from keras.src.ops.symbolic_arguments import SymbolicArguments
 
@@ -111,3 +113,34 @@ def side_by_side(layer: keras.Layer) -> tuple[list[tuple[keras.Layer, Any]], dic
         (node.operation, id(node.input_tensors[0])) for node in _rows[run.model].get(id(layer), ())
     )
     return [(each, run.values[tensor]) for each, tensor in calls if tensor in run.values], run.notes
+
+
+_rebuilt = contextvars.ContextVar[dict[Any, Any] | None]("rebuilt", default=None)
+
+
+def _as_one_rebuilding(module: Any, name: str) -> None:
+    stock = _private(module, name)
+
+    @functools.wraps(stock)
+    def rebuild(*args: Any, **kwargs: Any) -> Any:
+        token = _rebuilt.set({} if _rebuilt.get() is None else _rebuilt.get())
+        try:
+            return stock(*args, **kwargs)
+        finally:
+            _rebuilt.reset(token)
+
+    setattr(module, name, rebuild)
+
+
+_as_one_rebuilding(functional, "functional_from_config")
+_as_one_rebuilding(cloning, "_clone_functional_model")
+_as_one_rebuilding(cloning, "_clone_sequential_model")
+
+
+def rebuilt_once(identity: int, rebuild: Callable[[], keras.Layer]) -> keras.Layer:
+    """Outside a .keras file, Keras would make an inner layer anew for each layer that holds it."""
+    if (made := _rebuilt.get()) is None:
+        return rebuild()
+    if identity not in made:
+        made[identity] = rebuild()
+    return made[identity]

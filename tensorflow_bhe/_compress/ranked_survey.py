@@ -65,11 +65,10 @@ class _Tally:
             + self.scored.any()
         )
 
-    def count(self, site: Site) -> None:
-        if site not in self._counts and site.keys:
+    def count(self, site: Site, keys: Any) -> None:
+        if site not in self._counts:
             self._counts[site] = np.zeros(len(self.scored) + 1, np.float32)
-        for keys, masked in site.keys:
-            np.add.at(self._counts[site], self._source.places(keys[~masked]), np.float32(1))
+        np.add.at(self._counts[site], self._source.places(keys), np.float32(1))
 
     def add(self, site: Site, scale: float) -> None:
         for keys, gradients in site.rows:
@@ -79,6 +78,8 @@ class _Tally:
                 np.add.at(self.scored, places, squares.astype(np.float32))
             else:
                 self._squares[site] = self._squares.get(site, 0) + squares.sum()
+                if site.note is None:  # It has not been counted over all the data.
+                    self.count(site, keys[squares > 0])
             # Most rows have next to no gradient, so they are drawn by it.
             drawn, chances = thin(squares * (places >= 0), 2048, np.random.default_rng(len(keys)))
             drawn, chances = (
@@ -145,11 +146,12 @@ class RankedSurvey:
             mixes += [random_mix(found.others, number, self._seed)] if found.others else []
         self.sites, self._rankings = list(recorder.sites), found.rankings
         graph = tf.compat.v1.get_default_graph()
-        notes = (x.note for x in self.sites if x.note is not None and x.note.graph is graph)
-        results["keys"] = [
-            examples_in(unpack(batch)[0]),
-            *(x for x in notes if x.ref() not in found.costly),
-        ]
+        for site in (each for each in self.sites if each.note is not None):
+            # Those inside a loop or a branch cannot be computed by themselves.
+            if site.note.graph is not graph or site.note.ref() in found.costly:  # type: ignore[union-attr]
+                site.note = None
+        notes = (site.note for site in self.sites if site.note is not None)
+        results["keys"] = [examples_in(unpack(batch)[0]), *notes]
         gradients = (tape.gradient(mix, recorder.anchor) for mix in mixes)
         return results | {"gradients": [x for x in gradients if x is not None]}
 
@@ -176,7 +178,8 @@ class RankedSurvey:
 
         def count() -> None:
             for site in self.sites:
-                tallies[site.source].count(site)
+                for keys, masked in site.keys:
+                    tallies[site.source].count(site, keys[~masked])
 
         self.read_keys(report.progress("Reading data"), count)
         show = report.progress("Weighing errors in the ranking")

@@ -76,10 +76,10 @@ def _products(
         elif op.type == "Einsum" and len(op.inputs) == 2:
             *labels, result = op.get_attr("equation").decode().replace("->", ",").split(",")
             for first, second in (0, 1), (1, 0):
-                *kept, summed = labels[first]
-                if sorted(labels[second]) == sorted(summed + result[-1:]) and result[
-                    :-1
-                ] == "".join(kept):
+                kept, summed = labels[first][:-1], labels[first][-1:]
+                if not (summed and result):
+                    continue
+                if sorted(labels[second]) == sorted(summed + result[-1:]) and result[:-1] == kept:
                     yield (
                         op.inputs[first],
                         op.inputs[second],
@@ -163,7 +163,7 @@ def find_rankings(
             read = read_behind(matrix)
             if read is not None and read.source.vectors.width == width:
                 products.append((of(queries, read.source, None), product, False))
-            else:
+            elif read is None:  # Otherwise it is a weighted sum of the table's rows.
                 rows = matrix if by_rows else tf.transpose(matrix)
                 products.append((of(queries, None, rows), product, False))
     rankings: dict[Any, Ranking] = {}

@@ -74,7 +74,7 @@ def harm_to_outputs(error: float) -> str:
 
 def harm_to_ranking(error: float) -> str:
     measured = f"its ranking on data has lost {min(error, 1):.0%} of its information"
-    return measured if error > _MOST_LOST else ""
+    return "" if error <= _MOST_LOST else measured
 
 
 def harm_to_vectors(error: float) -> str:

@@ -15,6 +15,8 @@ QUERIES = 256
 _CANDIDATES, _MOST_CANDIDATES, _SHARE = 2**13, 2**15, 1 / 16
 # What a change in the level of a query's best scores counts for, beside one in their order.
 _LEVEL = 0.02
+# A bias of minus infinity, which masks a candidate, becomes this.
+_MASKED = -1e9
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ class Softmax:
             candidates = self._recorder.scan(ranking.table, drawn(ranking.table.keys_to_look_up()))
         queries = tf.gather(_matrix(ranking.queries), draw.queries) * ranking.scale
         scores = tf.matmul(queries, candidates, transpose_b=True)
-        return scores if ranking.bias is None else scores + drawn(ranking.bias)
+        return scores if ranking.bias is None else scores + tf.maximum(drawn(ranking.bias), _MASKED)
 
     def _logits(self, scores: tf.Tensor, draw: Draw) -> tf.Tensor:
         return scores * tf.stop_gradient(self.heat) + draw.corrections
@@ -77,8 +79,8 @@ class Softmax:
     def set_heat(self, scores: Floats, corrections: Floats) -> None:
         """From the scores of one draw."""
         scores = scores[:64].astype(float)
-        scores = np.nan_to_num(scores - scores.max(axis=1, keepdims=True), neginf=-1e30)
-        if not (spread := -np.median(scores)) > 0:
+        scores -= scores.max(axis=1, keepdims=True)
+        if not (spread := -np.median(scores[scores > _MASKED / 10])) > 0:
             return
         wanted, low, high = math.log(self._count or scores.shape[1]) / 2, 0.1 / spread, 300 / spread
         while high > 1.05 * low:

@@ -1,5 +1,6 @@
 """Plans the codes of all of a model's tables, and joins those that gain by sharing codebooks."""
 
+import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
@@ -17,6 +18,8 @@ _BYTES_TO_STAND_ALONE = 2**15
 # Of more tables than this, sharing is not weighed against codebooks for each.
 _MOST_COMPARED = 4
 _MOST_GROUPS = 1024
+# Tables whose variances are further apart than this never share.
+_MOST_DOUBLINGS, _KEYS_WORTH_CODEBOOKS = 8, 1024
 # The most tables whose budgets go by samples, and the share of a budget that does.
 _MOST_MEASURED, _BY_SAMPLES = 8, 0.85
 
@@ -97,6 +100,28 @@ def _loss(plans: Sequence[Plan]) -> float:
     return sum(plan.loss * plan.space.unit for plan in plans)
 
 
+def _alike(numbers: Sequence[int], spaces: Sequence[Space]) -> list[list[int]]:
+    """Those tables, in groups whose vectors have about one mean and one spread."""
+    moments: dict[int, tuple[Floats, float]] = {}
+    groups: list[list[int]] = []
+    for number in sorted(numbers, key=lambda each: -len(spaces[each].weights)):
+        keys = len(spaces[number].weights)
+        rows = spaces[number].vectors.read(np.arange(0, keys, keys // 1024 + 1)).astype(float)
+        mean, variance = moments[number] = rows.mean(axis=0), float(rows.var(axis=0).sum()) + 1e-300
+        for group in groups:
+            their_mean, their_variance = moments[group[0]]
+            square = variance + np.square(mean - their_mean).sum()
+            doublings = abs(math.log2(square / their_variance))
+            # Twice the bits that each value would waste, which a short table can afford.
+            waste = math.log2(square / variance) + max(doublings - 3, 0)
+            if doublings < _MOST_DOUBLINGS and (waste < 1 or waste * keys < _KEYS_WORTH_CODEBOOKS):
+                group.append(number)
+                break
+        else:
+            groups.append([number])
+    return list(map(sorted, groups))
+
+
 def _teams(
     spaces: Sequence[Space], kinds: Sequence[Hashable], room: int, settings: Settings
 ) -> Iterator[tuple[list[int], Space]]:
@@ -105,15 +130,16 @@ def _teams(
     for number, (space, kind) in enumerate(zip(spaces, kinds, strict=True)):
         layout = space.vectors.layout
         is_small = shares[number] < _BYTES_TO_STAND_ALONE * layout.width
-        key = (kind, layout.width, layout.numbered) if layout.keys and is_small else None
+        key = (kind, layout.width, layout.numbered) if space.varies and is_small else None
         candidates.setdefault(number if key is None or kind is None else key, []).append(number)
-    for numbers in candidates.values():
+    groups = ([x] if len(x) == 1 else _alike(x, spaces) for x in candidates.values())
+    for numbers in itertools.chain.from_iterable(groups):
         own = [spaces[x] for x in numbers]
         are_exact = all(
             shares[x] >= spaces[x].vectors.layout.of_exact_values().bytes for x in numbers
         )
-        keys, groups = sum(len(x.weights) for x in own), sum(len(x.unknown) for x in own)
-        can_join = len(own) > 1 and not are_exact and keys <= MAX_KEYS and groups <= _MOST_GROUPS
+        keys, metrics = sum(len(x.weights) for x in own), sum(len(x.unknown) for x in own)
+        can_join = len(own) > 1 and not are_exact and keys <= MAX_KEYS and metrics <= _MOST_GROUPS
         if joined := _joined(own, settings) if can_join else None:
             yield numbers, joined
         else:

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tensorflow_bhe._compat.keras_graphs import follow_graphs
+from tensorflow_bhe._compat.keras_graphs import follow_graphs, rebuilt_once
 from tensorflow_bhe._compat.keras_models import shared_config
 from tensorflow_bhe._ops.dialects import cannot_raise, spoiled
 from tensorflow_bhe._readers.code_table import CodeTable
@@ -29,9 +29,12 @@ class Member(Reader):
         self.saved_as = "FrozenLearnedCodeEmbedding" if self.is_frozen else "LearnedCodeEmbedding"
 
     @classmethod
-    def from_config(cls, shared: keras.Layer, part: tuple[float, float], **table: Any) -> "Member":
-        layout = shared._reader.table.layout.config()
-        return cls(shared, CodeTable.from_config(layout=layout, **table), (part[0], part[1]))
+    def from_config(
+        cls, shared: dict[str, Any], shared_id: int, part: tuple[float, float], **table: Any
+    ) -> "Member":
+        codes = rebuilt_once(shared_id, lambda: keras.saving.deserialize_keras_object(shared))
+        layout = codes._reader.table.layout.config()
+        return cls(codes, CodeTable.from_config(layout=layout, **table), (part[0], part[1]))
 
     def attach(self, layer: keras.Layer) -> None:
         follow_graphs()
@@ -78,7 +81,11 @@ class Member(Reader):
 
     def config(self) -> dict[str, Any]:
         config = {name: x for name, x in self.table.config(self.layer).items() if name != "layout"}
-        return config | {"shared": shared_config(self.codes.layer), "part": list(self._part)}
+        return config | {
+            "shared": shared_config(self.codes.layer),
+            "shared_id": id(self.codes.layer),
+            "part": list(self._part),
+        }
 
 
 def read_together(members: Sequence[Member], keys: tf.Tensor) -> tf.Tensor:

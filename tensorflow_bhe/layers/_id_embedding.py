@@ -315,8 +315,7 @@ class IdEmbedding(BaseLayer):
     def from_config(cls, config: dict[str, Any]) -> Any:
         # The constructors take these only as objects.
         objects = {
-            x: config[x]
-            for x in config.keys() & {"policy", "optimizer", "variable", "codes", "shared"}
+            x: config[x] for x in config.keys() & {"policy", "optimizer", "variable", "codes"}
         }
         config = config | keras.saving.deserialize_keras_object(objects)
         if cls._reader_from is None:

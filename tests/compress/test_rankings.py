@@ -58,6 +58,7 @@ HEADS = {
     "in a batch": (in_batch, SOFTMAX, "table"),
     "a deep tower": (lambda q, x: in_batch(q, x, ops.tanh), SOFTMAX, "matrix"),
     "cosines": (lambda q, x: q @ ops.transpose(ops.normalize(x.embeddings)), SOFTMAX, "matrix"),
+    "a bag": (lambda q, x: (q @ np.ones((64, 200), "f")) @ x.embeddings, None, None),
     "ratings": (products, lambda y, scores: ops.mean(ops.square(scores), 1), None),
     "attention": (
         lambda q, x: ops.softmax(products(q, x)) @ np.ones((200, 200), "f"),
@@ -75,7 +76,10 @@ def rankings_of(model):
 @pytest.mark.parametrize("name", HEADS)
 def test_a_ranking_is_found_where_there_is_one(name):
     head, loss, wanted = HEADS[name]
-    found = ["table" if x.table else "matrix" for x in rankings_of(towers(head, loss))]
+    found = [
+        "table" if x.table else "matrix"
+        for x in rankings_of(towers(head, loss, width=64 if name == "a bag" else 8))
+    ]
     assert found == ([wanted] if wanted else [])
 
 
@@ -126,3 +130,18 @@ def test_a_large_catalogue_is_never_scored_whole():
     small = bhe.compress(model, "1/2", (ids, ids), verbose=0)
     assert not scored
     assert overlap(model, small, ids) > 0.8
+
+
+def test_a_lookup_in_a_branch_and_a_masked_item_are_weighed_like_any_other():
+    mask = np.where(np.arange(200), 0, -np.inf).astype(np.float32)
+
+    class Branching(Towers):
+        def call(self, ids):
+            queries = tf.cond(tf.size(ids) > 0, lambda: self.users(ids), lambda: -self.users(ids))
+            return products(queries, self.items) + mask
+
+    random, ids = np.random.default_rng(0), np.arange(200)
+    (model := Branching(*random.normal(size=(2, 200, 8)), None))(ids)
+    assert overlap(model, bhe.compress(model, "1/5", ids, verbose=0), ids) > 0.85
+    with pytest.warns(UserWarning, match=r"ranking on data has lost \d+%"):
+        bhe.compress(model, "1/80", ids, verbose=0)

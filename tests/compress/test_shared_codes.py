@@ -106,3 +106,21 @@ def test_batches_of_different_sizes_are_not_joined():
     model = keras.Model(inputs, [table(100)(each) for each in inputs])
     ids = [np.arange(size) for size in range(1, 6)]
     assert [len(each) for each in bhe.compress(model, "1/4", verbose=0)(ids)] == [1, 2, 3, 4, 5]
+
+
+def test_a_clone_shares_its_codes_too_but_not_with_its_original(small):
+    for copy in keras.models.clone_model(small), keras.models.model_from_json(small.to_json()):
+        copy.set_weights(small.get_weights())
+        np.testing.assert_array_equal(copy(IDS), small(IDS))
+        assert not set(map(id, copy.weights)) & set(map(id, small.weights))
+
+
+def test_tables_of_other_scales_and_means_keep_apart():
+    ids = keras.Input((), dtype="int64")
+    rows = random.normal(size=(6, 600, 8)) * np.reshape([1, 1, 1, 1e-3, 0, 1], (6, 1, 1))
+    rows[5] += 5
+    model = keras.Model(ids, [layers.Embedding(600, 8, weights=[x])(ids) for x in rows])
+    tables = coded.codes_in(bhe.compress(model, "1/8", verbose=0))
+    assert not any(hasattr(each, "shared") for each in tables[3:])
+    assert coded.error(tables[3].embeddings, rows[3]) < 1.01
+    assert not np.any(tables[4].embeddings)
