@@ -44,6 +44,8 @@ class Reader : public FrozenReader {
   // Widens each row of the first codebooks once, so that a key costs only a
   // sum. It changes no bit of a vector.
   void Prepare(Isa isa, int64_t keys) override {
+    widened_ = nullptr;
+    widened_stages_ = 0;
     int64_t rows = codes_.levels.count() * codes_.levels.rows();
     if (keys < 2 * codes_.levels.rows() || rows * width() > kMostWidened)
       return;
