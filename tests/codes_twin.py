@@ -12,8 +12,8 @@ def _fold(x):
 
 
 def hash_of(weights, key):
-    x = (key + int(weights["seed"])) * 0x9E3779B97F4A7C15
-    return _fold(x * (2 * x + 1))
+    x = _fold((key + int(weights["seed"])) * 0x9E3779B97F4A7C15)
+    return _fold(x * (x % (2**31 - 1) * 2 + 1))
 
 
 def cell_and_tag(weights, key):

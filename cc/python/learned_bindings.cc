@@ -145,6 +145,7 @@ void BindLearnedCodes(py::module_& module) {
   module.def("trellis_columns", Columns);
   module.def("find_pilots", Pilots);
   module.attr("KEY_FACTOR") = kKeyFactor;
+  module.attr("KEY_MODULUS") = kKeyModulus;
   module.attr("PILOT_STEP") = kPilotStep;
   module.attr("PILOT_START") = kPilotStart;
   module.attr("PLACES_PER_WORD") = kPlacesPerWord;

@@ -46,8 +46,8 @@ def _fold(x: tf.Tensor) -> tf.Tensor:
 
 def hashes_of(keys: tf.Tensor, seed: Any) -> tf.Tensor:
     """As CodeHash in cc/core/learned/perfect_hash.h."""
-    x = (keys + seed) * _int64(core.KEY_FACTOR)
-    return _fold(x * (x + x + 1))
+    x = _fold((keys + seed) * _int64(core.KEY_FACTOR))
+    return _fold(x * (x % core.KEY_MODULUS * 2 + 1))
 
 
 def cells_of(layout: Layout, hashes: tf.Tensor, pilots: Callable[[Any], Any]) -> tuple[Any, Any]:

@@ -90,6 +90,12 @@ def test_max_strays_holds_for_strangers_that_lie_between_the_keys(limit, step):
     assert layer.stats()["kept"] > 150
 
 
+@pytest.mark.parametrize("shift", [0, 16, 32, 49])
+def test_evenly_spaced_keys_get_their_cells(shift):
+    keys = np.arange(6000) << shift
+    np.testing.assert_array_equal(Learned.from_vectors(keys, VECTORS, "2/1")(keys), VECTORS)
+
+
 def test_kept_counts_the_keys_that_do_not_read_the_default():
     layer = Learned.from_vectors(KEYS, VECTORS, 600, np.where(np.arange(6000) < 99, 500, 1))
     _, readers = np.unique(layer(KEYS).numpy(), axis=0, return_counts=True)
