@@ -258,4 +258,5 @@ def stray_share(layout: AnyLayout, whole: Whole) -> float:
         return 0.0
     if not layout.words:
         return layout.owners / layout.cells / TAG_MODULI[layout.tag_bits]
-    return float(np.mean(choose(layout, whole, gatherer_of(whole), strangers())[2]))
+    sampled = np.mean(choose(layout, whole, gatherer_of(whole), strangers())[2])
+    return min(float(sampled), layout.stray_bound)
