@@ -80,7 +80,7 @@ class Softmax:
         """From the scores of one draw."""
         scores = scores[:64].astype(float)
         scores -= scores.max(axis=1, keepdims=True)
-        if not (spread := -np.median(scores[scores > _MASKED / 10])) > 0:
+        if not (spread := -float(np.median(scores[scores > _MASKED / 10]))) > 0:
             return
         wanted, low, high = math.log(self._count or scores.shape[1]) / 2, 0.1 / spread, 300 / spread
         while high > 1.05 * low:

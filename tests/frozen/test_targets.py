@@ -220,5 +220,7 @@ def test_a_layer_too_large_for_onnx_is_refused_by_name(monkeypatch, tmp_path):
     monkeypatch.setattr(_target, "MOST_ONNX_BYTES", 100)
     layers = [keras.Input((), dtype="int64"), shipping.learned("values")]
     (portable := bhe.freeze(keras.Sequential(layers), target="portable"))(np.arange(2))
-    with pytest.raises(ValueError, match=r'"learned_code.*" has .* bytes, but an ONNX file holds at most'):
+    with pytest.raises(
+        ValueError, match=r'"learned_code.*" has .* bytes, but an ONNX file holds at most'
+    ):
         portable.export(tmp_path / "model.onnx", format="onnx", verbose=False)

@@ -211,12 +211,15 @@ class TableMachine(RuleBasedStateMachine):
     @rule()
     def save(self):
         self.saved = self.variable.get_weights(), copy.deepcopy(self.model)
+        self.saved_iterations = int(self.optimizer.iterations)
 
     @rule(shards=st.sampled_from([None, 1, 3]))
     def restore(self, shards):
         if shards:
             self.renew(shards, seed=99)
         self.variable.set_weights(self.saved[0])
+        # Only an optimizer that is restored too carries on with the saved slots.
+        self.optimizer.iterations.assign(self.saved_iterations)
         self.model = copy.deepcopy(self.saved[1])
         self.start_follower()
 
