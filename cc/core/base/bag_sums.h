@@ -19,19 +19,24 @@ template <typename T, typename Read>
 void ForKeysOfBags(const Executor& executor, Combiner combiner,
                    const Keys& keys, const Bags& bags, const T* weights,
                    double cost_per_key, T* output, int64_t output_dim,
-                   const Read& read) {
+                   const Read& read, int64_t least_bags = 1) {
   if (bags.count == 0) return;
   PreferHugePages(output, bags.count * output_dim);
   const std::unique_ptr<Share<T>[]> shares(
       combiner != Combiner::kNone ? new Share<T>[keys.count] : nullptr);
   const double cost = cost_per_key * keys.count / bags.count;
-  executor.ForRanges(bags.count, cost, [&](int64_t first, int64_t end) {
-    if (shares) {
-      ComputeShares(combiner, keys, bags, weights, first, end, shares.get());
-      std::fill(output + first * output_dim, output + end * output_dim, T{0});
-    }
-    read(bags.first_key(first), bags.first_key(end), shares.get());
-  });
+  executor.ForRanges(
+      bags.count, cost,
+      [&](int64_t first, int64_t end) {
+        if (shares) {
+          ComputeShares(combiner, keys, bags, weights, first, end,
+                        shares.get());
+          std::fill(output + first * output_dim, output + end * output_dim,
+                    T{0});
+        }
+        read(bags.first_key(first), bags.first_key(end), shares.get());
+      },
+      least_bags);
 }
 
 // Adds `count` adjacent keys to their bags. `term(i, column, tile)` fills the

@@ -94,12 +94,14 @@ void Executor::RunTasks(int64_t count, int threads,
 }
 
 void Executor::RunRanges(
-    int64_t count, double cost_per_item,
+    int64_t count, double cost_per_item, int64_t least,
     const std::function<void(int64_t, int64_t)>& range) const {
   if (count == 0) return;
   const int threads = ThreadsFor(count * cost_per_item);
   if (threads == 1) return range(0, count);
-  const int64_t size = RangeSize(count, threads);
+  const int64_t each = std::max<int64_t>(count / threads / least, 1);
+  const int64_t size =
+      std::max(RangeSize(count, threads), (count - 1) / (threads * each) + 1);
   Run((count - 1) / size + 1, threads, [&](int64_t index) {
     range(index * size, std::min(count, (index + 1) * size));
   });

@@ -82,11 +82,12 @@ class Executor {
     if (ran_out) throw std::bad_alloc();
   }
 
-  // Covers [0, count) with calls of `range(begin, end)`, in the same way.
+  // Covers [0, count) with calls of `range(begin, end)`, in the same way. A
+  // range has at least `least` items, unless that would leave a thread idle.
   template <typename Range>
-  void ForRanges(int64_t count, double cost_per_item,
-                 const Range& range) const {
-    RunRanges(count, cost_per_item, std::cref(range));
+  void ForRanges(int64_t count, double cost_per_item, const Range& range,
+                 int64_t least = 1) const {
+    RunRanges(count, cost_per_item, least, std::cref(range));
   }
 
   // Calls `visit(i, results)` for each i below `count`, and returns all that it
@@ -118,7 +119,7 @@ class Executor {
  private:
   void RunTasks(int64_t count, int threads,
                 const std::function<void(int64_t)>& task) const;
-  void RunRanges(int64_t count, double cost_per_item,
+  void RunRanges(int64_t count, double cost_per_item, int64_t least,
                  const std::function<void(int64_t, int64_t)>& range) const;
 
   Isa isa_;

@@ -2,17 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 
 #include "cc/core/base/errors.h"
-#include "cc/core/base/tile.h"
 #include "cc/core/learned/perfect_hash.h"
 
 namespace bhe {
 namespace {
 
-// What an int8 of a codebook or a basis is multiplied by.
-constexpr float kUnit = 0x1p-7f;
 constexpr int64_t kCellsPerMark = 8, kCellsPerStart = 256;
 constexpr int64_t kMostCells = 1 << 29;
 constexpr uint64_t kSaltModuli[kMaxLevels] = {65519, 65497, 65479, 65449};
@@ -25,104 +21,32 @@ constexpr auto kBitCounts = [] {
   return counts;
 }();
 
-const float* Gains() {
-  static const auto gains = [] {
-    std::array<float, 256> each;
-    for (int code = 0; code < 256; ++code)
-      each[code] = std::exp2((code - 160) / 8.0);
-    return each;
-  }();
-  return gains.data();
-}
+// 0, 1, 2 and so on, for all the keys of a chunk.
+template <typename T>
+constexpr auto kCounting = [] {
+  std::array<T, kMaxChunk> numbers = {};
+  for (int i = 0; i < kMaxChunk; ++i) numbers[i] = i;
+  return numbers;
+}();
 
-std::vector<float> FloatsOf(const FrozenWeights& weights,
-                            const std::string& name, int64_t count,
-                            bool floats) {
-  if (floats) {
-    const float* const values = weights.Get<float>(name, count);
-    return {values, values + count};
+// Keeps the readers for which `renumber(row)` is below `limit`, in `list`.
+template <typename Renumber>
+BHE_INLINE inline Readers Kept(Readers readers, uint64_t limit,
+                               Choices::List& list, const Renumber renumber) {
+  int64_t kept = 0;
+  for (int64_t r = 0; r < readers.count; ++r) {
+    const uint64_t row = renumber(readers.rows[r]);
+    list.keys[kept] = readers.keys[r];
+    list.cells[kept] = row;
+    kept += row < limit;
   }
-  const int8_t* const values = weights.Get<int8_t>(name, count);
-  std::vector<float> made(count);
-  for (int64_t i = 0; i < count; ++i) made[i] = values[i] * kUnit;
-  return made;
+  readers.count = kept;
+  readers.keys = list.keys;
+  readers.rows = list.cells;
+  return readers;
 }
 
 }  // namespace
-
-Codebooks::Codebooks(const FrozenWeights& weights, const std::string& suffix,
-                     bool floats, int64_t count, bool shared, int64_t rows,
-                     int64_t span, int64_t width)
-    : count_(count),
-      rows_(rows),
-      span_(span),
-      width_(width),
-      step_(shared ? 0 : span) {
-  values_ = static_cast<const char*>(
-      weights.Get("codebooks" + suffix, count * rows * span, floats ? 4 : 1));
-  const int64_t coordinates = shared ? span : count * span;
-  if (!floats) scales_ = weights.Get<float>("scales" + suffix, coordinates);
-  if (span < width)
-    basis_ = FloatsOf(weights, "basis" + suffix, coordinates * width, floats);
-}
-
-inline void Codebooks::Coordinates(int64_t book, int64_t row, float* to) const {
-  const int64_t at = (book * rows_ + row) * span_;
-  if (scales_ == nullptr)
-    return Decode<Storage::kFloat32>({values_ + 4 * at}, span_, to);
-  Decode<Storage::kInt8>({values_ + at, kUnit}, span_, to);
-  const auto* scales = reinterpret_cast<const char*>(scales_ + book * step_);
-  Decode<Storage::kFloat32, Merge::kMultiply>({scales}, span_, to);
-}
-
-void Codebooks::AddRow(Isa isa, int64_t book, int64_t row, float* to) const {
-  DispatchTiled<float>(isa, width_, [&](auto tiling) BHE_INLINE {
-    float coordinates[kMaxFrozenWidth];
-    Coordinates(book, row, coordinates);
-    if (basis_.empty()) return AddScaled(tiling, 1, coordinates, 1.f, to);
-    const float* const basis = basis_.data() + book * step_ * width_;
-    tiling.ForEach([&](auto sum, int64_t column) BHE_INLINE {
-      auto tile = sum;
-      for (int64_t s = 0; s < span_; ++s) {
-        tile.Load(basis + s * width_ + column);
-        tile.Scale(coordinates[s]);
-        sum.Add(tile);
-      }
-      sum.Add(to + column);
-      sum.Store(to + column);
-    });
-  });
-}
-
-void Codebooks::Add(Isa isa, const uint8_t* codes, float* to) const {
-  for (int64_t book = 0; book < count_; ++book)
-    AddRow(isa, book, codes[book], to);
-}
-
-void Codebooks::Widen(Isa isa, float* to) const {
-  std::fill_n(to, count_ * rows_ * width_, 0.f);
-  for (int64_t book = 0; book < count_; ++book) {
-    for (int64_t row = 0; row < rows_; ++row, to += width_)
-      AddRow(isa, book, row, to);
-  }
-}
-
-void Codebooks::Dots(const float* query, int64_t stride, float* to) const {
-  float inward[kMaxFrozenWidth], coordinates[kMaxFrozenWidth];
-  for (int64_t book = 0; book < count_; ++book) {
-    for (int64_t s = 0; s < span_; ++s) {
-      inward[s] =
-          basis_.empty()
-              ? query[s]
-              : Dot(query, &basis_[(book * step_ + s) * width_], width_);
-    }
-    for (int64_t row = 0; row < rows_; ++row) {
-      Coordinates(book, row, coordinates);
-      to[(book * kMaxCodebookRows + row) * stride] =
-          Dot(coordinates, inward, span_);
-    }
-  }
-}
 
 Codes::Codes(const FrozenWeights& weights, Storage storage, int64_t width)
     : width(width),
@@ -204,15 +128,15 @@ void Codes::ReadStages(const FrozenWeights& weights, int64_t position,
       stage.books = Codebooks(weights, suffix, floats, stage.size, false, rows,
                               next(1, width), width);
     } else {
-      const bool plain = next(0, 1);
-      stage.gains = next(0, 1);
-      stage.curve = next(0, 255) / 64.f;
+      const bool plain = next(0, 1), gains = next(0, 1);
+      const float curve = next(0, 255) / 64.f;
       std::vector<uint8_t> bits(rank = num_axes ? num_axes : width);
       for (uint8_t& each : bits) each = next(0, kMaxValueBits);
-      stage.columns = TrellisColumns(bits.data(), rank, plain);
-      if (TrellisBytes(stage.columns) > stage.size)
+      const auto columns = TrellisColumns(bits.data(), rank, plain);
+      if (TrellisBytes(columns) > stage.size)
         Refuse("the values of a stage have more bits than it", kDamaged);
-      stage.scales = weights.Get<float>("scales" + suffix, rank);
+      stage.values = Values(
+          columns, weights.Get<float>("scales" + suffix, rank), curve, gains);
     }
     stages.push_back(std::move(stage));
   }
@@ -271,12 +195,56 @@ inline void Codes::FindRows(const uint64_t* hashes, int64_t count,
     choices.known[i] |= choices.rows[i][0] > 0;
 }
 
+inline bool Codes::FindReaders(int64_t count, Choices& choices) const {
+  bool sound = true;
+  Choices::List* list = choices.lists;
+  // Those that have a cell.
+  Readers all = {};
+  all.count = count;
+  all.keys = kCounting<uint8_t>.data();
+  all.rows = choices.cells;
+  if (owners_) all = Kept(all, cells_, *list++, [](int32_t x) { return x; });
+  for (size_t number = 0; number < stages.size(); ++number) {
+    const Stage& stage = stages[number];
+    if (const uint8_t* const marks = stage.marks) {
+      const int64_t* const starts = stage.starts;
+      all = Kept(all, stage.kept, *list++, [=](uint32_t cell) BHE_INLINE {
+        const uint32_t bit = cell % kCellsPerMark;
+        const uint8_t* const mark = marks + cell / kCellsPerMark * 2;
+        const uint64_t rank =
+            static_cast<uint64_t>(starts[cell / kCellsPerStart]) + mark[1] +
+            kBitCounts[mark[0] & ((1 << bit) - 1)];
+        return rank | ((mark[0] >> bit & 1) - uint64_t{1});
+      });
+    }
+    const int32_t first = stage.first;
+    const uint32_t rows = stage.count;
+    int32_t within = 0;
+    for (int64_t r = 0; r < all.count; ++r)
+      within += static_cast<uint32_t>(all.rows[r] - first) < rows;
+    Readers& own = choices.stages[number] = all;
+    own.first = first;
+    if (within == 0) {
+      own.count = 0;
+    } else if (within < all.count) {
+      own = Kept(all, rows, *list++, [=](int32_t x) { return x - first; });
+    }
+    own.codes = stage.codes;
+    own.size = stage.size;
+    own.end = stage.codes + stage.count * stage.size;
+    // No byte can exceed a codebook of 256 rows.
+    const int64_t limit = stage.books.rows() % kMaxCodebookRows;
+    for (int64_t r = 0; limit && r < own.count; ++r)
+      sound &= *std::max_element(own.bytes(r), own.bytes(r) + own.size) < limit;
+  }
+  return sound;
+}
+
 bool Codes::Choose(Isa isa, const int64_t* keys, int64_t count,
                    Choices& choices) const {
-  bool sound = true;
+  bool sound;
   Dispatch<false>(isa, [&](auto) BHE_INLINE {
     uint64_t hashes[kMaxChunk];
-    int32_t* const cells = choices.cells;
     if (owners_ || !numbered) {
       for (int64_t i = 0; i < count; ++i) hashes[i] = CodeHash(keys[i], seed_);
     }
@@ -284,106 +252,31 @@ bool Codes::Choose(Isa isa, const int64_t* keys, int64_t count,
       FindCells(hashes, count, choices);
     } else {
       std::fill_n(choices.known, count, false);
-      for (int64_t i = 0; i < count; ++i) cells[i] = numbered ? keys[i] : 0;
+      int32_t* const cells = choices.cells;
+      const int32_t mask = -numbered;
+      for (int64_t i = 0; i < count; ++i) cells[i] = keys[i] & mask;
     }
     if (!levels_.empty()) {
       FindRows(numbered ? reinterpret_cast<const uint64_t*>(keys) : hashes,
                count, choices);
     }
-    for (size_t number = 0; number < stages.size(); ++number) {
-      const Stage& stage = stages[number];
-      if (const uint8_t* const marks = stage.marks) {
-        const uint64_t none = stage.kept;
-        for (int64_t i = 0; i < count; ++i) {
-          const uint32_t cell = cells[i], bit = cell % kCellsPerMark;
-          const uint8_t* const mark = marks + cell / kCellsPerMark * 2;
-          const uint64_t rank =
-              static_cast<uint64_t>(stage.starts[cell / kCellsPerStart]) +
-              mark[1] + kBitCounts[mark[0] & ((1 << bit) - 1)];
-          const uint64_t unmarked = (mark[0] >> bit & 1) - uint64_t{1};
-          cells[i] = std::min(rank | unmarked, none);
-        }
-      }
-      int32_t* const places = choices.places[number];
-      const uint32_t first = stage.first, own = stage.count;
-      for (int64_t i = 0; i < count; ++i)
-        places[i] = cells[i] - first < own ? cells[i] - first : -1;
-      const uint8_t* const codes = stage.codes;
-      const int64_t size = stage.size, rows = stage.books.rows();
-      for (int64_t i = 0; i < count; ++i)
-        __builtin_prefetch(codes + std::max(places[i], 0) * size);
-      // No byte can exceed a codebook of 256 rows.
-      for (int64_t i = 0; rows % kMaxCodebookRows && i < count; ++i) {
-        const uint8_t* const bytes = codes + std::max(places[i], 0) * size;
-        sound &= *std::max_element(bytes, bytes + size) < rows;
-      }
-    }
+    choices.levels = {levels_.empty() ? 0 : count,
+                      kCounting<uint8_t>.data(),
+                      kCounting<int32_t>.data(),
+                      0,
+                      reinterpret_cast<const uint8_t*>(choices.rows),
+                      nullptr,
+                      kMaxLevels};
+    sound = FindReaders(count, choices);
   });
   return sound;
 }
 
-void Codes::Values(Isa isa, const Choices& choices, int64_t begin,
-                   int64_t count, float* to) const {
-  const int64_t rank = this->rank;
-  std::fill_n(to, count * rank, 0.f);
-  const float* const gains = Gains();
-  Dispatch(isa, [&](auto) BHE_INLINE {
-    for (size_t number = 0; number < stages.size(); ++number) {
-      const Stage& stage = stages[number];
-      if (stage.columns.empty()) continue;
-      const int32_t* const places = choices.places[number] + begin;
-      int32_t readers[kMaxChunk], num_readers = 0;
-      for (int64_t i = 0; i < count; ++i) {
-        readers[num_readers] = i;
-        num_readers += places[i] >= 0;
-      }
-      // A few columns at a time, so that their constants stay in registers.
-      constexpr int kLanes = 16;
-      for (int64_t first = 0; first < rank; first += kLanes) {
-        const int lanes = std::min<int64_t>(kLanes, rank - first);
-        int32_t starts[kLanes] = {};
-        uint16_t factors[kLanes] = {}, masks[kLanes] = {}, halves[kLanes] = {};
-        float scales[kLanes] = {};
-        for (int k = 0; k < lanes; ++k) {
-          const TrellisColumn& column = stage.columns[first + k];
-          // A column in the first byte reads it as the low one of a pair.
-          starts[k] = std::max(column.last - 1, 0);
-          factors[k] = column.factor * (column.last ? 1 : 256);
-          masks[k] = column.mask;
-          halves[k] = column.half_step;
-          scales[k] = stage.scales[first + k];
-        }
-        uint16_t pairs[kMaxChunk][kLanes];
-        for (int r = 0; r < num_readers; ++r) {
-          const uint8_t* const bytes =
-              stage.codes + places[readers[r]] * stage.size;
-          if (stage.size == 1) {
-            std::fill_n(pairs[r], kLanes, bytes[0]);
-            continue;
-          }
-          for (int k = 0; k < kLanes; ++k) {
-            const uint8_t* const pair = bytes + starts[k];
-            pairs[r][k] = pair[0] | pair[1] << 8;
-          }
-        }
-        const float curve = stage.curve;
-        for (int r = 0; r < num_readers; ++r) {
-          const int64_t last = (places[readers[r]] + 1) * stage.size - 1;
-          const float gain = stage.gains ? gains[stage.codes[last]] : 1;
-          float found[kLanes];
-#pragma GCC unroll 1
-          for (int k = 0; k < kLanes; ++k) {
-            const uint16_t phase =
-                (uint32_t{pairs[r][k]} * factors[k] & masks[k]) + halves[k];
-            found[k] = TrellisValue(phase, curve) * gain * scales[k];
-          }
-          Decode<Storage::kFloat32, Merge::kAdd>(
-              {reinterpret_cast<const char*>(found)}, lanes,
-              to + readers[r] * rank + first);
-        }
-      }
-    }
-  });
+void Codes::AddValues(Isa isa, const Choices& choices, float* const* to) const {
+  for (size_t s = 0; s < stages.size(); ++s) {
+    if (stages[s].books.count() == 0)
+      stages[s].values.Add(isa, choices.stages[s], to);
+  }
 }
 
 }  // namespace bhe

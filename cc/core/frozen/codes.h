@@ -1,64 +1,18 @@
-// A table of learned codes, as its weights give it. It finds each key's codes,
-// and makes vectors of them. tensorflow_bhe/_learned/layout.py describes it.
+// A table of learned codes, as its weights give it. It finds each key's codes.
+// tensorflow_bhe/_learned/layout.py describes it.
 #ifndef BHE_CORE_FROZEN_CODES_H_
 #define BHE_CORE_FROZEN_CODES_H_
 
 #include <cstdint>
-#include <string>
 #include <vector>
 
 #include "cc/core/base/divisor.h"
-#include "cc/core/frozen/reader.h"
-#include "cc/core/learned/trellis.h"
+#include "cc/core/frozen/stage_decoders.h"
 #include "cc/core/learned/words.h"
 
 namespace bhe {
 
 inline constexpr int kMaxStages = 48;
-
-// Its terms are summed in kDotLanes interleaved parts, and those in order.
-inline constexpr int kDotLanes = 8;
-BHE_INLINE inline float Dot(const float* a, const float* b, int64_t count) {
-  using L = Lanes<4 * kDotLanes>;
-  L::Floats parts = {};
-  int64_t i = 0;
-  for (; i + kDotLanes <= count; i += kDotLanes)
-    parts += L::Load(a + i) * L::Load(b + i);
-  for (int k = 0; i + k < count; ++k) parts[k] += a[i + k] * b[i + k];
-  float sum = 0;
-  for (int k = 0; k < kDotLanes; ++k) sum += parts[k];
-  return sum;
-}
-
-// Codebooks of one shape. Each has its own scales and basis, or all share one.
-class Codebooks {
- public:
-  Codebooks() = default;
-  Codebooks(const FrozenWeights& weights, const std::string& suffix,
-            bool floats, int64_t count, bool shared, int64_t rows, int64_t span,
-            int64_t width);
-
-  int64_t count() const { return count_; }
-  int64_t rows() const { return rows_; }
-
-  // Adds a row of each book to `to`.
-  void Add(Isa isa, const uint8_t* codes, float* to) const;
-  // Fills [count, rows, width].
-  void Widen(Isa isa, float* to) const;
-  // Sets to[(book * 256 + row) * stride] to the row's product with `query`.
-  void Dots(const float* query, int64_t stride, float* to) const;
-
- private:
-  void AddRow(Isa isa, int64_t book, int64_t row, float* to) const;
-  BHE_INLINE void Coordinates(int64_t book, int64_t row, float* to) const;
-
-  int64_t count_ = 0, rows_ = 0, span_ = 0, width_ = 0;
-  // From one book's scales to the next one's, or 0.
-  int64_t step_ = 0;
-  const char* values_ = nullptr;
-  const float* scales_ = nullptr;  // Null for floats.
-  std::vector<float> basis_;       // Empty if the rows are as wide as vectors.
-};
 
 struct Stage {
   int64_t count, size, first;
@@ -67,21 +21,25 @@ struct Stage {
   const int64_t* starts = nullptr;
   int64_t kept = 0;
   const uint8_t* codes = nullptr;
-  // It has either codebooks or columns.
+  // It has either codebooks or values.
   Codebooks books = {};
-  std::vector<TrellisColumn> columns = {};
-  const float* scales = nullptr;
-  float curve = 0;
-  bool gains = false;
+  Values values = {};
 };
 
 // What the keys of one chunk read.
 struct Choices {
-  uint8_t rows[kMaxChunk][kMaxLevels];
-  // For each stage, a key's row of its codes, or -1.
-  int32_t places[kMaxStages][kMaxChunk];
-  int32_t cells[kMaxChunk];
+  Readers levels, stages[kMaxStages];
+  // Whether a hashed key reads any code.
   bool known[kMaxChunk];
+  // Before any marks. A key that has none gets the number after the last.
+  int32_t cells[kMaxChunk];
+
+  // What the readers point to.
+  uint8_t rows[kMaxChunk][kMaxLevels];
+  struct List {
+    uint8_t keys[kMaxChunk];
+    int32_t cells[kMaxChunk];
+  } lists[2 * kMaxStages + 1];
 };
 
 struct Codes {
@@ -92,9 +50,11 @@ struct Codes {
   // Returns false if a code names a row that its codebook lacks.
   bool Choose(Isa isa, const int64_t* keys, int64_t count,
               Choices& choices) const;
-  // Fills [count, rank] with the sum of the stages of values.
-  void Values(Isa isa, const Choices& choices, int64_t begin, int64_t count,
-              float* to) const;
+  // Adds the stages of values to `rank` floats at each key's pointer.
+  void AddValues(Isa isa, const Choices& choices, float* const* to) const;
+
+  // Whether cells come from a perfect hash.
+  bool has_owners() const { return owners_ > 0; }
 
   int64_t width;
   bool numbered, exact;
@@ -122,6 +82,7 @@ struct Codes {
                             Choices& choices) const;
   BHE_INLINE void FindRows(const uint64_t* hashes, int64_t count,
                            Choices& choices) const;
+  BHE_INLINE bool FindReaders(int64_t count, Choices& choices) const;
 
   uint64_t seed_ = 0;
   int64_t owners_ = 0, cells_ = 0, tag_bits_ = 8;

@@ -1,16 +1,76 @@
 // The lookup of learned codes. A key's feature is its member of the table.
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "cc/core/base/errors.h"
 #include "cc/core/base/tile.h"
 #include "cc/core/frozen/codes.h"
+#include "cc/core/learned/perfect_hash.h"
 
 namespace bhe {
 namespace {
 
 // More floats than this would not stay in the nearer caches.
 constexpr int64_t kMostWidened = 1 << 19;
+
+// Finds most of the keys that have come before, among at most kMostKeys.
+class Repeats {
+ public:
+  static constexpr int64_t kMostKeys = 1 << 16;
+
+  Repeats(const Keys& keys, int64_t begin, int64_t count)
+      : keys_(keys), begin_(begin) {
+    while (bits_ < kMostBits && 1 << bits_ < 2 * count) ++bits_;
+    std::fill_n(seen_, 1 << bits_, kNobody << 16);
+  }
+
+  // For the next `count` keys, each one's member, and an earlier place of the
+  // same key or else -1.
+  void Find(int64_t first, int64_t count, int32_t* members, int32_t* sources) {
+    const int64_t* const values = keys_.values + begin_;
+    std::fill_n(members, count, 0);
+    if (const int64_t period = keys_.feature_period; keys_.features) {
+      for (int64_t i = 0, f = (begin_ + first) % period; i < count; ++i) {
+        members[i] = keys_.features[f];
+        f = f + 1 == period ? 0 : f + 1;
+      }
+    }
+    const int shift = 64 - bits_;
+    uint32_t earlier[kMaxChunk];
+    for (int64_t i = 0; i < count; ++i) {
+      const uint32_t member = members[i];
+      const uint64_t key = values[first + i] + (uint64_t{member} << 40);
+      earlier[i] = std::exchange(seen_[key * kKeyFactor >> shift],
+                                 std::min(member, kNobody) << 16 | (first + i));
+    }
+    for (int64_t i = 0; i < count; ++i) {
+      const uint32_t place = earlier[i] & 0xFFFF, member = earlier[i] >> 16;
+      const bool is_same = (values[place] == values[first + i]) &
+                           (member == static_cast<uint32_t>(members[i])) &
+                           (member != kNobody);
+      sources[i] = place | (is_same - 1);
+    }
+  }
+
+ private:
+  static constexpr int kMostBits = 12;
+  static constexpr uint32_t kNobody = 0xFFFF;
+
+  const Keys& keys_;
+  int64_t begin_;
+  int bits_ = 1;
+  // By a key's hash, the member and the place of the last key that had it.
+  uint32_t seen_[1 << kMostBits];
+};
+
+template <typename Tiling>
+BHE_INLINE inline void CopyRow(Tiling tiling, const float* from, float* to) {
+  tiling.ForEach([&](auto tile, int64_t column) BHE_INLINE {
+    tile.Load(from + column);
+    tile.Store(to + column);
+  });
+}
 
 class Reader : public FrozenReader {
  public:
@@ -41,155 +101,158 @@ class Reader : public FrozenReader {
     }
   }
 
-  // Widens each row of the first codebooks once, so that a key costs only a
-  // sum. It changes no bit of a vector.
+  // Widens the first codebooks, if the keys would read most rows twice.
   void Prepare(Isa isa, int64_t keys) override {
-    widened_ = nullptr;
-    widened_stages_ = 0;
-    int64_t rows = codes_.levels.count() * codes_.levels.rows();
-    if (keys < 2 * codes_.levels.rows() || rows * width() > kMostWidened)
-      return;
-    for (const Stage& stage : codes_.stages) {
-      const int64_t more = stage.books.count() * stage.books.rows();
-      if (keys < 2 * stage.books.rows() ||
-          (rows + more) * width() > kMostWidened)
-        break;
-      rows += more;
-      ++widened_stages_;
-    }
-    room_.reset(new float[rows * width() + kCacheLine]);
-    float* to = room_.get() + (-reinterpret_cast<uintptr_t>(room_.get()) %
-                               kCacheLine / sizeof(float));
-    widened_ = to;
-    for (int64_t s = -1; s < widened_stages_; ++s) {
-      const Codebooks& books = s < 0 ? codes_.levels : codes_.stages[s].books;
-      books.Widen(isa, to);
-      to += books.count() * books.rows() * width();
-    }
+    std::vector<std::pair<Codebooks*, int64_t>> places;
+    int64_t size = 0;
+    const auto place = [&](Codebooks& books) {
+      const int64_t more = books.count() * books.rows() * width();
+      const bool pays = keys >= 2 * books.rows() && size + more <= kMostWidened;
+      places.emplace_back(&books, pays ? size : -1);
+      size += pays * more;
+    };
+    place(codes_.levels);
+    for (Stage& stage : codes_.stages) place(stage.books);
+    room_.reset(new float[size + kCacheLine]);
+    float* const to = room_.get() + -reinterpret_cast<uintptr_t>(room_.get()) %
+                                        kCacheLine / sizeof(float);
+    for (const auto& [books, at] : places)
+      books->Widen(isa, at < 0 ? nullptr : to + at);
   }
 
+  int64_t most_keys() const override { return Repeats::kMostKeys; }
+
+  // The keys that cost most to decode are also those that come most often, so a
+  // key that has come lately is copied from there.
   bool Read(Isa isa, const TableBatch& batch, int64_t begin, int64_t count,
             float* to) const override {
-    int64_t keys[kMaxChunk];
-    int32_t members[kMaxChunk];
-    Shift(batch.keys, begin, count, keys, members);
-    Choices choices;
-    if (!codes_.Choose(isa, keys, count, choices)) return false;
-    if (codes_.exact) {
-      ReadExact(isa, choices, count, to);
-      return true;
-    }
-    if (codes_.offset != nullptr) {
-      SumRows(isa, choices, count, to);
-      if (codes_.rank) AddValues(isa, choices, count, to);
-    }
-    for (int64_t i = 0; !codes_.numbered && i < count; ++i) {
-      if (choices.known[i] && codes_.offset != nullptr) continue;
-      std::copy_n(codes_.defaults + members[i] * width(), width(),
-                  to + i * width());
+    const int64_t width = this->width();
+    Repeats repeats(batch.keys, begin, count);
+    for (int64_t first = 0; first < count; first += kMaxChunk) {
+      const int64_t size = std::min(kMaxChunk, count - first);
+      int32_t members[kMaxChunk], sources[kMaxChunk];
+      repeats.Find(first, size, members, sources);
+      // The places of the new keys, from the front, and of the others, from the
+      // back.
+      uint8_t order[kMaxChunk];
+      int64_t fresh = 0;
+      for (int64_t i = 0; i < size; ++i) {
+        order[fresh] = order[size - 1 - (i - fresh)] = i;
+        fresh += sources[i] < 0;
+      }
+      Chunk chunk;
+      chunk.count = fresh;
+      for (int64_t k = 0; k < fresh; ++k) {
+        const int64_t i = order[k];
+        chunk.keys[k] =
+            Shifted(batch.keys.values[begin + first + i], members[i]);
+        chunk.members[k] = members[i];
+        chunk.vectors[k] = to + (first + i) * width;
+      }
+      if (!ReadChunk(isa, chunk)) return false;
+      DispatchTiled<float>(isa, width, [&](auto tiling) BHE_INLINE {
+        for (int64_t k = size - 1; k >= fresh; --k) {
+          const int64_t i = order[k];
+          CopyRow(tiling, to + sources[i] * width, to + (first + i) * width);
+        }
+      });
     }
     return true;
   }
 
  private:
-  void Shift(const Keys& given, int64_t begin, int64_t count, int64_t* keys,
-             int32_t* members) const {
-    const int64_t period = given.features ? given.feature_period : 1;
-    for (int64_t i = 0, f = begin % period; i < count; ++i) {
-      const int32_t member = members[i] =
-          given.features ? given.features[f] : 0;
-      f = f + 1 == period ? 0 : f + 1;
-      const uint64_t key = given.values[begin + i];
-      // Negative rows count from the end. Only a masked key is out of range.
-      keys[i] = codes_.numbered ? std::min<uint64_t>(
-                                      key + codes_.firsts[member + (key >> 63)],
-                                      codes_.firsts.back() - 1)
-                                : key + MemberShift(member);
-    }
+  // Keys with their members, and where the vector of each belongs.
+  struct Chunk {
+    int64_t count, keys[kMaxChunk];
+    int32_t members[kMaxChunk];
+    float* vectors[kMaxChunk];
+  };
+
+  // Negative rows count from the end. Only a masked key is out of range.
+  int64_t Shifted(uint64_t key, int32_t member) const {
+    if (!codes_.numbered) return key + MemberShift(member);
+    return std::min<uint64_t>(key + codes_.firsts[member + (key >> 63)],
+                              codes_.firsts.back() - 1);
   }
 
-  void ReadExact(Isa isa, const Choices& choices, int64_t count,
-                 float* to) const {
+  bool ReadChunk(Isa isa, const Chunk& chunk) const {
+    const int64_t count = chunk.count;
+    Choices choices;
+    if (!codes_.Choose(isa, chunk.keys, count, choices)) return false;
+    if (codes_.exact) {
+      ReadExact(isa, choices, chunk);
+      return true;
+    }
+    for (size_t s = 0; s < codes_.stages.size(); ++s) {
+      const Readers& readers = choices.stages[s];
+      for (int64_t r = 0; r < readers.count; ++r)
+        __builtin_prefetch(readers.bytes(r));
+    }
+    const float* const offset = codes_.offset;
+    if (offset != nullptr) {
+      DispatchTiled<float>(isa, width(), [&](auto tiling) BHE_INLINE {
+        for (int64_t i = 0; i < count; ++i)
+          CopyRow(tiling, offset, chunk.vectors[i]);
+      });
+      if (codes_.levels.count())
+        codes_.levels.Add(isa, choices.levels, chunk.vectors);
+      for (size_t s = 0; s < codes_.stages.size(); ++s) {
+        if (const Codebooks& books = codes_.stages[s].books; books.count())
+          books.Add(isa, choices.stages[s], chunk.vectors);
+      }
+      codes_.axes.empty() ? codes_.AddValues(isa, choices, chunk.vectors)
+                          : AddAlongAxes(isa, choices, chunk);
+    }
+    for (int64_t i = 0; !codes_.numbered && i < count; ++i) {
+      if (choices.known[i] && offset != nullptr) continue;
+      std::copy_n(codes_.defaults + chunk.members[i] * width(), width(),
+                  chunk.vectors[i]);
+    }
+    return true;
+  }
+
+  void ReadExact(Isa isa, const Choices& choices, const Chunk& chunk) const {
     const StoredMatrix& values = codes_.values;
     const int32_t* const cells = choices.cells;
     DispatchStored(isa, storage_, [&](auto storage) BHE_INLINE {
       constexpr Storage kStorage = decltype(storage)::value;
-      for (int64_t i = 0; i < count; ++i) {
-        if (i + kKeysAhead < count)
+      for (int64_t i = 0; i < chunk.count; ++i) {
+        if (i + kKeysAhead < chunk.count)
           PrefetchRow(values.data, cells[i + kKeysAhead], values.row_bytes);
         Decode<kStorage>(values.row<kStorage>(cells[i], cells[i]), width(),
-                         to + i * width());
+                         chunk.vectors[i]);
       }
     });
   }
 
-  void SumRows(Isa isa, const Choices& choices, int64_t count,
-               float* to) const {
-    const int64_t width = this->width(), widened = widened_stages_;
-    const int64_t levels = widened_ ? codes_.levels.count() : 0;
-    const int64_t level_size = codes_.levels.rows() * width;
-    const Stage* const stages = codes_.stages.data();
-    const float *const offset = codes_.offset, *const first_book = widened_;
-    DispatchTiled<float>(isa, width, [=, &choices](auto tiling) BHE_INLINE {
-      for (int64_t i = 0; i < count; ++i) {
-        tiling.ForEach([&](auto sum, int64_t column) BHE_INLINE {
-          sum.Load(offset + column);
-          const float* book = first_book;
-          for (int64_t k = 0; k < levels; ++k, book += level_size)
-            sum.Add(book + choices.rows[i][k] * width + column);
-          for (int64_t s = 0; s < widened; ++s) {
-            const int64_t size = stages[s].books.count();
-            const int64_t book_size = stages[s].books.rows() * width;
-            if (const int64_t place = choices.places[s][i]; place >= 0) {
-              const uint8_t* const codes = stages[s].codes + place * size;
-              for (int64_t k = 0; k < size; ++k)
-                sum.Add(book + k * book_size + codes[k] * width + column);
-            }
-            book += size * book_size;
-          }
-          sum.Store(to + i * width + column);
-        });
+  // A few keys at a time, whose coordinates fit on the stack.
+  void AddAlongAxes(Isa isa, const Choices& choices, const Chunk& chunk) const {
+    const int64_t rank = codes_.rank;
+    alignas(kCacheLine) float room[kMaxFrozenWidth];
+    int64_t done[kMaxStages] = {};
+    for (int64_t begin = 0, end; begin < chunk.count; begin = end) {
+      end = std::min(begin + kMaxFrozenWidth / rank, chunk.count);
+      std::fill_n(room, (end - begin) * rank, 0.f);
+      float* coordinates[kMaxChunk];
+      bool has_any[kMaxChunk] = {};
+      for (int64_t i = begin; i < end; ++i)
+        coordinates[i] = room + (i - begin) * rank;
+      for (size_t s = 0; s < codes_.stages.size(); ++s) {
+        if (codes_.stages[s].books.count()) continue;
+        Readers some = choices.stages[s];
+        const int64_t first = done[s];
+        while (done[s] < some.count && some.keys[done[s]] < end)
+          has_any[some.keys[done[s]++]] = true;
+        some.keys += first;
+        some.rows += first;
+        some.count = done[s] - first;
+        codes_.stages[s].values.Add(isa, some, coordinates);
       }
-    });
-    for (int64_t i = 0; widened_ == nullptr && i < count; ++i)
-      codes_.levels.Add(isa, choices.rows[i], to + i * width);
-    for (size_t s = widened; s < codes_.stages.size(); ++s) {
-      for (int64_t i = 0; stages[s].books.count() && i < count; ++i) {
-        if (const int64_t place = choices.places[s][i]; place >= 0) {
-          stages[s].books.Add(isa, stages[s].codes + place * stages[s].size,
-                              to + i * width);
-        }
-      }
-    }
-  }
-
-  void AddValues(Isa isa, const Choices& choices, int64_t count,
-                 float* to) const {
-    const int64_t width = this->width(), rank = codes_.rank;
-    const float* const axes =
-        codes_.axes.empty() ? nullptr : codes_.axes.data();
-    alignas(kCacheLine) float values[kMaxFrozenWidth];
-    for (int64_t begin = 0, size; begin < count; begin += size) {
-      size = std::min(kMaxFrozenWidth / rank, count - begin);
-      codes_.Values(isa, choices, begin, size, values);
-      float* const vectors = to + begin * width;
-      DispatchTiled<float>(isa, width, [&](auto tiling) BHE_INLINE {
-        if (axes == nullptr)
-          return AddScaled(tiling, size, values, 1.f, vectors);
-        for (int64_t i = 0; i < size; ++i) {
-          const float* const own = values + i * rank;
-          if (std::all_of(own, own + rank, [](float x) { return x == 0; }))
-            continue;
-          tiling.ForEach([&](auto sum, int64_t column) BHE_INLINE {
-            auto tile = sum;
-            sum.Load(vectors + i * width + column);
-            for (int64_t r = 0; r < rank; ++r) {
-              tile.Load(axes + r * width + column);
-              tile.Scale(own[r]);
-              sum.Add(tile);
-            }
-            sum.Store(vectors + i * width + column);
-          });
+      DispatchTiled<float>(isa, width(), [&](auto tiling) BHE_INLINE {
+        for (int64_t i = begin; i < end; ++i) {
+          if (!has_any[i]) continue;
+          AddProduct(tiling, coordinates[i], rank, codes_.axes.data(),
+                     chunk.vectors[i]);
         }
       });
     }
@@ -197,9 +260,7 @@ class Reader : public FrozenReader {
 
   Storage storage_;
   Codes codes_;
-  // The rows of the levels, and then those of the first stages; or null.
-  const float* widened_ = nullptr;
-  int64_t widened_stages_ = 0;
+  // For the codebooks that are widened.
   std::unique_ptr<float[]> room_;
 };
 

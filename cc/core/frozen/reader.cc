@@ -9,6 +9,9 @@
 namespace bhe {
 namespace {
 
+// The floats that are read before they are pooled. They are on the stack.
+constexpr int64_t kMostPooled = 1 << 15;
+
 struct Job {
   Isa isa;
   const FrozenReader& reader;
@@ -22,7 +25,7 @@ bool WriteKeys(const Job& job, int64_t begin, int64_t end) {
   const int64_t width = job.reader.width();
   const Keys& keys = job.batch.keys;
   for (int64_t count; begin < end; begin += count) {
-    count = std::min(kMaxChunk, end - begin);
+    count = std::min(job.reader.most_keys(), end - begin);
     if (!job.reader.Read(job.isa, job.batch, begin, count,
                          job.output + begin * width)) {
       return false;
@@ -40,8 +43,8 @@ bool WriteKeys(const Job& job, int64_t begin, int64_t end) {
 bool PoolKeys(const Job& job, int64_t begin, int64_t end) {
   const TableBatch& batch = job.batch;
   const int64_t width = job.reader.width();
-  alignas(kCacheLine) float vectors[2 * kMaxFrozenWidth];
-  const int64_t step = std::min(kMaxChunk, 2 * kMaxFrozenWidth / width);
+  alignas(kCacheLine) float vectors[kMostPooled];
+  const int64_t step = std::min(job.reader.most_keys(), kMostPooled / width);
   for (int64_t at = begin; at < end; at += step) {
     const int64_t count = std::min(step, end - at);
     if (!job.reader.Read(job.isa, batch, at, count, vectors)) return false;
@@ -77,15 +80,18 @@ void FrozenLookup(const Executor& executor, FrozenReader& reader,
                   float* output) {
   if (batch.bags.count == 0) return;
   reader.Prepare(executor.isa(), batch.keys.count);
+  // A reader that takes many keys at once gains from their repeats.
+  const int64_t least_bags =
+      batch.combiner == Combiner::kNone ? reader.most_keys() / 4 : 1;
   std::atomic<bool> sound = true;
-  ForKeysOfBags(executor, batch.combiner, batch.keys, batch.bags, batch.weights,
-                reader.width() + kCostPerFind, output, reader.width(),
-                [&](int64_t begin, int64_t end, const Share<float>* shares) {
-                  const Job job{executor.isa(), reader, batch,
-                                padding,        shares, output};
-                  if (!(shares ? PoolKeys : WriteKeys)(job, begin, end))
-                    sound = false;
-                });
+  ForKeysOfBags(
+      executor, batch.combiner, batch.keys, batch.bags, batch.weights,
+      reader.width() + kCostPerFind, output, reader.width(),
+      [&](int64_t begin, int64_t end, const Share<float>* shares) {
+        const Job job{executor.isa(), reader, batch, padding, shares, output};
+        if (!(shares ? PoolKeys : WriteKeys)(job, begin, end)) sound = false;
+      },
+      least_bags);
   if (!sound) Refuse("a code names a row that its codebook lacks", kDamaged);
 }
 

@@ -33,9 +33,12 @@ class FrozenReader {
   // May do work that pays off over so many keys, at a cost in rounding alone.
   virtual void Prepare(Isa, int64_t /*keys*/) {}
 
-  // Fills `to`, which is [count, width()], for the keys from `begin` on. They
-  // are kMaxChunk at most. The row of a masked key may be left as it is.
-  // Returns false if a weight led outside another.
+  // The most that one Read takes.
+  virtual int64_t most_keys() const { return kMaxChunk; }
+
+  // Fills `to`, which is [count, width()], for the keys from `begin` on. The
+  // row of a masked key may be left as it is. Returns false if a weight led
+  // outside another.
   virtual bool Read(Isa isa, const TableBatch& batch, int64_t begin,
                     int64_t count, float* to) const = 0;
 

@@ -58,8 +58,11 @@ struct Block {
     int64_t keys[kMaxChunk];
     std::iota(keys, keys + (count = size), first);
     if (!codes.Choose(isa, keys, count, choices)) return false;
-    values.resize(count * codes.rank);
-    if (codes.rank) codes.Values(isa, choices, 0, count, values.data());
+    if (codes.rank == 0) return true;
+    values.assign(count * codes.rank, 0);
+    float* rows[kMaxChunk];
+    for (int64_t i = 0; i < count; ++i) rows[i] = &values[i * codes.rank];
+    codes.AddValues(isa, choices, rows);
     return true;
   }
 
@@ -68,20 +71,27 @@ struct Block {
   std::vector<float> values;
 };
 
-// Adds the rows that `size` bytes pick. A constant size unrolls the loop.
-template <typename Sum, int kCount, typename Size>
-BHE_INLINE inline void AddBytes(const uint8_t* codes, const int32_t* places,
-                                int64_t count, Size size, const float* dots,
-                                float* scores) {
-  for (int64_t i = 0; i < count; ++i) {
-    if (places[i] < 0) continue;
-    const uint8_t* const bytes = codes + int64_t{places[i]} * size;
+// Adds the rows that the first `books` bytes of each reader pick. A constant
+// number of them unrolls the loop.
+template <typename Sum, int kCount, typename Books>
+BHE_INLINE inline void AddBytes(const Readers readers, bool is_run, Books books,
+                                const float* dots, float* scores) {
+  const auto add = [&](const uint8_t* bytes, float* to) BHE_INLINE {
     Sum sum(kCount);
-    sum.Load(scores + i * kCount);
-    for (int64_t k = 0; k < size; ++k)
+    sum.Load(to);
+    for (int64_t k = 0; k < books; ++k)
       sum.Add(dots + (k * kMaxCodebookRows + bytes[k]) * kCount);
-    sum.Store(scores + i * kCount);
+    sum.Store(to);
+  };
+  if (is_run) {
+    const uint8_t* bytes = readers.bytes(0);
+#pragma GCC unroll 4
+    for (int64_t r = 0; r < readers.count; ++r, bytes += readers.size)
+      add(bytes, scores + r * kCount);
+    return;
   }
+  for (int64_t r = 0; r < readers.count; ++r)
+    add(readers.bytes(r), scores + readers.keys[r] * kCount);
 }
 
 template <int kSize, typename Body>
@@ -101,25 +111,23 @@ template <typename Sum, int kCount>
 BHE_INLINE inline void Score(const Codes& codes, const Tables& tables,
                              const Block& block, float* scores) {
   const float* dots = tables.dots.data();
-  const int64_t levels = codes.levels.count(), count = block.count;
+  const int64_t count = block.count;
   Sum base(kCount);
   base.Load(tables.base.data());
   for (int64_t i = 0; i < count; ++i) base.Store(scores + i * kCount);
-  for (int64_t k = 0; k < levels; ++k, dots += kMaxCodebookRows * kCount) {
-    for (int64_t i = 0; i < count; ++i) {
-      base.Load(scores + i * kCount);
-      base.Add(dots + block.choices.rows[i][k] * kCount);
-      base.Store(scores + i * kCount);
-    }
-  }
-  for (size_t s = 0; s < codes.stages.size(); ++s) {
-    const Stage& stage = codes.stages[s];
-    if (stage.books.count() == 0) continue;
-    WithSize<kCount == 1 ? 8 : 0>(stage.size, [&](auto size) BHE_INLINE {
-      AddBytes<Sum, kCount>(stage.codes, block.choices.places[s], count, size,
-                            dots, scores);
+  for (int64_t s = -1; s < static_cast<int64_t>(codes.stages.size()); ++s) {
+    const int64_t books =
+        (s < 0 ? codes.levels : codes.stages[s].books).count();
+    const Readers& readers =
+        s < 0 ? block.choices.levels : block.choices.stages[s];
+    // Only a hash takes rows out of their order.
+    const bool is_run =
+        readers.count == count && (s < 0 || !codes.has_owners());
+    if (books == 0) continue;
+    WithSize<kCount == 1 ? 8 : 0>(books, [&](auto size) BHE_INLINE {
+      AddBytes<Sum, kCount>(readers, is_run, size, dots, scores);
     });
-    dots += stage.size * kMaxCodebookRows * kCount;
+    dots += books * kMaxCodebookRows * kCount;
   }
   const int64_t rank = codes.rank;
   for (int64_t i = 0; rank > 0 && i < count; ++i) {
