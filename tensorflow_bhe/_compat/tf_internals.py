@@ -80,6 +80,16 @@ def read_without_copy(variable: Any) -> Any:
     return variable
 
 
+def accessed_handle(variable: Any) -> tf.Tensor | None:
+    """The graph that is being made then counts the variable as its own, so exports keep it."""
+    # The tensors of a stateless call have none, nor has a mirrored variable outside a replica.
+    if not hasattr(type(variable), "handle") or tf.distribute.in_cross_replica_context():
+        return None
+    if hasattr(graph := tf.compat.v1.get_default_graph(), "watch_variable"):
+        graph.watch_variable(variable)
+    return variable.handle
+
+
 _lock_numbers = itertools.count()
 _free_lock_names: queue.SimpleQueue[str] = queue.SimpleQueue()
 

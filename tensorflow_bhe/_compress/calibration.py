@@ -16,7 +16,7 @@ from tensorflow_bhe._compress.probe import Student
 from tensorflow_bhe._compress.report import Report
 from tensorflow_bhe._compress.sources import Source
 from tensorflow_bhe._compress.views import Pruned, Viewer
-from tensorflow_bhe._learned import lookup
+from tensorflow_bhe._learned import decoding
 from tensorflow_bhe._learned.encode import Codes
 
 # Tables that share codes, and those codes.
@@ -179,7 +179,7 @@ def _read(
 ) -> tf.Tensor:
     layout = replace(codes.layout, floats=True)
     own = source.keys_of_codes(keys) + layout.shift(member)
-    return lookup.read_from(layout, arrays, own, member)
+    return decoding.read_from(layout, arrays, own, member)
 
 
 def _count(tensor: tf.Tensor) -> tf.Tensor:

@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tensorflow_bhe._learned import lookup
+from tensorflow_bhe._learned import decoding, lookup
 from tensorflow_bhe._learned.layout import AnyLayout, Shapes
 from tensorflow_bhe._learned.lookup import Gatherer, Whole
 from tensorflow_bhe._ops import stock
 from tensorflow_bhe._ops.dialects import dialect
 from tensorflow_bhe._ops.native import core
 from tensorflow_bhe._ops.shared_graph import shared
+from tensorflow_bhe._ops.variable_rows import row_count
 
 _LEVEL_FACTORS = 0x9E3779B97F4A7C15, 0x6A09E667F3BCC909, 0xBB67AE8584CAA73B, 0xA54FF53A5F1D36F1
 
@@ -125,7 +126,7 @@ def _windows(
 def _hashed_cells(hashes: tf.Tensor, pilots: tf.Tensor, cells: Any) -> tf.Tensor:
     """In int64. The pilots are uint16, or its bits in int16."""
     w = dialect()
-    buckets = w.signed(stock.scale(stock.high(hashes), tf.size(pilots, tf.int64)))
+    buckets = w.signed(stock.scale(stock.high(hashes), row_count(pilots)))
     pilot = w.of(tf.cast(_unsigned(tf.gather(pilots, buckets)), tf.int64))
     factors = pilot * w.of(core.PILOT_STEP) + w.of(core.PILOT_START)
     return w.signed(stock.scale(stock.high(hashes * factors), cells))
@@ -171,7 +172,7 @@ def level_hashes(layout: LayoutVersion1, keys: tf.Tensor, seed: tf.Tensor) -> tf
 @shared
 def _own_cells(hashes: tf.Tensor, pilots: tf.Tensor, tags: tf.Tensor) -> tf.Tensor:
     """A key whose tag does not match gets the cell after the last."""
-    hashes, count = dialect().of(hashes), tf.size(tags, tf.int64)
+    hashes, count = dialect().of(hashes), row_count(tags)
     cells = _hashed_cells(hashes, pilots, count)
     wanted = _own_tags(hashes, 8 * tags.dtype.size)
     return tf.where(tf.equal(_unsigned(tf.gather(tags, cells)), wanted), cells, count)
@@ -213,7 +214,7 @@ def choose(layout: LayoutVersion1, whole: Whole, keys: tf.Tensor) -> Choices:
     return Choices(rows, cells)
 
 
-@lookup.read.register
+@decoding.read.register
 def _read(
     layout: LayoutVersion1, whole: Whole, gatherer: Gatherer, keys: tf.Tensor, member: Any = 0
 ) -> tf.Tensor:

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from tensorflow_bhe._learned.codebooks import Book, nearest_sums
+from tensorflow_bhe._learned.decoding import values_of
 from tensorflow_bhe._learned.grades import Grade, Grading
 from tensorflow_bhe._learned.layout import CELLS_PER_MARK, CELLS_PER_START, Layout, Stage
-from tensorflow_bhe._learned.lookup import values_of
+from tensorflow_bhe._learned.lookup import Bytes
 from tensorflow_bhe._learned.packing import Weights, rounded
 from tensorflow_bhe._learned.space import Space
 from tensorflow_bhe._learned.sums import Points
@@ -242,7 +243,8 @@ class Cells:
         for plane in values.planes:
 
             def decode(codes: Any, plane: Any = plane) -> Floats:
-                return turned(np.asarray(values_of(plane.stage, codes)) * plane.scales, basis)
+                found = values_of([Bytes(0, plane.stage, codes)], [plane.scales])
+                return turned(np.asarray(found), basis)
 
             coded = self._add(plane.stage, decode, {"scales": plane.scales})
             for places in chunks(len(coded.members), len(self.center)):

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tensorflow_bhe._inputs.arguments import as_float
-from tensorflow_bhe._learned import lookup
+from tensorflow_bhe._learned import decoding, lookup
 from tensorflow_bhe._learned.cell_plans import CellPlan, CellPlanner
 from tensorflow_bhe._learned.cells import Cells, Population, heaviest
 from tensorflow_bhe._learned.layout import Layout
@@ -263,7 +263,7 @@ class _Encoder:
             whole = functools.cache(lambda name: tf.constant(arrays[name]))
             members = ends.searchsorted(space.sample, "right").astype(np.int32)
             keys, floats = tf.constant(self._keys[space.sample]), replace(layout, floats=True)
-            found = lookup.read(floats, whole, lookup.gatherer_of(whole), keys, members)
+            found = decoding.read(floats, whole, lookup.gatherer_of(whole), keys, members)
             errors, loss = space.losses(np.asarray(found), members, len(ends))
         sizes = np.split(self._sizes, ends[:-1])
         shares = np.array([each.sum(dtype=float) + 1 for each in sizes])

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tensorflow_bhe._learned.decoding import UNIT
 from tensorflow_bhe._learned.layout import Layout
-from tensorflow_bhe._learned.lookup import UNIT
 from tensorflow_bhe._learned.vectors import Floats
 
 Weights = dict[str, NDArray[Any]]

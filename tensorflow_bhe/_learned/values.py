@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorflow_bhe._learned.codebooks import threads
+from tensorflow_bhe._learned.decoding import GAINS
 from tensorflow_bhe._learned.layout import Stage
-from tensorflow_bhe._learned.lookup import GAINS
 from tensorflow_bhe._learned.vectors import Floats, Integers, thin
 from tensorflow_bhe._ops.native import core
 

@@ -180,4 +180,7 @@ def cannot_raise() -> bool:
 
 def spoiled(vectors: tf.Tensor, valid: tf.Tensor) -> tf.Tensor:
     """NaN in place of each vector that is not `valid`."""
+    if dialect().portable and vectors.shape[-1]:  # There a select that broadcasts is very slow.
+        rows = np.array([[math.nan], [0]], np.float32).repeat(vectors.shape[-1], 1)
+        return vectors + tf.cast(tf.gather(rows, tf.cast(valid, tf.int32)), vectors.dtype)
     return tf.where(tf.expand_dims(valid, -1), vectors, tf.constant(math.nan, vectors.dtype))

@@ -1,7 +1,9 @@
 """Dot products of queries with rows that are made a chunk at a time, and never held together."""
 
+import functools
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import tensorflow as tf
@@ -9,6 +11,8 @@ import tensorflow as tf
 from tensorflow_bhe._ops.dialects import dialect
 
 _CHUNK_VALUES, _CHUNK_ROWS = 2**20, 2**15
+# With fewer queries than this share of the width, scoring codes is quicker than decoding them.
+_FEW_QUERIES = 1 / 2
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,8 @@ class Rows:
     count: Any
     # From a vector of places to a row for each.
     read: Callable[[tf.Tensor], tf.Tensor]
+    # From places and a few queries to their scores, if those can be had without the rows.
+    dots: Callable[[tf.Tensor, tf.Tensor], tf.Tensor] | None = None
 
 
 class _Chunks:
@@ -24,7 +30,8 @@ class _Chunks:
 
     def __init__(self, queries: tf.Tensor, rows: Rows, least: int = 1) -> None:
         self._queries, self._rows = queries, rows
-        size = max(min(_CHUNK_VALUES // queries.shape[1], _CHUNK_ROWS), least)
+        width = 1 if rows.dots else queries.shape[1]
+        size = max(min(_CHUNK_VALUES // width, _CHUNK_ROWS), least)
         if isinstance(rows.count, int):
             self.size, self.number = min(size, rows.count), max(-(-rows.count // size), 1)
         elif dialect().portable:
@@ -39,15 +46,35 @@ class _Chunks:
 
     def scores(self, chunk: Any) -> tf.Tensor:
         places = self.places(chunk)
-        vectors = self._rows.read(places if self.is_one else self._within(places))
-        return tf.matmul(self._queries, tf.cast(vectors, self._queries.dtype), transpose_b=True)
+        places = places if self.is_one else tf.minimum(places, self._rows.count - 1)
+        queries, dtype = self._queries, self._queries.dtype
+        if self._rows.dots:
+            return tf.cast(self._rows.dots(places, tf.cast(queries, tf.float32)), dtype)
+        return tf.matmul(queries, tf.cast(self._rows.read(places), dtype), transpose_b=True)
 
-    def _within(self, places: tf.Tensor) -> tf.Tensor:
-        return tf.minimum(places, self._rows.count - 1)
+
+def _the_quicker_way(work: Callable[[Rows], Any], queries: tf.Tensor, rows: Rows) -> Any:
+    (count, width), decoded = queries.shape, replace(rows, dots=None)
+    if rows.dots is None or (count is None and dialect().portable):
+        return work(decoded)
+    if count is not None:
+        return work(rows if count < width * _FEW_QUERIES else decoded)
+    are_few = tf.shape(queries)[0] < math.ceil(width * _FEW_QUERIES)
+    return tf.cond(are_few, lambda: work(rows), lambda: work(decoded))
 
 
 def scores(queries: tf.Tensor, rows: Rows) -> tf.Tensor:
     """`queries` is a matrix."""
+    return _the_quicker_way(functools.partial(_scores, queries), queries, rows)
+
+
+def top_k(queries: tf.Tensor, rows: Rows, k: int) -> tuple[tf.Tensor, tf.Tensor]:
+    """The best scores and their places. Of equal scores the earlier wins. It has no gradient."""
+    best, places = _the_quicker_way(functools.partial(_top_k, queries, k), queries, rows)
+    return tf.stop_gradient(best), places
+
+
+def _scores(queries: tf.Tensor, rows: Rows) -> tf.Tensor:
     chunks = _Chunks(queries, rows)
     if chunks.is_one:
         return chunks.scores(0)
@@ -80,8 +107,7 @@ def with_gradient(found: tf.Tensor, queries: tf.Tensor, rows: Rows) -> tf.Tensor
     return same(found, queries)
 
 
-def top_k(queries: tf.Tensor, rows: Rows, k: int) -> tuple[tf.Tensor, tf.Tensor]:
-    """The best scores and their places. Of equal scores the earlier wins. It has no gradient."""
+def _top_k(queries: tf.Tensor, k: int, rows: Rows) -> tuple[tf.Tensor, tf.Tensor]:
     chunks = _Chunks(tf.stop_gradient(queries), rows, k)
 
     def best_of(chunk: Any) -> tuple[tf.Tensor, tf.Tensor]:

@@ -17,6 +17,7 @@ from tensorflow_bhe._ops.native import core
 from tensorflow_bhe._ops.pooling import keep, pool, unmasked
 from tensorflow_bhe._ops.scheme import Scheme
 from tensorflow_bhe._ops.shared_graph import shared
+from tensorflow_bhe._ops.variable_rows import row_count
 
 
 def mix(x: tf.Tensor) -> tf.Tensor:
@@ -111,11 +112,11 @@ def key_numbers(
 ) -> tf.Tensor:
     """As cc/core/frozen/exact_index.h, in int64: `count` for a key that it lacks."""
     w = dialect()
-    salt, cells = w.of(salt), tf.size(entries, tf.int64)
+    salt, cells = w.of(salt), row_count(entries)
     hashes = (w.of(keys) + salt) * salt
     rest = w.remainder(hashes, w.of(cells))
     base = hashes - rest
-    buckets = scale(high(base * base), tf.size(pilots, tf.int64))
+    buckets = scale(high(base * base), row_count(pilots))
     pilot = w.of(tf.cast(tf.gather(pilots, w.signed(buckets)), tf.int64))
     cell = scale(high(base * pilot), cells) + rest
     cell = w.minimum(cell - w.of(cells), cell)

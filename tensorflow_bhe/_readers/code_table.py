@@ -8,8 +8,9 @@ import keras
 import tensorflow as tf
 
 from tensorflow_bhe._inputs.id_rule import IdRule
-from tensorflow_bhe._learned.layout import AnyLayout, Shapes
-from tensorflow_bhe._learned.lookup import Whole, stray_share
+from tensorflow_bhe._learned import decoding
+from tensorflow_bhe._learned.layout import AnyLayout, Layout, Shapes
+from tensorflow_bhe._learned.lookup import Whole, gatherer_of, stray_share
 from tensorflow_bhe._ops.dialects import cannot_raise, spoiled
 from tensorflow_bhe._readers.lookup import Lookup, flat
 from tensorflow_bhe._readers.reader import weight_bytes
@@ -82,11 +83,23 @@ class CodeTable:
         """`decode` gives what the codes say for a vector of keys, with this member's shift."""
         read = keys = flat(lookup.keys)
         if self.ids.takes_rows and cannot_raise():  # A gather out of range would fail the batch.
-            read = tf.where((keys >= 0) & (keys < self.ids.input_dim), keys, tf.zeros([], tf.int64))
+            read = keys * tf.cast((keys >= 0) & (keys < self.ids.input_dim), tf.int64)
         vectors = decode(read + shift if (shift := self.layout.shift(self.member or 0)) else read)
         if lookup.mask_key is not None and padding is not None:
             vectors = tf.where(tf.equal(keys, lookup.mask_key)[:, tf.newaxis], padding, vectors)
         return finish_rows(self.ids, lookup, vectors)
+
+    def dots(self, weights: Callable[[], dict[str, Any]], member: int) -> Any:
+        """As `Reader.dots`, for codes that have no row of padding."""
+        layout = self.layout
+        if not isinstance(layout, Layout) or layout.exact or not (layout.words or layout.stages):
+            return None
+
+        def score(rows: tf.Tensor, queries: tf.Tensor) -> tf.Tensor:
+            keys, whole = tf.cast(rows, tf.int64) + layout.shift(member), weights().__getitem__
+            return decoding.dots(layout, whole, gatherer_of(whole), keys, queries)
+
+        return score
 
     def own_stats(self, size: int) -> dict[str, Any]:
         """Of this member, which has `size` bytes."""

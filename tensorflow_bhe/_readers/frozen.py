@@ -14,6 +14,7 @@ from tensorflow_bhe._inputs.arguments import one_of
 from tensorflow_bhe._ops.frozen_lookup import frozen_lookup
 from tensorflow_bhe._ops.native import core
 from tensorflow_bhe._ops.placement import beside
+from tensorflow_bhe._ops.variable_rows import to_gather_from
 from tensorflow_bhe._readers.lookup import Lookup
 from tensorflow_bhe._readers.reader import TARGETS, Reader, weight_bytes
 
@@ -50,8 +51,8 @@ class FrozenReader(Reader):
                 f'"{layer.name}" computes in {layer.dtype_policy.name}, but target="portable" '
                 'takes only float32; load its weights into such a model, or use target="tensorflow"'
             )
-        # The native op has no kernel for a GPU.
-        with tf.device("CPU") if self.target == "native" else nullcontext(), self._scope():
+        # A GPU has no kernel for the native op, nor for the gathers of a portable layer.
+        with nullcontext() if self.target == "tensorflow" else tf.device("CPU"), self._scope():
             self.weights = {name: self._add(name, *each) for name, each in self.arrays().items()}
         if self.row_settings() is not None:
             self.label(layer.weights[0])
@@ -82,11 +83,12 @@ class FrozenReader(Reader):
             dtype = tf.as_dtype(weight.dtype).as_numpy_dtype
             weight.assign(np.ascontiguousarray(values).view(dtype).reshape(weight.shape))
 
-    def tensors(self) -> dict[str, tf.Tensor]:
-        """Gathering from a variable itself would make every later read of it a copy."""
+    def tensors(self) -> dict[str, Any]:
+        """The native op and the converters take a variable only as a whole."""
+        read = to_gather_from if self.target == "tensorflow" else tf.convert_to_tensor
         # An export repeats the name of each read many times, so that is kept short.
         with tf.compat.v1.get_default_graph().name_scope(None):
-            return {name: tf.convert_to_tensor(each.value) for name, each in self.weights.items()}
+            return {name: read(each.value) for name, each in self.weights.items()}
 
     def beside_weights(self) -> AbstractContextManager[Any]:
         return beside(next(iter(self.weights.values())).value)

@@ -11,7 +11,9 @@ import tensorflow as tf
 
 from tensorflow_bhe._compat.keras_weights import after_restore
 from tensorflow_bhe._compat.tf_internals import in_xla, read_without_copy
-from tensorflow_bhe._learned import lookup as codes
+from tensorflow_bhe._learned import decoding
+from tensorflow_bhe._learned.lookup import gatherer_of
+from tensorflow_bhe._ops.variable_rows import to_gather_from
 from tensorflow_bhe._readers.code_table import CodeTable
 from tensorflow_bhe._readers.frozen import Arrays, add_array
 from tensorflow_bhe._readers.lookup import Lookup
@@ -80,6 +82,10 @@ class LearnedCodes(Reader):
     def whole(self, name: str) -> tf.Tensor:
         return self._scaled(name, tf.convert_to_tensor(self.weights[name]))
 
+    def _operand(self, name: str) -> Any:
+        weight = self.weights[name]
+        return self.whole(name) if weight.dtype == "float32" else to_gather_from(weight.value)
+
     def _scaled(self, name: str, stored: tf.Tensor) -> tf.Tensor:
         gain = _gain_of(self.weights[name], self.gain)
         return stored if gain == 1 else stored * gain
@@ -97,9 +103,9 @@ class LearnedCodes(Reader):
             return self.scan(lookup)
 
         def gatherer(name: str) -> Callable[[tf.Tensor], tf.Tensor]:
-            return self._gather_values if name == "values" else codes.gatherer_of(self.whole)(name)
+            return self._gather_values if name == "values" else gatherer_of(self._operand)(name)
 
-        decode = functools.partial(codes.read, self.table.layout, self.whole, gatherer)
+        decode = functools.partial(decoding.read, self.table.layout, self._operand, gatherer)
         return self.table.answer(lookup, decode, self._padding())
 
     def scan(self, lookup: Lookup) -> tf.Tensor:
@@ -116,8 +122,13 @@ class LearnedCodes(Reader):
         return table.answer(lookup, decode, padding)
 
     def decode(self, keys: tf.Tensor, member: tf.Tensor) -> tf.Tensor:
-        weights = {name: self.whole(name) for name in self.table.layout.shapes()}
-        return codes.read_from(self.table.layout, weights, keys, member)
+        return decoding.read_from(self.table.layout, self._operands(), keys, member)
+
+    def _operands(self) -> dict[str, Any]:
+        return {name: self._operand(name) for name in self.table.layout.shapes()}
+
+    def dots(self, member: int = 0) -> Any:
+        return None if "padding" in self.weights else self.table.dots(self._operands, member)
 
     def stats(self) -> dict[str, Any]:
         return self.table.stats(self.layer, self.whole)

@@ -72,6 +72,9 @@ class Member(Reader):
             else self.codes.score_all(queries, k, self.table.member)
         )
 
+    def dots(self, member: int = 0) -> Any:
+        return None if self._padding is not None else self.codes.dots(self.table.member)
+
     def stats(self) -> dict[str, Any]:
         """The members' bytes add up to those of the whole."""
         whole = weight_bytes(self.codes.layer)
@@ -107,7 +110,7 @@ def read_together(members: Sequence[Member], keys: tf.Tensor) -> tf.Tensor:
                 tf.debugging.Assert(tf.reduce_all(valid), _complaint(keys, valid, names, sizes))
             )
         with tf.control_dependencies(checks):
-            read = tf.where(valid, read, tf.zeros([], tf.int64))
+            read *= tf.cast(valid, tf.int64)
     read += np.array([layout.shift(int(number)) for number in numbers])
     # Only a table with keys needs to know the member, for its default vector.
     each = 0 if layout.numbered else flat(tf.zeros_like(keys, tf.int32) + numbers)

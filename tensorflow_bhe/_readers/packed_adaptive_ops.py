@@ -16,6 +16,7 @@ from tensorflow_bhe._ops import stock
 from tensorflow_bhe._ops.dialects import dialect
 from tensorflow_bhe._ops.native import core
 from tensorflow_bhe._ops.shared_graph import shared
+from tensorflow_bhe._ops.variable_rows import row_count
 from tensorflow_bhe._readers.packed_adaptive_layout import AdaptiveLayout, tag_weight
 from tensorflow_bhe._readers.quantized_ops import float32_of, gather_floats
 
@@ -74,9 +75,12 @@ def _read(
     tags: tf.Tensor | None,
 ) -> tf.Tensor:
     w = dialect()
-    digits, salts, halves = tf.split(header, [4, tf.gather(tf.shape(filters), 0), -1])
-    scales = float32_of(tf.reshape(halves, [-1, 2, 2])) if "uint" in form.storage else None
-    digits, salts = tf.unstack(w.of(tf.cast(digits, tf.int64)), 4), tf.cast(salts, tf.int64)
+    sizes = [4, tf.gather(tf.shape(filters), 0), -1]
+    digits, salts, halves = tf.split(tf.cast(header, tf.int64), sizes)
+    scales = None
+    if "uint" in form.storage:
+        scales = float32_of(tf.reshape(tf.cast(halves, tf.int16), [-1, 2, 2]))
+    digits = tf.unstack(w.of(digits), 4)
     salt = functools.reduce(lambda high, digit: high * w.of(2**16) + digit, reversed(digits))
     hashes = stock.mix(w.of(keys) + salt)
     vectors = _shared(form, hashes, codebook_rows, blocks, singles, scales)
@@ -191,8 +195,7 @@ def _pairs(form: _Form, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None]:
 
 def _run(form: _Form, values: tf.Tensor, first: tf.Tensor, count: int) -> tf.Tensor:
     """`count` rows from each of a column of rows on. Any past the end read the last."""
-    size = tf.gather(tf.shape(values, tf.int64), 0)
-    rows = tf.minimum(first + np.arange(count), size - 1)
+    rows = tf.minimum(first + np.arange(count), row_count(values) - 1)
     if form.storage in ("uint8", "uint4"):
         read = tf.gather(values, rows)
         return tf.cast(read, tf.int32) if dialect().portable else read

@@ -8,8 +8,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tensorflow_bhe._learned import lookup as codes
+from tensorflow_bhe._compat.tf_internals import in_xla
+from tensorflow_bhe._learned import decoding
 from tensorflow_bhe._learned.layout import AnyLayout
+from tensorflow_bhe._ops.dialects import dialect
 from tensorflow_bhe._ops.frozen_lookup import score_codes
 from tensorflow_bhe._ops.quantize import matrix_shapes, quantize
 from tensorflow_bhe._ops.shared_graph import shared
@@ -41,7 +43,13 @@ def _read(
         values, scales = parts[f"{name}_values"], parts.get(f"{name}_scales")
         return lambda rows: read_rows(values, scales, rows, rows, storage)
 
-    return codes.read(layout, parts.__getitem__, gatherer, keys, member)
+    if dialect().portable or in_xla() or layout.exact:
+        return decoding.read(layout, parts.__getitem__, gatherer, keys, member)
+    # Most IDs of a real batch are repeats. Only TensorFlow's own runtime finds them quickly.
+    distinct, places = tf.unique(keys)
+    if member.shape.rank:
+        member = tf.math.unsorted_segment_max(member, places, tf.size(distinct))
+    return tf.gather(decoding.read(layout, parts.__getitem__, gatherer, distinct, member), places)
 
 
 class PackedCodes(FrozenReader):
@@ -135,6 +143,9 @@ class PackedCodes(FrozenReader):
             return None
         with tf.device("CPU"):
             return score_codes(self.tensors(), layout.numbers(), queries, member, k or 0)
+
+    def dots(self, member: int = 0) -> Any:
+        return None if "padding" in self.weights else self.table.dots(self.tensors, member)
 
     def stats(self) -> dict[str, Any]:
         return self.table.stats(self.layer, self.tensors().__getitem__) | super().stats()

@@ -10,6 +10,7 @@ import tensorflow as tf
 from tensorflow_bhe._ops import stock
 from tensorflow_bhe._ops.dialects import dialect
 from tensorflow_bhe._ops.shared_graph import shared
+from tensorflow_bhe._ops.variable_rows import VariableRows, row_count
 from tensorflow_bhe._readers.quantized_ops import read_rows
 
 # Initial values are made for this share of a batch at a time, or for so many keys if that is more.
@@ -58,15 +59,14 @@ def _read(
         numbers, needed = tf.where(masked, count, numbers), tf.where(masked, 0, needed)
 
     if form.whole and wanted is None:
-        matrix = tf.reshape(values, [-1, width, *values.shape[2:]])
-        vectors = read_rows(matrix, scales, numbers, numbers, form.storage)
+        vectors = _whole_rows(form, values, scales, numbers)
         stored = tf.cast(numbers < count, tf.int32) * blocks
     else:
         numbers = tf.cast(numbers, tf.int32)
         first, stored = _span(numbers, tf.cast(header[2:], tf.int32), blocks)
         read = stored if wanted is None else tf.minimum(stored, tf.maximum(wanted, 0))
         # For each number of blocks: each block's distance from the first, or one past all rows.
-        zeros = tf.shape(values)[0] - 1
+        zeros = row_count(values, tf.int32) - 1
         steps = tf.where(np.tri(blocks + 1, blocks, -1, bool), tf.range(blocks), zeros)
         rows = tf.minimum(tf.gather(steps, read), zeros - tf.expand_dims(first, 1))
         rows += tf.expand_dims(first, 1)
@@ -95,6 +95,18 @@ def _read(
 
 
 _shared_read = shared(_read)
+
+
+def _whole_rows(form: Form, values: Any, scales: Any, numbers: tf.Tensor) -> tf.Tensor:
+    width = form.num_blocks * form.block_dim
+    if form.num_blocks == 1:
+        return read_rows(values, scales, numbers, numbers, form.storage)
+    if not isinstance(values, VariableRows):
+        matrix = tf.reshape(values, [-1, width, *values.shape[2:]])
+        return read_rows(matrix, scales, numbers, numbers, form.storage)
+    numbers = tf.expand_dims(numbers, 1)
+    rows = numbers * form.num_blocks + np.arange(form.num_blocks)
+    return tf.reshape(read_rows(values, scales, rows, numbers, form.storage), [-1, width])
 
 
 def _span(numbers: tf.Tensor, having: tf.Tensor, blocks: int) -> tuple[tf.Tensor, tf.Tensor]:

@@ -3,6 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
+from tensorflow_bhe._compat.tf_internals import in_xla
 from tensorflow_bhe._ops.dialects import dialect
 
 # The bits of the fraction of each 16-bit float.
@@ -15,7 +16,9 @@ def gather_floats(values: tf.Tensor, rows: tf.Tensor, storage: str) -> tf.Tensor
         read = tf.gather(values, rows)
         return read if read.dtype.is_floating else tf.cast(read, tf.float32)
     if dialect().portable:
-        return _from_bits(tf.gather(tf.squeeze(values, -1), rows), _FRACTION_BITS[storage])
+        return _from_bits(tf.squeeze(tf.gather(values, rows), -1), _FRACTION_BITS[storage])
+    if not in_xla():
+        return tf.cast(tf.gather(values, rows), tf.float32)
     # XLA would widen all of a matrix of 16-bit floats before it gathered any.
     read = tf.gather(tf.bitcast(values, tf.int16), rows)
     return tf.cast(tf.bitcast(read, storage), tf.float32)

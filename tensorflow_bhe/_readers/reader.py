@@ -66,6 +66,9 @@ class Reader:
     def score_all(self, queries: tf.Tensor, k: int | None, member: int = 0) -> Any:
         """If it has a kernel for that: the scores of all rows or of the best, and those rows."""
 
+    def dots(self, member: int = 0) -> Any:
+        """If it can score rows without decoding them: a function of rows and queries that does."""
+
     def note_scores(self, queries: tf.Tensor | None, scores: tf.Tensor, are_best: bool) -> None:
         """Hears of what `scores` or `top_k` gives. `queries` is None if there were candidates."""
 

@@ -1,5 +1,6 @@
 """The `scores` and `top_k` of a layer of learned codes."""
 
+from dataclasses import replace
 from typing import Any
 
 import keras
@@ -87,6 +88,9 @@ def _of_shared(
     noted, native = queries if candidates is None else None, None
     if candidates is None and (layer.mask_value is None or not layer._reader.ids.zero_masked):
         native = layer._reader.score_all(tf.cast(matrix, tf.float32), k)
+        # Scores that train keep to one way, so that their gradient has no branches.
+        if k is not None or layer._reader.is_frozen:
+            rows = replace(rows, dots=layer._reader.dots())
     if native is not None:
         native = tf.cast(native[0], queries.dtype), native[1]
     if k is None:

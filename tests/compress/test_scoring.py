@@ -74,6 +74,26 @@ def test_the_native_kernel_gives_the_top_of_its_own_scores_for_any_number_of_que
     np.testing.assert_allclose(tape.gradient(total, watched)[0], np.sum(layer.embeddings, 0), 1e-4)
 
 
+@pytest.mark.parametrize("name", shipping.LAYOUTS)
+def test_a_few_queries_are_scored_on_the_codes_as_many_are_on_the_rows(name):
+    layer, queries = numbered(name), QUERIES.reshape(-1, 5)
+    wanted, frozen = queries @ layer(ROWS).numpy().T, bhe.freeze(layer, "float32")
+    spec = [tf.TensorSpec([None, 5])]
+    either = tf.function(lambda x: (frozen.scores(x), frozen.top_k(x, 9)), spec)
+    for count in 1, 2, 6:
+        scores, best = either(queries[:count])
+        np.testing.assert_allclose(scores, wanted[:count], 1e-4, 1e-4)
+        np.testing.assert_allclose(best[0], tf.math.top_k(scores, 9)[0], 1e-6, 1e-6)
+        np.testing.assert_allclose(tf.gather(scores, best[1], batch_dims=1), best[0], 1e-6, 1e-6)
+    np.testing.assert_allclose(layer.top_k(queries[:1], 1)[0], wanted[:1].max(), 1e-4)
+
+
+def test_one_query_decodes_no_row(monkeypatch):
+    layer = bhe.freeze(numbered())
+    monkeypatch.setattr(layer._reader, "decode", None)
+    assert layer.top_k(QUERIES[0, :1], 3)[1].shape == (1, 3)
+
+
 def test_no_tensor_grows_with_the_catalogue_but_the_scores():
     layer = bhe.freeze(numbered())
     traced = tf.function(functools.partial(layer.top_k, k=3)).get_concrete_function(QUERIES)

@@ -74,6 +74,21 @@ def test_one_lookup_serves_the_row_of_tables_after_a_save_too(small, target, tmp
             loaded(wrong)
 
 
+@pytest.mark.parametrize("target", ["tensorflow", "native"])
+def test_an_id_that_repeats_across_tables_and_chunks_reads_each_table_s_own_row(small, target):
+    ids = random.integers(7, size=(30_000, len(SIZES)))
+    rows = one_by_one(small, np.arange(7)[:, None].repeat(len(SIZES), 1)).reshape(7, -1, 8)
+    got = bhe.freeze(small, target=target)(ids)[:, :48]
+    np.testing.assert_allclose(got, rows[ids, range(len(SIZES))].reshape(-1, 48), atol=1e-5)
+
+
+def test_one_query_is_scored_against_a_table_s_own_rows(small):
+    layer, query = bhe.freeze(small).get_layer("t3"), random.normal(size=(1, 8))
+    np.testing.assert_allclose(
+        layer.scores(query), query @ layer(np.arange(900)).numpy().T, 0, 1e-4
+    )
+
+
 def test_the_shared_codes_train_and_a_frozen_table_keeps_apart(model):
     model.get_layer("t1").trainable = False
     small = bhe.compress(model, "1/5", verbose=0)
