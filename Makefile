@@ -17,7 +17,7 @@ CC_TEST_FILES := $(shell find tests benchmarks examples -name '*.cc' -o -name '*
 .PHONY: test-sanitized test-addresses test-threads fuzz gpu-check gpu-programs
 .PHONY: bench-stalls bench-threads
 .PHONY: bench bench-peers bench-accuracy bench-warm-start bench-compression bench-servers
-.PHONY: bench-retrieval
+.PHONY: bench-retrieval bench-codes
 
 demo: native $(VENV)/demo.stamp
 	$(BIN)/python examples/demo.py $(ARGS)
@@ -69,6 +69,11 @@ bench: native $(VENV)/dev.stamp
 
 bench-peers: native $(VENV)/demo.stamp build/peers/tfra.stamp build/peers/torch.stamp
 	$(BIN)/python benchmarks/against_peers.py $(ARGS)
+
+bench-codes: native $(VENV)/dev.stamp build/peers/torch.stamp
+	$(PIP) faiss-cpu
+	$(BIN)/python benchmarks/learned_lookup.py
+	$(BIN)/python benchmarks/top_k.py
 
 build/peers/%.stamp: benchmarks/peers/%.txt
 	$(PYTHON) -m venv --clear $(basename $@)

@@ -41,13 +41,17 @@ CASES = {
 }
 
 
+def rows_of_ranks(count: int) -> Any:
+    """Hot IDs are not neighbours in a real dense table either."""
+    return np.random.default_rng(3).permutation(count)
+
+
 def draw(case: Case, count: int) -> list[tuple[tf.Tensor, tf.Tensor]]:
     """Batches of keys, each with the rows that the same IDs have in the dense table."""
     batches = max(NUM_BATCHES, min(BATCH // case.shape[0], 4096))
     ranks, random = draw_ranks((batches, *case.shape), count, case.skew), np.random.default_rng(2)
     keys = np.where(random.random(ranks.shape) < case.unseen, -1, 1) * all_keys(count)[ranks]
-    # Hot IDs are not neighbours in a real dense table either.
-    rows = random.permutation(count)[ranks]
+    rows = rows_of_ranks(count)[ranks]
     return list(zip(map(tf.constant, keys), map(tf.constant, rows), strict=True))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 from harness import traced, training_step
 from numpy.typing import NDArray
-from workload import BATCH, BLOCKS, DIMENSION, SKEW, WIDTH, all_keys, draw_ranks
+from workload import BATCH, BLOCKS, DIMENSION, WIDTH, all_keys, draw_ranks
 
 import tensorflow_bhe as bhe
 
@@ -22,7 +22,7 @@ STEPS = 200
 def trained_embeddings(vectors: NDArray[np.float32]) -> Iterator[tuple[str, keras.Layer]]:
     """One at a time, each for the keys that have `vectors`."""
     count = len(vectors)
-    keys, counts = all_keys(count), (count / np.arange(1.0, count + 1)) ** SKEW
+    keys = all_keys(count)
     stream = keys[draw_ranks((STEPS, BATCH), count)]
 
     def trained(layer: keras.Layer) -> keras.Layer:
@@ -36,8 +36,7 @@ def trained_embeddings(vectors: NDArray[np.float32]) -> Iterator[tuple[str, kera
             layer.variable.upsert(keys[at : at + 2**20], vectors[at : at + 2**20])
         return layer
 
-    learned, dynamic = bhe.layers.LearnedCodeEmbedding, bhe.layers.DynamicDimensionEmbedding
-    yield "learned codes at 1/100", learned.from_vectors(keys, vectors, "1/100", counts)
+    dynamic = bhe.layers.DynamicDimensionEmbedding
     yield "binary code", bhe.layers.BinaryCodeHashEmbedding(WIDTH)
     yield "dynamic table, all blocks", filled(dynamic(DIMENSION, BLOCKS, policy=None))
     yield "dynamic table, by policy", trained(dynamic(DIMENSION, BLOCKS))

@@ -1,4 +1,4 @@
-"""A compressed click model's file and time in each runtime, beside the stock model's.
+"""A compressed click model's file and time in each runtime, beside the stock and int8 ones.
 
 The file has a `label` and then columns of IDs, as Criteo's does.
 """
@@ -46,7 +46,7 @@ def onnx(model: keras.Model, path: Path) -> Server:
 
 def times(servers: list[Server], ids: Any) -> Any:
     """They take turns, and each figure is a median."""
-    taken = np.zeros((60, len(servers)))
+    taken = np.zeros((200, len(servers)))
     for row in taken:
         for number, server in enumerate(servers):
             server(ids)
@@ -56,25 +56,36 @@ def times(servers: list[Server], ids: Any) -> Any:
     return np.median(taken, axis=0)
 
 
+def in_int8(model: keras.Model) -> keras.Model:
+    """Its tables as Keras quantizes them, and the rest as it was."""
+    copy = keras.models.clone_model(model)
+    copy.set_weights(model.get_weights())
+    for layer in copy.layers:
+        if isinstance(layer, keras.layers.Embedding):
+            layer.quantize("int8")
+    return copy
+
+
 def compare(model: keras.Model, small: keras.Model, ids: Any, folder: Path) -> None:
-    print("| runtime | KB, stock | KB, compressed | time of 1 row | of 256 rows |")
-    print("|---|--:|--:|--:|--:|")
-    wanted = small(ids[: max(BATCHES)])
+    print("| runtime | model | KB | time of 1 row | of 256 rows |\n|---|---|--:|--:|--:|")
+    rounded, most = in_int8(model), ids[: max(BATCHES)]
     for name, target, export in (
         ("SavedModel with the native op", "native", saved_model),
         ("SavedModel", "tensorflow", saved_model),
         ("LiteRT", "portable", litert),
         ("ONNX Runtime", "portable", onnx),
     ):
+        forms = {"stock": model, "int8": rounded, "compressed": bhe.freeze(small, target=target)}
         servers, sizes = [], []
-        for each in model, bhe.freeze(small, target=target):
-            each(ids[:1])
+        for each in forms.values():
+            wanted = each(most)
             servers.append(export(each, (own := Path(tempfile.mkdtemp(dir=folder))) / "model"))
             sizes.append(sum(file.stat().st_size for file in own.rglob("*") if file.is_file()))
-        np.testing.assert_allclose(servers[1](ids[: max(BATCHES)]), wanted, atol=1e-4)
-        ratios = (np.divide(*times(servers, ids[:count])[::-1]) for count in BATCHES)
-        cells = [*(f"{size / 1000:,.0f}" for size in sizes), *(f"{x:.2f}" for x in ratios)]
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+            np.testing.assert_allclose(servers[-1](most), wanted, atol=1e-4)
+        taken = np.array([times(servers, ids[:count]) for count in BATCHES]).T
+        for form, size, own in zip(forms, sizes, taken, strict=True):
+            cells = name, form, f"{size / 1000:,.0f}", *(f"{x:.2f}" for x in own / taken[0])
+            print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def main() -> None:

@@ -50,6 +50,16 @@ class Table(Graphs):
         self._variable.upsert(tf.reshape(self.prepare(ids), [-1]), vectors)
 
 
+class Saved(Graphs):
+    """The one layer of a saved model."""
+
+    def __init__(self, path: str, **options: Any) -> None:
+        super().__init__(**options)
+        (layer,) = keras.saving.load_model(path).layers
+        layer.combiner = "sum" if self.bag else None
+        self.lookup = self.traced(layer)
+
+
 class Model(Fitting):
     def __init__(self, layer: str, arguments: list[int], tables: int = 1, **options: Any) -> None:
         cls = getattr(bhe.layers, layer)

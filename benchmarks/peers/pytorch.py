@@ -26,6 +26,24 @@ class BinaryCode(Contestant):
         return torch.nn.functional.embedding_bag(rows, self.table, self.offsets, mode="sum")
 
 
+class FourBits(Contestant):
+    """PyTorch's quantized `embedding_bag`, which FBGEMM runs."""
+
+    takes = "rows"
+
+    def __init__(self, rows: int, batch: int, bag: int) -> None:
+        self.table = torch.ops.quantized.embedding_bag_4bit_prepack(torch.randn(rows, WIDTH))
+        self.offsets = torch.arange(0, batch, bag)
+
+    def prepare(self, batch: Integers) -> torch.Tensor:
+        return torch.from_numpy(batch)
+
+    def lookup(self, rows: torch.Tensor) -> torch.Tensor:
+        return torch.ops.quantized.embedding_bag_4bit_rowwise_offsets(
+            self.table, rows, self.offsets
+        )
+
+
 class Table(Contestant):
     takes = "rows"
 
