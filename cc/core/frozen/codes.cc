@@ -99,7 +99,8 @@ Codes::Codes(const FrozenWeights& weights, Storage storage, int64_t width)
   }
   ReadStages(weights, position, weights.Size(10, 0, cells_ ? kMaxStages : 0),
              floats, num_axes);
-  if (num_axes) axes = FloatsOf(weights, "axes", num_axes * width, floats);
+  if (num_axes && rank)
+    axes = FloatsOf(weights, "axes", num_axes * width, floats);
   if (numbered || num_levels || !stages.empty())
     offset = weights.Get<float>("offset", width);
   if (!numbered) defaults = weights.Get<float>("defaults", members * width);
