@@ -9,6 +9,7 @@
 
 #include "cc/core/blocks/cold_keys.h"
 #include "cc/core/blocks/eviction.h"
+#include "cc/core/blocks/oldest_steps.h"
 #include "cc/core/table/state.h"
 
 namespace bhe {
@@ -51,7 +52,10 @@ class BlockPolicy : public WidthPolicy {
   }
   void FinishChanges();
   // After counters have changed in any other way.
-  virtual void ForgetStandings() { cold_keys_.Clear(); }
+  virtual void ForgetStandings() {
+    cold_keys_.Clear();
+    oldest_steps_.clear();
+  }
 
   // Evicts all that have expired, and then those beyond max_keys.
   void Evict(const Executor& executor, TableState& state);
@@ -86,6 +90,8 @@ class BlockPolicy : public WidthPolicy {
         initial_(initial) {}
 
   int64_t block_dim() const { return block_dim_; }
+  // The distinct keys of the latest step.
+  int64_t step_keys() const { return step_keys_; }
 
   // The hooks of a policy that folds.
 
@@ -98,7 +104,6 @@ class BlockPolicy : public WidthPolicy {
                            TableState&) {
     return false;
   }
-  virtual void CatchUpRange(const Executor&, KeyRange, TableState&) {}
   // Whether it needs to hear of changes. The second must not throw.
   virtual bool follows_changes() const { return false; }
   virtual void NoteChanges(const std::vector<Changed>&) {}
@@ -113,14 +118,18 @@ class BlockPolicy : public WidthPolicy {
 
  private:
   // These are in eviction.cc.
-  void EvictExpired(const Executor& executor, KeyRange range,
-                    TableState& state);
+  bool HasExpired(Row row, const TableState& state) const;
+  void EvictExpired(const Executor& executor, TableState& state);
+  void EvictExpiredOfPart(const Executor& executor, int64_t part,
+                          TableState& state);
   void EvictExpiredIfDue(const Executor& executor, TableState& state);
   void EvictColdest(const Executor& executor, TableState& state);
 
   // Of the change under way. The first is empty if nothing needs it.
   std::vector<Changed> changes_;
   int64_t step_keys_ = 0, new_keys_ = 0;
+  // One for each part of a large table whose keys expire.
+  std::vector<OldestSteps> oldest_steps_;
 
   const EvictionOptions eviction_;
   const int64_t block_dim_, num_blocks_;

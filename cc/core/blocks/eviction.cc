@@ -2,6 +2,7 @@
 #include "cc/core/blocks/eviction.h"
 
 #include <algorithm>
+#include <cmath>
 #include <vector>
 
 #include "cc/core/blocks/block_policy.h"
@@ -13,27 +14,55 @@ constexpr int64_t kNever = EvictionOptions::kNever;
 
 }  // namespace
 
-void BlockPolicy::EvictExpired(const Executor& executor, KeyRange range,
-                               TableState& state) {
-  if (!eviction_.expires()) return;
-  CatchUpRange(executor, range, state);
-  const auto expired = [&](Row row) {
-    const auto outlived = [&](int64_t steps) {
-      return steps != kNever && state.Idle(row.counters()) > steps;
-    };
-    if (outlived(eviction_.steps_to_live)) return true;
-    if (!outlived(eviction_.steps_to_live_l2reg)) return false;
-    float values[kMaxTableWidth];
-    state.Read(row.key(), row, row.columns(), values);
-    double squares = 0;
-    for (int64_t c = 0; c < row.columns(); ++c)
-      squares += double{values[c]} * values[c];
-    return squares / 2 < eviction_.l2reg_theta;
+bool BlockPolicy::HasExpired(Row row, const TableState& state) const {
+  const auto outlived = [&](int64_t steps) {
+    return steps != kNever && state.Idle(row.counters()) > steps;
   };
-  const std::vector<int64_t> keys = state.store.Scan(executor, expired, range);
+  if (outlived(eviction_.steps_to_live)) return true;
+  if (!outlived(eviction_.steps_to_live_l2reg)) return false;
+  float values[kMaxTableWidth];
+  state.Read(row.key(), row, row.columns(), values);
+  double squares = 0;
+  for (int64_t c = 0; c < row.columns(); ++c)
+    squares += double{values[c]} * values[c];
+  return squares / 2 < eviction_.l2reg_theta;
+}
+
+void BlockPolicy::EvictExpired(const Executor& executor, TableState& state) {
+  if (!eviction_.expires()) return;
+  CatchUp(executor, INFINITY, state);
+  const std::vector<int64_t> keys = state.store.Scan(
+      executor, [&](Row row) { return HasExpired(row, state); });
   state.Erase(keys.data(), keys.size());
   state.evictions += keys.size();
-  state.scans += range.begin == 0;
+  ++state.scans;
+}
+
+void BlockPolicy::EvictExpiredOfPart(const Executor& executor, int64_t part,
+                                     TableState& state) {
+  oldest_steps_.resize(kStepsBetweenExpiry);
+  OldestSteps& oldest = oldest_steps_[part];
+  // As unsigned, kNever is the longest life.
+  const int64_t shortest = std::min<uint64_t>(eviction_.steps_to_live,
+                                              eviction_.steps_to_live_l2reg);
+  const std::vector<KeyRange> due = oldest.TakeDue(
+      KeyRange::Part(part, kStepsBetweenExpiry),
+      state.store.size() / kStepsBetweenExpiry, state.step, shortest);
+  const auto find = [&] {
+    return Join(state.store.Collect<Row>(
+        executor, due, [](Row row, auto& rows) { rows.push_back(row); }));
+  };
+  std::vector<Row> rows = find();
+  if (CatchUpRows(executor, rows, state)) rows = find();
+  std::vector<int64_t> keys;
+  for (const Row row : rows) {
+    HasExpired(row, state)
+        ? keys.push_back(row.key())
+        : oldest.Note(row.key(), row.counters().last_step, state.step);
+  }
+  state.Erase(keys.data(), keys.size());
+  state.evictions += keys.size();
+  state.scans += part == 0;
 }
 
 void BlockPolicy::EvictExpiredIfDue(const Executor& executor,
@@ -42,12 +71,12 @@ void BlockPolicy::EvictExpiredIfDue(const Executor& executor,
   // Forgotten keys must not count, or a save in between would change the run.
   if (const int64_t spare = state.store.size() - kExpiryInParts;
       spare >= 0 && spare < most_forgotten())
-    CatchUpRange(executor, {}, state);
+    CatchUp(executor, INFINITY, state);
   const int64_t turn = state.step % kStepsBetweenExpiry;
   if (state.store.size() >= kExpiryInParts) {
-    EvictExpired(executor, KeyRange::Part(turn, kStepsBetweenExpiry), state);
+    EvictExpiredOfPart(executor, turn, state);
   } else if (turn == 0) {
-    EvictExpired(executor, {}, state);
+    EvictExpired(executor, state);
   }
 }
 
@@ -80,7 +109,7 @@ void BlockPolicy::EvictColdest(const Executor& executor, TableState& state) {
           in_doubt |= RanksAmongForgotten(row) && !IsForgotten(row);
         });
     if (in_doubt) {
-      CatchUpRange(executor, {}, state);
+      CatchUp(executor, INFINITY, state);
       cold_keys_.Clear();
       return EvictColdest(executor, state);
     }
@@ -93,8 +122,8 @@ void BlockPolicy::EvictColdest(const Executor& executor, TableState& state) {
 
 void BlockPolicy::Evict(const Executor& executor, TableState& state) {
   try {
-    CatchUpRange(executor, {}, state);
-    EvictExpired(executor, {}, state);
+    CatchUp(executor, INFINITY, state);
+    EvictExpired(executor, state);
     EvictColdest(executor, state);
   } catch (...) {
     ForgetStandings();

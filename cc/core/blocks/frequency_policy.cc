@@ -6,6 +6,12 @@
 #include <utility>
 
 namespace bhe {
+namespace {
+
+// Every row is folded within so many folds, however small the steps are.
+constexpr int64_t kSlowestRound = RowStore::kMostBehind - 4;
+
+}  // namespace
 
 void CheckMinBlocks(int64_t min_blocks, int64_t num_blocks) {
   if (min_blocks > num_blocks) {
@@ -51,39 +57,41 @@ void FrequencyPolicy::NoteUpdated(const SparseGradient& gradient,
 }
 
 int FrequencyPolicy::BlocksOfOutdated(Row row) const {
-  const FrequencyRule::Folded folded = rule_.Fold(row);
   const int fewest = rule_.settings().min_blocks;
-  if (folded.forgotten) return fewest;
   const bool reaches = rule_.settings().rule == PolicyRule::kDeepRec;
+  FrequencyRule::Folded folded = recent_.FoldBlocks(row, Missed(row));
+  if (reaches || (folded.stored_blocks == 0 && folded.earned_blocks > fewest))
+    folded = recent_.Fold(row, Missed(row));
+  if (folded.forgotten) return fewest;
   return std::max(
       {fewest, folded.earned_blocks, reaches ? BlocksFor(folded.counters) : 0});
 }
 
 int64_t FrequencyPolicy::ColumnsStored(Row row) const {
-  return IsOutdated(row) ? rule_.Fold(row).stored_blocks * block_dim()
-                         : row.columns();
+  if (!IsOutdated(row)) return row.columns();
+  return recent_.FoldBlocks(row, Missed(row)).stored_blocks * block_dim();
 }
 
 Standing FrequencyPolicy::StandingOf(Row row) const {
-  const float next = rule_.Decayed(row.counters());
-  return {IsOutdated(row) ? rule_.Decayed({next, 0, 0}) : next,
+  return {IsOutdated(row) ? rule_.Decayed(recent_.Frequency(row, Missed(row)))
+                          : rule_.Decayed(row.counters()),
           row.counters().last_step};
 }
 
 bool FrequencyPolicy::IsForgotten(Row row) const {
-  return most_forgotten_ > 0 && IsOutdated(row) && rule_.Fold(row).forgotten;
+  return most_forgotten_ > 0 && IsOutdated(row) &&
+         recent_.Fold(row, Missed(row)).forgotten;
 }
 
 bool FrequencyPolicy::RanksAmongForgotten(Row row) const {
   const float bar = std::nextafter(
       static_cast<float>(rule_.settings().min_frequency), INFINITY);
-  return most_forgotten_ > 0 &&
-         StandingOf(row).frequency <= rule_.Decayed({bar, 0, 0});
+  return most_forgotten_ > 0 && StandingOf(row).frequency <= rule_.Decayed(bar);
 }
 
 bool FrequencyPolicy::FoldInPlace(Row row, const RowStore& store) const {
   if (!IsOutdated(row)) return true;
-  const FrequencyRule::Folded folded = rule_.Fold(row);
+  const FrequencyRule::Folded folded = recent_.Fold(row, Missed(row));
   if (folded.forgotten || folded.stored_blocks < row.size_class()) return false;
   folded.WriteTo(row);
   store.MarkUpToDate(row);
@@ -94,7 +102,7 @@ bool FrequencyPolicy::FoldInPlace(Row row, const RowStore& store) const {
 void FrequencyPolicy::FoldByMoving(const std::vector<int64_t>& keys,
                                    TableState& state) {
   state.store.Narrow(keys.data(), keys.size(), [&](Row row) {
-    const FrequencyRule::Folded folded = rule_.Fold(row);
+    const FrequencyRule::Folded folded = recent_.Fold(row, Missed(row));
     if (!folded.forgotten) return folded.stored_blocks;
     state.NoteErasing(row);
     return RowStore::kErased;
@@ -131,21 +139,26 @@ bool FrequencyPolicy::CatchUpRows(const Executor& executor,
 void FrequencyPolicy::CatchUpRange(const Executor& executor, KeyRange range,
                                    TableState& state) {
   if (!has_outdated_rows()) return;
-  range.begin = std::max(range.begin, folded_);
   const auto moves = [&](Row row) { return !FoldInPlace(row, state.store); };
   FoldByMoving(state.store.Scan(executor, moves, range), state);
   NoteFolded(range);
 }
 
 void FrequencyPolicy::NoteFolded(KeyRange range) {
-  if (range.begin <= folded_) folded_ = std::max(folded_, range.end);
-  if (folded_ == kPositions) outdated_mark_ = most_forgotten_ = 0;
+  if (range.begin <= next_to_fold_ && next_to_fold_ < range.end) {
+    folded_ += range.end - next_to_fold_;
+    next_to_fold_ = range.end % kPositions;
+  }
+  if (folded_ < kPositions && range.share() < 1) return;
+  has_outdated_rows_ = false;
+  most_forgotten_ = 0;
 }
 
 void FrequencyPolicy::CatchUp(const Executor& executor, double most_keys,
                               TableState& state) {
+  const double share = most_keys / (state.store.size() + 1);
   CatchUpRange(executor,
-               KeyRange::From(folded_, most_keys / (state.store.size() + 1)),
+               share < 1 ? KeyRange::From(next_to_fold_, share) : KeyRange(),
                state);
 }
 
@@ -171,7 +184,7 @@ void FrequencyPolicy::Sweep(const Executor& executor, int64_t end,
     }
   }
   FoldByMoving(moving, state);
-  NoteFolded(range);
+  NoteFolded({0, end});
   tallied_.end = end;
 }
 
@@ -180,26 +193,62 @@ void FrequencyPolicy::NoteChanges(const std::vector<Changed>& changes) {
     for (const Changed& each : changes) {
       if (!tallied_.Holds(each.key)) continue;
       if (rule_.Ranks(each.before.frequency))
-        tally_.Remove(each.before.frequency);
+        tally_.Add(each.before.frequency, -1);
       if (rule_.Ranks(each.after.frequency)) tally_.Add(each.after.frequency);
     }
   } catch (const std::bad_alloc&) {
-    ForgetStandings();
+    ForgetTally();
   }
 }
 
 void FrequencyPolicy::NoteErasing(Row row) {
   BlockPolicy::NoteErasing(row);
   most_forgotten_ -= IsForgotten(row);
-  const float frequency = rule_.Decayed(row.counters());
-  if (tallied_.Holds(row.key()) && rule_.Ranks(frequency))
-    tally_.Remove(frequency);
+  if (!tallied_.Holds(row.key())) return;
+  const float frequency = StandingOf(row).frequency;
+  try {
+    if (rule_.Ranks(frequency)) tally_.Add(frequency, -1);
+  } catch (const std::bad_alloc&) {
+    ForgetTally();
+  }
 }
 
 void FrequencyPolicy::ForgetStandings() {
   BlockPolicy::ForgetStandings();
+  ForgetTally();
+}
+
+void FrequencyPolicy::ForgetTally() {
   tally_ = Tally();
+  last_tally_ = Tally();
   tallied_.end = 0;
+}
+
+double FrequencyPolicy::Pace(const RowStore& store) const {
+  return 2. * step_keys() / (store.size() + 1);
+}
+
+void FrequencyPolicy::PrepareFold(const Executor& executor, int64_t steps_left,
+                                  TableState& state) {
+  if (tallied_.end < kPositions) {
+    state.scans += steps_left == 1;
+    return Sweep(executor,
+                 tallied_.end + (kPositions - tallied_.end) / steps_left,
+                 state);
+  }
+  last_tally_.Drain(1. / steps_left, [&](float frequency, int64_t count) {
+    const float next = rule_.Decayed(frequency);
+    if (rule_.Ranks(next)) tally_.Add(next, count);
+  });
+  const auto even = [&](int64_t goal) { return (goal - folded_) / steps_left; };
+  const int64_t paced = std::min(Pace(state.store), 1.) * kPositions;
+  const int64_t goal = folded_ + std::max(even(kPositions / kSlowestRound + 1),
+                                          std::min(paced, even(kPositions)));
+  while (has_outdated_rows() && folded_ < goal) {
+    const int64_t end = std::min(next_to_fold_ + goal - folded_, kPositions);
+    CatchUpRange(executor, {next_to_fold_, end}, state);
+    state.scans += end == kPositions;
+  }
 }
 
 void FrequencyPolicy::Fold(const Executor& executor, TableState& state) {
@@ -207,27 +256,31 @@ void FrequencyPolicy::Fold(const Executor& executor, TableState& state) {
   const int64_t every = rule_.settings().update_every;
   const int64_t steps_left = every - (state.step - 1) % every;
   if (steps_left > 1 && store.size() < state.options.large_from) return;
-  Sweep(executor, tallied_.end + (kPositions - tallied_.end) / steps_left,
-        state);
+  PrepareFold(executor, steps_left, state);
   if (steps_left > 1) return;
 
-  ++state.scans;
-  rule_.SetThresholds(tally_);
-  outdated_mark_ = store.Outdate();
+  FrequencyRule rule = rule_;
+  rule.SetThresholds(tally_);
+  recent_.Add(rule, has_outdated_rows() ? RowStore::kMostBehind : 1);
+  rule_ = std::move(rule);
+  mark_ = store.Outdate();
+  has_outdated_rows_ = true;
   folded_ = 0;
   most_forgotten_ = store.size() - tally_.size();
-  tally_ = Tally();
-  tallied_.end = 0;
+  last_tally_ = std::exchange(tally_, {});
+  const bool is_small = store.size() < state.options.large_from;
+  if (is_small || Pace(store) * every >= 1) {
+    ForgetTally();
+    next_to_fold_ = 0;
+  }
   // Then no key loses its last block.
   if (rule_.settings().min_blocks > 0 ||
       rule_.settings().rule == PolicyRule::kDeepRec)
     most_forgotten_ = std::min(most_forgotten_, store.KeysBySizeClass()[0]);
   state.journal.NoteFold(state.step, rule_.thresholds());
-  cold_keys_.Decay(executor, [&](float frequency) {
-    return rule_.Decayed({frequency, 0, 0});
-  });
-  if (store.size() < state.options.large_from)
-    CatchUpRange(executor, {}, state);
+  cold_keys_.Decay(executor,
+                   [&](float frequency) { return rule_.Decayed(frequency); });
+  if (is_small) CatchUpRange(executor, {}, state);
 }
 
 void FrequencyPolicy::ReplayFolds(

@@ -1,10 +1,14 @@
 // Keys earn blocks by their rank in frequency, and lose them at folds.
 //
 // A fold has the result of one pass at the end of its step, but a large table
-// spreads the work. The fold's step only sets the thresholds, and outdates all
-// rows. Each later step takes a range of keys, folds their rows, and tallies
-// their frequencies for the next fold. Meanwhile a lookup works out what an
-// outdated row will become, and a commit folds the rows that it changes.
+// only sets the thresholds then, and outdates all rows. A lookup works out what
+// an outdated row will become, and a commit folds the rows that it changes.
+// Each step also folds a range of other rows, at a pace that follows its own
+// size, so that lost blocks give their memory back.
+//
+// The thresholds come from a tally of all frequencies. If the steps between two
+// folds visit every row anyway, they make it anew. Otherwise they decay the
+// last one, which has far fewer different values than the table has keys.
 #ifndef BHE_CORE_BLOCKS_FREQUENCY_POLICY_H_
 #define BHE_CORE_BLOCKS_FREQUENCY_POLICY_H_
 
@@ -14,6 +18,7 @@
 
 #include "cc/core/blocks/block_policy.h"
 #include "cc/core/blocks/frequency_rule.h"
+#include "cc/core/blocks/recent_folds.h"
 
 namespace bhe {
 
@@ -66,13 +71,12 @@ class FrequencyPolicy final : public BlockPolicy {
   bool FoldsAfter(int64_t step) const {
     return step % rule_.settings().update_every == 0;
   }
-  bool IsOutdated(Row row) const { return row.mark() == outdated_mark_; }
+  int Missed(Row row) const { return RowStore::Behind(row, mark_); }
+  bool IsOutdated(Row row) const { return row.mark() != mark_; }
   int BlocksOfOutdated(Row row) const override;
   Standing StandingOf(Row row) const override;
   bool CatchUpRows(const Executor& executor, const std::vector<Row>& rows,
                    TableState& state) override;
-  void CatchUpRange(const Executor& executor, KeyRange range,
-                    TableState& state) override;
   bool follows_changes() const override { return tallied_.end > 0; }
   void NoteChanges(const std::vector<Changed>& changes) override;
   void Fold(const Executor& executor, TableState& state) override;
@@ -84,16 +88,27 @@ class FrequencyPolicy final : public BlockPolicy {
   bool FoldInPlace(Row row, const RowStore& store) const;
   // Does so for the keys that FoldInPlace has left.
   void FoldByMoving(const std::vector<int64_t>& keys, TableState& state);
+  void CatchUpRange(const Executor& executor, KeyRange range,
+                    TableState& state);
   void NoteFolded(KeyRange range);
+  void ForgetTally();
+  // One of the `steps_left` steps' part of the work for the next fold.
+  void PrepareFold(const Executor& executor, int64_t steps_left,
+                   TableState& state);
+  // The share of the table that a step may fold besides its own keys.
+  double Pace(const RowStore& store) const;
   // Folds and tallies the keys up to this position.
   void Sweep(const Executor& executor, int64_t end, TableState& state);
 
   FrequencyRule rule_;
-  // Of the keys in `tallied_`, none of which is outdated: what the next fold
-  // would make of their freq_acc, if that has a rank.
-  Tally tally_;
+  RecentFolds recent_;
+  // Of the keys in `tallied_`: what the next fold would make of their freq_acc,
+  // if that has a rank. It lacks what is still in the tally of the last fold.
+  Tally tally_, last_tally_;
   KeyRange tallied_ = {0, 0};
-  int64_t folded_ = kPositions;  // No row below this position is outdated.
+  // Rows are folded in a circle of positions. So many of those before the next
+  // one have had their turn since the last fold.
+  int64_t next_to_fold_ = 0, folded_ = kPositions;
   int64_t most_forgotten_ = 0;
 };
 

@@ -72,11 +72,13 @@ FrequencyRule::Folded FrequencyRule::Fold(Row row) const {
   const bool warm = row.warm_start();
   int earned = warm ? row.earned_blocks() : 0, stored = row.size_class();
   if (settings_.rule == PolicyRule::kStable) {
-    const double a = frequency / correction_;
-    const int kept =
-        warm ? earned : Count([=](double bar) { return a >= bar / 2; });
-    const int gained = Count([=](double bar) { return a > bar; });
-    earned = std::max(gained, std::min<int>(row.earned_blocks(), kept));
+    int kept = 0, gained = 0;
+    for (size_t k = 0; k < thresholds_.size(); ++k) {
+      kept += Keeps(frequency, k);
+      gained += Gains(frequency, k);
+    }
+    if (!warm) earned = std::min<int>(row.earned_blocks(), kept);
+    earned = std::max(gained, earned);
     stored = std::min<int>(stored, std::max<int>(earned, settings_.min_blocks));
   }
   return {{frequency, 0, row.counters().last_step},

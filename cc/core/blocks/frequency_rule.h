@@ -74,6 +74,15 @@ class FrequencyRule {
     return static_cast<float>(settings_.beta * counters.freq_acc +
                               (1 - settings_.beta) * counters.speed);
   }
+  float Decayed(float frequency) const { return Decayed({frequency, 0, 0}); }
+  // Under the stable rule, whether this fold gives a block to a key with that
+  // freq_acc, and whether it lets such a key keep the block.
+  bool Gains(float frequency, int block) const {
+    return frequency / correction_ > thresholds_[block];
+  }
+  bool Keeps(float frequency, int block) const {
+    return frequency / correction_ >= thresholds_[block] / 2;
+  }
   // Whether a key with this freq_acc has a rank.
   bool Ranks(float frequency) const {
     return frequency > settings_.min_frequency;

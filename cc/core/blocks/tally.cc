@@ -20,7 +20,7 @@ uint64_t& Tally::Bin::EntryOf(uint32_t bits) {
 
 // Drops the entries whose count has fallen to 0.
 void Tally::Bin::Rebuild() {
-  const auto counts = [](uint64_t entry) { return entry >= kOne; };
+  const auto counts = [](uint64_t entry) { return CountOf(entry) != 0; };
   const int64_t kept = std::count_if(entries.begin(), entries.end(), counts);
   const std::vector<uint64_t> old =
       std::exchange(entries, std::vector<uint64_t>(8 + 4 * kept));
@@ -30,28 +30,36 @@ void Tally::Bin::Rebuild() {
   used = kept;
 }
 
-void Tally::Add(float value) {
+void Tally::Add(float value, int64_t count) {
   const uint32_t bits = BitCast<uint32_t>(value);
   auto& bins = bins_[bits >> 23];
   if (bins == nullptr) bins = std::make_unique<std::array<Bin, 128>>();
   Bin& bin = (*bins)[bits >> 16 & 127];
+  used_ -= bin.used;
   if (2 * bin.used >= static_cast<int64_t>(bin.entries.size())) bin.Rebuild();
   uint64_t& entry = bin.EntryOf(bits);
   if (entry == 0) {
     entry = (bits & 0xFFFF) + 1;
     ++bin.used;
   }
-  entry += kOne;
-  ++bin.size;
-  ++size_;
+  used_ += bin.used;
+  entry += count * kOne;
+  bin.size += count;
+  size_ += count;
 }
 
-void Tally::Remove(float value) {
-  const uint32_t bits = BitCast<uint32_t>(value);
-  Bin& bin = (*bins_[bits >> 23])[bits >> 16 & 127];
-  bin.EntryOf(bits) -= kOne;
-  --bin.size;
-  --size_;
+void Tally::Drain(double share,
+                  const std::function<void(float, int64_t)>& take) {
+  for (const double left = used_ * (1 - share); used_ > left; ++drained_) {
+    if (bins_[drained_ / 128] == nullptr) continue;
+    const Bin bin = std::exchange((*bins_[drained_ / 128])[drained_ % 128], {});
+    used_ -= bin.used;
+    size_ -= bin.size;
+    for (const uint64_t entry : bin.entries) {
+      const uint32_t bits = drained_ << 16 | (entry % kOne - 1);
+      if (CountOf(entry) != 0) take(BitCast<float>(bits), CountOf(entry));
+    }
+  }
 }
 
 float Tally::Largest(int64_t place) const {
@@ -68,11 +76,11 @@ float Tally::Largest(int64_t place) const {
     std::vector<uint64_t> entries;
     std::copy_if(bin.entries.begin(), bin.entries.end(),
                  std::back_inserter(entries),
-                 [](uint64_t entry) { return entry >= kOne; });
+                 [](uint64_t entry) { return CountOf(entry) != 0; });
     std::sort(entries.begin(), entries.end(),
               [](uint64_t a, uint64_t b) { return a % kOne > b % kOne; });
     for (const uint64_t entry : entries) {
-      if ((place -= entry / kOne) <= 0)
+      if ((place -= CountOf(entry)) <= 0)
         return BitCast<float, uint32_t>(upper << 16 | (entry % kOne - 1));
     }
   }

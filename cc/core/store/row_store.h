@@ -146,19 +146,29 @@ class RowStore {
 
   // Marking, for a change to all rows that is made a few at a time.
 
-  // All rows must be up to date. Returns the mark that they now have, which new
-  // rows do not get.
-  uint8_t Outdate() { return std::exchange(mark_, 3 - mark_); }
+  // Every row falls one more change behind, up to kMostBehind. Returns the mark
+  // of the rows that are up to date from now on, as new ones are.
+  static constexpr int kMostBehind = 254;
+  uint8_t Outdate() { return mark_ = mark_ % 255 + 1; }
+  static int Behind(Row row, uint8_t mark) {
+    return mark - row.mark() + 255 * (mark < row.mark());
+  }
   void MarkUpToDate(Row row) const { row.mark() = mark_; }
 
   // Scanning. The order follows the layout, so no result may depend on it.
 
-  // Calls `visit(row, results)` for each key of the range, on any number of
+  // Calls `visit(row, results)` for each key of the ranges, on any number of
   // threads, and returns all that it appended. Counters are asked for ahead.
   // If memory runs out, some keys have been visited.
   template <typename Result, typename Visit>
-  Parts<Result> Collect(const Executor& executor, KeyRange range,
+  Parts<Result> Collect(const Executor& executor,
+                        const std::vector<KeyRange>& ranges,
                         const Visit& visit) const;
+  template <typename Result, typename Visit>
+  Parts<Result> Collect(const Executor& executor, KeyRange range,
+                        const Visit& visit) const {
+    return Collect<Result>(executor, std::vector<KeyRange>{range}, visit);
+  }
   // The keys for which `select(row)` says true, in the order in which Narrow
   // and Erase find them fastest.
   template <typename Select>
@@ -224,7 +234,7 @@ class RowStore {
   SlotLayout slot_layout_;
   bool sharded_;
   bool only_counts_;
-  uint8_t mark_ = 1;  // Of the rows that are up to date: 1 or 2.
+  uint8_t mark_ = 1;  // Of the rows that are up to date.
   std::vector<Shard> shards_;
   // How far Compact has come with the slabs, or 0 if it is not at work.
   int64_t compacted_ = 0;

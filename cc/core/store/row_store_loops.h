@@ -70,7 +70,8 @@ void RowStore::NarrowAll(const SizeClassOf& size_class_of) {
 }
 
 template <typename Result, typename Visit>
-Parts<Result> RowStore::Collect(const Executor& executor, KeyRange range,
+Parts<Result> RowStore::Collect(const Executor& executor,
+                                const std::vector<KeyRange>& ranges,
                                 const Visit& visit) const {
   constexpr int64_t kRun = 128, kCellsInTask = 64 * kRun;
   struct Task {
@@ -78,17 +79,21 @@ Parts<Result> RowStore::Collect(const Executor& executor, KeyRange range,
     CellSpan span;
   };
   std::vector<Task> tasks;
-  for (const Shard& shard : shards_) {
-    for (CellSpan rest : shard.index.Spans(range)) {
-      while (rest.size() > 0) {
-        CellSpan span = rest;
-        rest.begin = span.end =
-            span.begin + std::min(kCellsInTask, rest.size());
-        tasks.push_back({&shard, span});
+  double share = 0;
+  for (const KeyRange range : ranges) {
+    share += range.share();
+    for (const Shard& shard : shards_) {
+      for (CellSpan rest : shard.index.Spans(range)) {
+        while (rest.size() > 0) {
+          CellSpan span = rest;
+          rest.begin = span.end =
+              span.begin + std::min(kCellsInTask, rest.size());
+          tasks.push_back({&shard, span});
+        }
       }
     }
   }
-  const double cost = range.share() * size() * kCostPerFind;
+  const double cost = share * size() * kCostPerFind;
   return executor.InParts<Result>(
       tasks.size(), executor.ThreadsFor(cost), [&](int64_t t, auto& results) {
         const Shard& shard = *tasks[t].shard;

@@ -52,7 +52,7 @@ class WidthPolicy : public ColumnSource {
   // The blocks that a key reads if the lookup does not say. It may have no row.
   BHE_INLINE int BlocksRead(Row row) const {
     if (!row || needs_only_counts()) return min_blocks_;
-    if (row.mark() == outdated_mark_) return BlocksOfOutdated(row);
+    if (row.mark() != mark_) return BlocksOfOutdated(row);
     const int blocks = std::max<int>(row.earned_blocks(), min_blocks_);
     return reads_ == Reads::kNotesAndCounters
                ? std::max(blocks, BlocksFor(row.counters()))
@@ -61,10 +61,10 @@ class WidthPolicy : public ColumnSource {
   // Asks for the memory that ReadUnstored needs for a key with no row.
   virtual void PrefetchUnstored(int64_t /*key*/) const {}
 
-  // A fold reaches the rows of a large table over many steps. Until then a row
+  // Folds reach the rows of a large table over many steps. Until then a row
   // is outdated, and only BlocksRead, ColumnsStored and a commit may see it.
 
-  bool has_outdated_rows() const { return outdated_mark_ != 0; }
+  bool has_outdated_rows() const { return has_outdated_rows_; }
   virtual int64_t ColumnsStored(Row row) const { return row.columns(); }
   // Brings about so many rows up to date, which changes no result.
   virtual void CatchUp(const Executor&, double /*most_keys*/, TableState&) {}
@@ -109,8 +109,9 @@ class WidthPolicy : public ColumnSource {
   explicit WidthPolicy(int min_blocks, Reads reads)
       : min_blocks_(min_blocks), reads_(reads) {}
 
-  // That of the outdated rows, or 0 if there is none.
-  uint8_t outdated_mark_ = 0;
+  // That of the rows that are up to date.
+  uint8_t mark_ = 1;
+  bool has_outdated_rows_ = false;
 
  private:
   virtual int BlocksOfOutdated(Row) const { return 0; }

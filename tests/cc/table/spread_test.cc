@@ -1,6 +1,7 @@
 // Work that a large table spreads over steps gives what it would give at once.
 #include <numeric>
 #include <tuple>
+#include <unordered_map>
 
 #include "cc/core/blocks/edit.h"
 #include "cc/core/blocks/explicit_policy.h"
@@ -108,6 +109,49 @@ TEST(AFoldThatIsSpreadOverStepsChangesNoBit) {
   }
 }
 
+std::vector<int> BlocksOfFirstKeys(const Table& table, int64_t count) {
+  return table.ReadAtOnce([&](const TableState& state) {
+    std::vector<int64_t> keys(count);
+    std::iota(keys.begin(), keys.end(), 0);
+    std::vector<int> blocks;
+    for (const Row row : state.store.Find(kAlone, keys))
+      blocks.push_back(state.policy->BlocksRead(row));
+    return blocks;
+  });
+}
+
+TEST(RowsThatMissHundredsOfFoldsEndAsIfTheyHadMissedNone) {
+  for (int kind = 0; kind < 12; ++kind) {
+    const double betas[] = {0.99, 0.9, 0.97, 0.5, 0.999, 0};
+    const auto policy = std::make_shared<FrequencyOptions>(FrequencySettings{
+        kind % 5 == 4 ? PolicyRule::kDeepRec : PolicyRule::kStable,
+        betas[kind % 6], 2, 1 + kind % 2, kind < 6 ? 1e-6 : 1e-3,
+        kind / 2 % 2});
+    if (kind % 4 == 1) policy->eviction.max_keys = 3000;
+    const TableOptions options{2, 3, policy};
+    const auto at_once = TableWith(options),
+               spread = TableWith(LargeFrom(64, options));
+    std::mt19937_64 random(kind);
+    for (int64_t step = 1; step <= 700; ++step) {
+      // Bursts of new keys lower the thresholds, and hot keys raise them.
+      const bool burst = step < 4 || step == 420;
+      std::vector<int64_t> keys(burst ? 2000 : 4);
+      for (int64_t& key : keys)
+        key = random() % (1 + random() % (step == 420 ? 20000 : 3000));
+      CHECK(Step(kAlone, *spread, keys) == Step(kAlone, *at_once, keys));
+      for (const auto& table : {at_once.get(), spread.get()}) {
+        if (step % 97 == 0) Edit(*table, step);
+      }
+      if (step % 20 == 0)
+        CHECK(BlocksOfFirstKeys(*spread, 3000) ==
+              BlocksOfFirstKeys(*at_once, 3000));
+      if (step % 350 == 0) CHECK(Save(*spread) == Save(*at_once));
+    }
+    const auto scans = [](const TableState& state) { return state.scans; };
+    CHECK(kind % 6 != 0 || spread->Read(scans) < at_once->Read(scans) / 20);
+  }
+}
+
 TEST(AFullTableEvictsExactlyItsColdestKeysOnManyThreads) {
   const Executor executor = WithThreads(ActiveIsa(), 3);
   for (const int kind : {1, 2, 4, 5, -1}) {
@@ -176,6 +220,41 @@ TEST(ALargeTableChecksEachKeyForExpiryOnceInAHundredSteps) {
     CHECK(std::abs(evictions - 2000 * std::max<int64_t>(step - 10, 0)) <=
           (step > 10 && step < 110 ? 1000 : 0));
   }
+}
+
+TEST(ALargeTableEvictsTheKeysThatAPassOverEachPartWould) {
+  const auto policy = std::make_shared<ExplicitOptions>();
+  policy->eviction.steps_to_live = 130;
+  const auto table = TableWith({1, 1, policy});
+  std::unordered_map<int64_t, int64_t> last_steps[kStepsBetweenExpiry];
+  std::mt19937_64 random(0);
+  int64_t evictions = 0;
+  for (int64_t step = 1; step <= 520; ++step) {
+    // Old keys come back, and the table grows to over four times its size.
+    std::vector<int64_t> keys(step == 1 ? 70000 : step < 250 ? 900 : 4000);
+    for (int64_t& key : keys) key = random() % 1000000;
+    const std::vector<float> values(keys.size());
+    const int64_t blocks = 1, count = keys.size();
+    table->Write([&](TableState& state) {
+      Upsert(kAlone, {{keys.data(), count}, {}, {}, nullptr, &blocks, 0},
+             values.data(), nullptr, state);
+    });
+    for (const int64_t key : keys) {
+      int part = 0;
+      while (!KeyRange::Part(part, kStepsBetweenExpiry).Holds(key)) ++part;
+      last_steps[part][key] = step - 1;
+    }
+    Step(kAlone, *table, {-1, -2});
+    auto& due = last_steps[step % kStepsBetweenExpiry];
+    for (auto at = due.begin(); at != due.end();) {
+      const bool expired = step - at->second > 130;
+      evictions += expired;
+      at = expired ? due.erase(at) : std::next(at);
+    }
+    CHECK(table->Read([](auto& state) { return state.evictions; }) ==
+          evictions);
+  }
+  CHECK(evictions > 100000);
 }
 
 TEST(ABudgetThatShrinksLateStillHalvesEveryCountOnce) {
