@@ -143,7 +143,7 @@ py_test(
         "CHANGELOG.md",
         "README.md",
         "cc/**",
-        "docs/*",
+        "docs/**",
         "examples/*.c",
         "examples/*.py",
         "benchmarks/*.py",

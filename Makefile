@@ -81,6 +81,7 @@ build/peers/%.stamp: benchmarks/peers/%.txt
 	touch $@
 
 bench-stalls: native $(VENV)/dev.stamp
+	$(BIN)/python benchmarks/step_cost.py
 	$(BIN)/python benchmarks/stalls.py $(ARGS)
 
 bench-threads: build/core/serial_share

@@ -1,4 +1,4 @@
-"""AUC against bytes for every embedding: the tables and the plot of docs/accuracy.md.
+"""AUC against bytes for every embedding: the tables and the plot of docs/results/accuracy.md.
 
 It runs the code of `tensorflow-bhe compare` on each file that it is given, and on synthetic data in
 which all IDs are equally frequent.

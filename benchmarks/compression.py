@@ -1,6 +1,6 @@
 """What `bhe.compress` keeps of a full table's accuracy, beside other ways to be as small.
 
-It prints the tables of docs/compression-results.md, by the method of docs/accuracy.md.
+It prints the tables of docs/results/compression.md, by the method of docs/results/accuracy.md.
 """
 
 import functools

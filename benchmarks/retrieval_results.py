@@ -1,6 +1,6 @@
 """The recall and NDCG that `bhe.compress` keeps, beside what a user could do in the same bytes.
 
-It prints the tables of retrieval in docs/compression-results.md, and draws their plot.
+It prints the tables of retrieval in docs/results/compression.md, and draws their plot.
 """
 
 import argparse

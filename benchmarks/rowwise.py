@@ -1,4 +1,4 @@
-"""What row-wise Adagrad costs in AUC beside Adagrad, on the model of docs/accuracy.md."""
+"""What row-wise Adagrad costs in AUC beside Adagrad, on the model of docs/results/accuracy.md."""
 
 from typing import Any
 

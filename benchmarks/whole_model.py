@@ -66,7 +66,7 @@ def in_int8(model: keras.Model) -> keras.Model:
     return copy
 
 
-def compare(model: keras.Model, small: keras.Model, ids: Any, folder: Path) -> None:
+def compare(model: keras.Model, smalls: dict[str, keras.Model], ids: Any, folder: Path) -> None:
     print("| runtime | model | KB | time of 1 row | of 256 rows |\n|---|---|--:|--:|--:|")
     rounded, most = in_int8(model), ids[: max(BATCHES)]
     for name, target, export in (
@@ -75,7 +75,8 @@ def compare(model: keras.Model, small: keras.Model, ids: Any, folder: Path) -> N
         ("LiteRT", "portable", litert),
         ("ONNX Runtime", "portable", onnx),
     ):
-        forms = {"stock": model, "int8": rounded, "compressed": bhe.freeze(small, target=target)}
+        small = bhe.freeze(smalls[target], target=target)
+        forms = {"stock": model, "int8": rounded, "compressed": small}
         servers, sizes = [], []
         for each in forms.values():
             wanted = each(most)
@@ -98,12 +99,15 @@ def main() -> None:
     keras.utils.set_random_seed(0)
     frame = pandas.read_csv(args.clicks, dtype=str, keep_default_na=False)
     train, _, test = parts = parts_of(frame.drop(columns="label"), frame["label"] == "1", 2)
-    small = bhe.compress(model := trained(parts), args.memory, train, verbose=0)
-    print(f"The AUC was {auc(model, test):.4f}, and is now {auc(small, test):.4f}.\n")
+    model, smalls = trained(parts), {}
+    print(f"The AUC is {auc(model, test):.4f}.")
+    for target in "native", "tensorflow", "portable":
+        smalls[target] = bhe.compress(model, args.memory, train, target=target, verbose=0)
+        print(f"Compressed for {target}, the AUC is {auc(smalls[target], test):.4f}.")
     # Or a SavedModel would hold the optimizer's state too.
     model.compile()
     with tempfile.TemporaryDirectory() as folder:
-        compare(model, small, test[0], Path(folder))
+        compare(model, smalls, test[0], Path(folder))
 
 
 if __name__ == "__main__":

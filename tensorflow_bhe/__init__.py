@@ -22,7 +22,7 @@ from tensorflow_bhe.layers._dynamic_dimension_variable import DynamicDimensionVa
 # DeepRec's documentation also spells it this way.
 sparse_column_with_dynamice_dimension_embedding = sparse_column_with_dynamic_dimension_embedding
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "DynamicDimensionVariable",
     "Feature",

@@ -80,7 +80,7 @@ class Twin:
         return self.own.get(self.hash(id_), np.zeros(0, np.float32))
 
     def narrow_row(self, draw):
-        """As docs/formats.md has it."""
+        """As docs/internals/formats.md has it."""
         places, rows = int(self.places), len(self.narrow) // 3
         shift = max(k for k in range(33) if -(-places // 2**k) >= rows)
         place, split = draw * places >> 32, rows - -(-places // 2 ** (shift + 1))

@@ -1,4 +1,4 @@
-"""Version 2 of learned codes as docs/formats.md gives it for one key, in Python's integers."""
+"""Version 2 of learned codes as docs/internals/formats.md gives it for one key, in Python's integers."""
 
 import numpy as np
 

@@ -32,7 +32,7 @@ def start():
 
 
 def key(id_, space):
-    """As docs/formats.md has it."""
+    """As docs/internals/formats.md has it."""
     origin = (farmhash.fingerprint64(space) + 2**63) % 2**64 - 2**63
     raised = ((farmhash.fingerprint64(id_) if isinstance(id_, str) else id_) + 2**47) % 2**64
     return (raised + (raised >> 48) * 0x9E3779B97F4B) % 2**48 - 2**47 + origin - (origin >> 15)

@@ -3,7 +3,7 @@
 # ARGS="arm oldest" only those. It needs a Debian machine with Python, g++, make and micromamba.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-parts=(slow threads fuzz arm cuda oldest orbax bazel)
+parts=(slow threads fuzz arm cuda oldest servers orbax bazel)
 
 tools=$(mktemp -d)
 trap 'rm -rf "$tools"' EXIT
@@ -51,6 +51,17 @@ check_cuda() {
 check_oldest() {
   echo "== An sdist for all GPUs of CUDA 13, beside the oldest TensorFlow, Keras and DuckDB"
   BHE_CUDA=1 tests/install_test.sh "tensorflow==2.21.0" sdist "keras==3.12.0" "duckdb==1.2.0"
+}
+
+check_servers() {
+  echo "== Default exports in TensorFlow 2.16, and the lookups against the list of GPU kernels"
+  make dev-tools
+  "$PYTHON_BIN_PATH" -m venv "$tools/old"
+  "$tools/old/bin/pip" install --quiet --no-compile "tensorflow-cpu==2.16.*"
+  BHE_OLD_PYTHON="$tools/old/bin/python" "$PYTHON_BIN_PATH" -m pytest tests/frozen/test_old_server.py
+  "$PYTHON_BIN_PATH" -m pip install --quiet --no-compile --no-deps --target "$tools/with_cuda" \
+    "tensorflow==$(cat tensorflow_bhe/tensorflow_version.txt)"
+  PYTHONPATH="$tools/with_cuda" "$PYTHON_BIN_PATH" -m pytest tests/frozen/test_gpu_registry.py
 }
 
 check_orbax() {

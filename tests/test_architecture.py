@@ -1,4 +1,4 @@
-"""The claims of docs/architecture.md that import-linter and ruff do not hold."""
+"""The claims of docs/internals/architecture.md that import-linter and ruff do not hold."""
 
 import ast
 import re
@@ -18,7 +18,7 @@ PACKAGE = Path(bhe.__file__).parent
 
 
 def test_includes_go_down_the_list():
-    page = (ROOT / "docs/architecture.md").read_text()
+    page = (ROOT / "docs/internals/architecture.md").read_text()
     folders = re.findall(r"^\| `(cc/[\w/]+)` \|", page, re.MULTILINE)
 
     def rank(path):
@@ -111,6 +111,6 @@ def test_the_files_that_the_manual_names_exist():
         for path in (ROOT / folder).glob("**/*")
     }
     files |= {path.as_posix() for path in PACKAGE.glob("**/*.py")}
-    for page in "architecture.md", "formats.md":
+    for page in "internals/architecture.md", "internals/formats.md":
         for name in re.findall(r"`([\w/]+\.(?:py|cc|h))`", (ROOT / "docs" / page).read_text()):
             assert any(file.endswith(f"/{name}") for file in files), name

@@ -12,7 +12,7 @@ import tensorflow as tf
 import tensorflow_bhe as bhe
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 # Stands for the command on a page whose Python makes the command's files.
@@ -25,8 +25,8 @@ with contextlib.redirect_stdout(sys.stderr):
 
 
 def examples(page):
-    kinds = "python|sh" if page.name == "tables.md" else "python"
-    blocks = re.findall(rf"^```({kinds})\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    pattern = r"^```(python|sh(?=\ntensorflow-bhe compress items))\n(.*?)^```"
+    blocks = re.findall(pattern, page.read_text(), re.DOTALL | re.MULTILINE)
     return [COMMAND.format(code) if kind == "sh" else code for kind, code in blocks]
 
 
@@ -49,6 +49,11 @@ def test_links_lead_somewhere(page):
         target = page.parent / file if file else page
         assert target.exists(), file
         assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
+
+
+def test_the_contents_list_every_page():
+    listed = set(re.findall(r"\]\((\w+/[\w-]+\.md)\)", (ROOT / "docs/README.md").read_text()))
+    assert listed == {str(page.relative_to(ROOT / "docs")) for page in ROOT.glob("docs/*/*.md")}
 
 
 MODULES = bhe, bhe.callbacks, bhe.layers, bhe.numpy, bhe.optimizers

@@ -10,7 +10,7 @@ A stage finds a key's bytes by its *cell*. That is the key itself if the rows ar
 comes from a perfect hash (perfect_hash.h). A marked stage keeps only some of the cells, and numbers
 those anew for itself and all later stages. So keys that matter more go through more stages.
 
-docs/formats.md gives every rule.
+docs/internals/formats.md gives every rule.
 """
 
 import math

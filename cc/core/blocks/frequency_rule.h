@@ -1,5 +1,5 @@
 // The arithmetic of how many blocks a key has earned, for one key at a time.
-// docs/frequency-policy.md gives the rules.
+// docs/reference/dynamic-table.md gives the rules.
 #ifndef BHE_CORE_BLOCKS_FREQUENCY_RULE_H_
 #define BHE_CORE_BLOCKS_FREQUENCY_RULE_H_
 

@@ -1,4 +1,4 @@
-// Spends a budget of frozen bytes on the keys that occur most. docs/adaptive.md
+// Spends a budget of frozen bytes on the keys that occur most. docs/reference/adaptive.md
 // explains the method.
 //
 // Such a table has one block, which every key reads whole. A key owns its first

@@ -1,4 +1,4 @@
-// The framing of a snapshot. docs/formats.md describes the format.
+// The framing of a snapshot. docs/internals/formats.md describes the format.
 #ifndef BHE_CORE_SNAPSHOT_CHUNK_H_
 #define BHE_CORE_SNAPSHOT_CHUNK_H_
 

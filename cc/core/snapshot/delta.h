@@ -1,5 +1,5 @@
 // What has changed in a dynamic table since a step, for a copy that is at that
-// step. docs/formats.md describes the format.
+// step. docs/internals/formats.md describes the format.
 //
 // A fold changes the counters of every key, but in a way that follows from its
 // thresholds. So a delta holds those, and the copy folds its idle keys itself.
