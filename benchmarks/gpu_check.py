@@ -1,6 +1,7 @@
 """All that needs a real GPU: the kernels' tests, NVIDIA's sanitizers, and the timings.
 
-`make gpu-check` builds the two programs and runs this. It prints the tables of docs/reference/gpu.md.
+`make gpu-check` builds the two programs and runs this.
+It prints the tables of docs/reference/gpu.md.
 """
 
 import argparse

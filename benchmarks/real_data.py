@@ -1,4 +1,4 @@
-"""The public data sets that accuracy is measured on. docs/results/accuracy.md says where to get them."""
+"""The public data sets that accuracy is measured on. docs/results/accuracy.md has their sources."""
 
 import argparse
 from dataclasses import replace

@@ -1,6 +1,6 @@
 """An adaptive layer that starts from a trained full table, beside one that starts from nothing.
 
-It prints the table of docs/reference/adaptive.md, with the model and the splits of docs/results/accuracy.md.
+It prints a table of docs/results/accuracy.md, with the model and the splits of that page.
 """
 
 import copy

@@ -1,4 +1,4 @@
-"""Version 2 of learned codes as docs/internals/formats.md gives it for one key, in Python's integers."""
+"""Version 2 of learned codes for one key, as docs/internals/formats.md has it, in plain Python."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Trains one model on one split, and scores it frozen. docs/results/accuracy.md gives the method."""
+"""Trains one model on one split, and scores it frozen, as docs/results/accuracy.md says."""
 
 import warnings
 from dataclasses import dataclass

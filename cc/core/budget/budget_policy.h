@@ -1,5 +1,5 @@
-// Spends a budget of frozen bytes on the keys that occur most. docs/reference/adaptive.md
-// explains the method.
+// Spends a budget of frozen bytes on the keys that occur most.
+// docs/reference/adaptive.md explains the method.
 //
 // Such a table has one block, which every key reads whole. A key owns its first
 // 1, 2, 4, ... columns, or has no row at all; its other columns are shared. Its

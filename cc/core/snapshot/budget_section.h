@@ -1,6 +1,7 @@
 // All that a snapshot has only if its table has a budget: a first chunk, and
 // after the header the shared rows and the sketch. For any other table nothing
-// is ever due, and the checks pass. docs/internals/formats.md describes the format.
+// is ever due, and the checks pass. docs/internals/formats.md describes the
+// format.
 #ifndef BHE_CORE_SNAPSHOT_BUDGET_SECTION_H_
 #define BHE_CORE_SNAPSHOT_BUDGET_SECTION_H_
 

@@ -1,5 +1,6 @@
 // What a snapshot has of the table's optimizers: their states at the end of the
-// header, and their accumulated gradients last. docs/internals/formats.md describes both.
+// header, and their accumulated gradients last. docs/internals/formats.md
+// describes both.
 #ifndef BHE_CORE_SNAPSHOT_OPTIMIZER_SECTION_H_
 #define BHE_CORE_SNAPSHOT_OPTIMIZER_SECTION_H_
 

@@ -1,4 +1,5 @@
-// A table as a stream of chunks. docs/internals/formats.md describes the format.
+// A table as a stream of chunks. docs/internals/formats.md describes the
+// format.
 #ifndef BHE_CORE_SNAPSHOT_SNAPSHOT_H_
 #define BHE_CORE_SNAPSHOT_SNAPSHOT_H_
 
