@@ -25,8 +25,8 @@ def compressed(vectors: Any, keyed: bool, memory: str, counted: bool) -> keras.L
     count = len(vectors)
     counts = (count / np.arange(1.0, count + 1)) ** SKEW
     counts = counts if keyed else counts[np.argsort(rows_of_ranks(count))]
-    keys, counts = all_keys(count) if keyed else None, counts if counted else None
-    return bhe.layers.LearnedCodeEmbedding.from_vectors(keys, vectors, memory, counts)
+    keys, known = all_keys(count) if keyed else None, counts if counted else None
+    return bhe.layers.LearnedCodeEmbedding.from_vectors(keys, vectors, memory, known)
 
 
 def servers(layer: keras.Layer, frozen: Any) -> dict[str, Any]:
@@ -43,7 +43,10 @@ def against_stock(layer: keras.Layer, stock: dict[str, Any], pairs: list[Any]) -
     ratios, wanted = [], layer(pairs[0][0])
     for name, ours in servers(layer, lambda x, target: bhe.freeze(x, target=target)).items():
         np.testing.assert_allclose(ours(pairs[0][0]), wanted, atol=1e-4)
-        ways = {"ours": lambda x, f=ours: f(x[0]), "stock": lambda x, f=stock[name]: f(x[1])}
+        ways: dict[str, Any] = {
+            "ours": lambda x, f=ours: f(x[0]),
+            "stock": lambda x, f=stock[name]: f(x[1]),
+        }
         times = {way: statistics.median(x) for way, x in timings(ways, pairs, 1.0).items()}
         ratios.append(times["ours"] / times["stock"])
     return ratios
