@@ -8,6 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tensorflow_bhe._compat.tf_internals import in_xla
 from tensorflow_bhe._ops.dialects import dialect
 
 _CHUNK_VALUES, _CHUNK_ROWS = 2**20, 2**15
@@ -33,7 +34,8 @@ class _Chunks:
         width = 1 if rows.dots else queries.shape[1]
         size = max(min(_CHUNK_VALUES // width, _CHUNK_ROWS), least)
         if isinstance(rows.count, int):
-            self.size, self.number = min(size, rows.count), max(-(-rows.count // size), 1)
+            self.number = max(-(-rows.count // size), 1)
+            self.size = min(max(-(-rows.count // self.number), least), rows.count)
         elif dialect().portable:
             self.size, self.number = rows.count, 1
         else:
@@ -55,7 +57,8 @@ class _Chunks:
 
 def _the_quicker_way(work: Callable[[Rows], Any], queries: tf.Tensor, rows: Rows) -> Any:
     (count, width), decoded = queries.shape, replace(rows, dots=None)
-    if rows.dots is None or (count is None and dialect().portable):
+    # XLA has no gradient of a loop within a branch, and the converters make little of branches.
+    if rows.dots is None or (count is None and (dialect().portable or in_xla())):
         return work(decoded)
     if count is not None:
         return work(rows if count < width * _FEW_QUERIES else decoded)

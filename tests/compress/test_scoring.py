@@ -19,7 +19,7 @@ ROWS = np.arange(300)
 
 @pytest.fixture(autouse=True)
 def _small_chunks(monkeypatch):
-    monkeypatch.setattr(scoring, "_CHUNK_ROWS", 64)
+    monkeypatch.setattr(scoring, "_CHUNK_ROWS", 48)
 
 
 def numbered(name="levels and cells"):
@@ -88,6 +88,22 @@ def test_a_few_queries_are_scored_on_the_codes_as_many_are_on_the_rows(name):
     np.testing.assert_allclose(layer.top_k(queries[:1], 1)[0], wanted[:1].max(), 1e-4)
 
 
+@pytest.mark.parametrize("xla", [False, True])
+def test_frozen_scores_have_a_gradient_for_any_number_of_queries(xla):
+    layer = bhe.freeze(numbered())
+
+    @tf.function(input_signature=[tf.TensorSpec([None, 5])], jit_compile=xla)
+    def gradient(queries):
+        with tf.GradientTape() as tape:
+            tape.watch(queries)
+            total = tf.reduce_sum(layer.scores(queries))
+        return tape.gradient(total, queries)
+
+    for count in 1, 6:
+        wanted = np.tile(np.sum(layer(ROWS), 0), (count, 1))
+        np.testing.assert_allclose(gradient(tf.ones([count, 5])), wanted, 1e-4)
+
+
 def test_one_query_decodes_no_row(monkeypatch):
     layer = bhe.freeze(numbered())
     monkeypatch.setattr(layer._reader, "decode", None)
@@ -98,7 +114,7 @@ def test_no_tensor_grows_with_the_catalogue_but_the_scores():
     layer = bhe.freeze(numbered())
     traced = tf.function(functools.partial(layer.top_k, k=3)).get_concrete_function(QUERIES)
     made = (x for op in traced.graph.get_operations() if op.type == "MatMul" for x in op.outputs)
-    assert [x.shape for x in made] == [(6, 64)]
+    assert [x.shape for x in made] == [(6, 43)]
 
 
 def test_a_layer_with_keys_scores_its_candidates():

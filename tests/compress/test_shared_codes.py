@@ -89,6 +89,16 @@ def test_one_query_is_scored_against_a_table_s_own_rows(small):
     )
 
 
+def test_an_export_takes_at_most_the_budget_and_twice_the_stock_graph(tmp_path):
+    ids = keras.Input((20,), dtype="int64")
+    stock = keras.Model(ids, layers.Concatenate()([table(200)(ids[:, x]) for x in range(20)]))
+    for name, each in {"stock": stock, "small": bhe.compress(stock, 10_000, verbose=0)}.items():
+        each(np.zeros((1, 20), int))
+        (each if each is stock else bhe.freeze(each)).export(tmp_path / name, verbose=False)
+    size = sum(x.stat().st_size for x in (tmp_path / "small").rglob("*") if x.is_file())
+    assert size <= 10_000 + 2 * (tmp_path / "stock/saved_model.pb").stat().st_size
+
+
 def test_the_shared_codes_train_and_a_frozen_table_keeps_apart(model):
     model.get_layer("t1").trainable = False
     small = bhe.compress(model, "1/5", verbose=0)
