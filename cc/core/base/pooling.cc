@@ -1,5 +1,7 @@
 #include "cc/core/base/pooling.h"
 
+#include <optional>
+
 #include "cc/core/base/errors.h"
 
 namespace bhe {
@@ -32,18 +34,19 @@ template <typename T>
 void ComputeShares(Combiner combiner, const Keys& keys, const Bags& bags,
                    const T* weights, int64_t first_bag, int64_t end_bag,
                    Share<T>* shares) {
+  const int64_t* const values = keys.values;
+  const std::optional<int64_t> mask = keys.mask;
   for (int64_t bag = first_bag; bag < end_bag; ++bag) {
     const int64_t begin = bags.first_key(bag);
     const int64_t end = bags.first_key(bag + 1);
-    BagScale bag_scale(combiner);
     for (int64_t i = begin; i < end; ++i) {
-      const T weight = keys.values[i] == keys.mask ? 0
-                       : weights != nullptr        ? weights[i]
-                                                   : 1;
-      bag_scale.Add(weight);
-      shares[i] = {bag, weight};
+      shares[i] = {bag, values[i] == mask    ? 0
+                        : weights != nullptr ? weights[i]
+                                             : 1};
     }
     if (combiner == Combiner::kSum) continue;
+    BagScale bag_scale(combiner);
+    for (int64_t i = begin; i < end; ++i) bag_scale.Add(shares[i].factor);
     const double scale = bag_scale.value();
     for (int64_t i = begin; i < end; ++i) {
       shares[i].factor = static_cast<T>(shares[i].factor * scale);

@@ -10,6 +10,7 @@
 #include <cstdint>
 
 #include "cc/core/base/simd.h"
+#include "cc/core/base/streaming.h"
 
 namespace bhe {
 
@@ -39,6 +40,10 @@ class Tile {
     for (int k = 0; k < kCount; ++k) {
       *reinterpret_cast<InMemory*>(to + Offset(k)) = registers_[k];
     }
+  }
+  BHE_INLINE void Store(T* to, bool streams) const {
+    if (!streams) return Store(to);
+    for (int k = 0; k < kCount; ++k) Stream(registers_[k], to + Offset(k));
   }
 
  private:

@@ -22,40 +22,38 @@ struct Chunk {
   int blocks;
   int64_t count;
   T factor;
-  int64_t prefetch_end;    // Keys before this one ask for a later key's rows.
+  bool prefetches;         // Then `rows` has kPrefetchKeys more entries.
   const Share<T>* shares;  // If pooled.
   T* output;               // Of the first bag if pooled, else of the first key.
   int64_t output_dim;
+  bool streams;  // Only if not pooled.
 
-  BHE_INLINE bool masked(int64_t i) const { return rows[i] == kMaskedRow; }
-
-  BHE_INLINE void Prefetch(int64_t i) const {
-    if (i >= prefetch_end) return;
-    for (int b = 0; b < blocks; ++b) {
-      PrefetchRow(matrix, rows[b * count + i + kPrefetchKeys], width);
-    }
-  }
-
+  // `row` is a key's entry for the first block. Returns false if it is masked.
   template <bool kProduct, typename Tile>
-  BHE_INLINE void Fuse(int64_t i, int64_t column, Tile& tile) const {
-    tile.Load(matrix + rows[i] * width + column);
-    for (int b = 1; b < blocks; ++b) {
-      const T* row = matrix + rows[b * count + i] * width + column;
-      kProduct ? tile.Multiply(row) : tile.Add(row);
-    }
+  BHE_INLINE bool Fuse(const int64_t* row, int64_t column, Tile& tile) const {
+    const int64_t* const end = row + blocks * count;
+    const auto values = [&]() BHE_INLINE {
+      if (prefetches && column == 0)
+        PrefetchRow(matrix, row[kPrefetchKeys], width);
+      return matrix + *row * width + column;
+    };
+    if (*row == kMaskedRow) return false;
+    tile.Load(values());
+    while ((row += count) != end)
+      kProduct ? tile.Multiply(values()) : tile.Add(values());
+    return true;
   }
 };
 
 template <bool kProduct, typename T, typename Tiling>
 BHE_INLINE inline void WriteKeys(const Chunk<T> chunk, const Tiling tiling) {
-  for (int64_t i = 0; i < chunk.count; ++i) {
-    chunk.Prefetch(i);
+  T* to = chunk.output;
+  for (const int64_t* row = chunk.rows; row != chunk.rows + chunk.count;
+       ++row, to += chunk.output_dim) {
     tiling.ForEach([&](auto tile, int64_t column) BHE_INLINE {
-      if (!chunk.masked(i)) {
-        chunk.template Fuse<kProduct>(i, column, tile);
+      if (chunk.template Fuse<kProduct>(row, column, tile))
         tile.Scale(chunk.factor);
-      }
-      tile.Store(chunk.output + i * chunk.output_dim + column);
+      tile.Store(to + column, chunk.streams);
     });
   }
 }
@@ -64,9 +62,8 @@ template <bool kProduct, typename T, typename Tiling>
 BHE_INLINE inline void PoolKeys(const Chunk<T> chunk, const Tiling tiling) {
   AddToBags(tiling, chunk.shares, chunk.count, chunk.output, chunk.output_dim,
             [chunk](int64_t i, int64_t column, auto& tile) BHE_INLINE {
-              if (column == 0) chunk.Prefetch(i);
-              if (chunk.masked(i)) return false;
-              chunk.template Fuse<kProduct>(i, column, tile);
+              if (!chunk.template Fuse<kProduct>(chunk.rows + i, column, tile))
+                return false;
               tile.Scale(chunk.shares[i].factor * chunk.factor);
               return true;
             });
@@ -93,20 +90,24 @@ void LookupKeys(Isa isa, const LookupPlan& plan, const LookupInputs<T>& inputs,
   const auto fuse = plan.fusion == Fusion::kProduct ? FuseChunk<true, T>
                                                     : FuseChunk<false, T>;
   const bool prefetch = WorthPrefetching<T>(inputs.matrix_rows, inputs.width);
-  int64_t rows[kChunkRows];
+  const bool streams =
+      !plan.pooled() &&
+      WorthStreaming(output, inputs.keys.count * output_dim, inputs.width);
+  int64_t rows[kChunkRows + kPrefetchKeys];
   const int64_t step = ChunkKeys(blocks);
   for (int64_t i = begin; i < end; i += step) {
     const int64_t count = std::min(step, end - i);
     ComputeRows(isa, plan.scheme, inputs.keys, i, count, 0, blocks, rows);
+    std::fill_n(rows + blocks * count, kPrefetchKeys, 0);
     for (int s = 0; s < plan.segments(); ++s) {
       T* const to = output + (plan.pooled() ? 0 : i * output_dim);
       fuse(isa, {inputs.matrix, inputs.width, rows + s * count,
                  blocks / plan.segments(), count, plan.fusion_factor<T>(),
-                 prefetch ? count - kPrefetchKeys : 0,
-                 plan.pooled() ? shares + i : nullptr, to + s * inputs.width,
-                 output_dim});
+                 prefetch, plan.pooled() ? shares + i : nullptr,
+                 to + s * inputs.width, output_dim, streams});
     }
   }
+  if (streams) FinishStreaming();
 }
 
 }  // namespace

@@ -68,11 +68,14 @@ class KeyIndex {
     const uint64_t hash = Fmix64(key);
     return ArrayOf(hash).Home(hash);
   }
-  // The same, and asks for the cells by which most searches have ended.
-  BHE_INLINE Cell* PrefetchHome(int64_t key) const {
-    Cell* const home = Home(key);
+  // Asks for the cells by which most searches from `home` have ended.
+  BHE_INLINE static void Prefetch(const Cell* home) {
     __builtin_prefetch(home);
     __builtin_prefetch(home + 2);
+  }
+  BHE_INLINE Cell* PrefetchHome(int64_t key) const {
+    Cell* const home = Home(key);
+    Prefetch(home);
     return home;
   }
   BHE_INLINE static Cell* Find(int64_t key, Cell* home) {

@@ -9,8 +9,6 @@ namespace {
 
 // How many rows lie between asking for memory and using it.
 constexpr int64_t kPrefetchRows = 16;
-// How many keys' cells are asked for before any of them is used.
-constexpr int64_t kFindChunk = 128;
 
 void CopyBytes(const void* from, int64_t count, void* to) {
   std::copy_n(static_cast<const char*>(from), count, static_cast<char*>(to));
@@ -71,14 +69,9 @@ StoreBytes RowStore::bytes() const {
 }
 
 void RowStore::Find(const int64_t* keys, int64_t count, Row* rows) const {
-  for (int64_t first = 0; first < count; first += kFindChunk) {
-    const int64_t end = std::min(first + kFindChunk, count);
-    for (int64_t i = first; i < end; ++i)
-      rows[i].cell_ = ShardOf(keys[i]).index.PrefetchHome(keys[i]);
-    for (int64_t i = first; i < end; ++i) {
-      const Shard& shard = ShardOf(keys[i]);
-      rows[i] = shard.View(shard.index.Find(keys[i], rows[i].cell_));
-    }
+  for (int64_t first = 0; first < count; first += kMostInRun) {
+    FindRun(keys + first, std::min(kMostInRun, count - first),
+            [to = rows + first](int64_t i, Row row) { to[i] = row; });
   }
 }
 

@@ -80,6 +80,12 @@ class RowStore {
   void Find(const int64_t* keys, int64_t count, Row* rows) const;
   std::vector<Row> Find(const Executor& executor,
                         const std::vector<int64_t>& keys) const;
+  // Calls `visit(i, row)` for each of up to kMostInRun keys. Only the row's key
+  // and notes are at hand.
+  static constexpr int64_t kMostInRun = 256;
+  template <typename Visit>
+  BHE_INLINE inline void FindRun(const int64_t* keys, int64_t count,
+                                 const Visit& visit) const;
   // Calls `visit(i, row)` for each i from `begin` to `end`, with the row's
   // values already on their way. Some turns before that, a key with no row gets
   // a call of `missing(key)`, to ask for what it reads instead.

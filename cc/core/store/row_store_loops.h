@@ -11,6 +11,31 @@
 
 namespace bhe {
 
+template <typename Visit>
+BHE_INLINE inline void RowStore::FindRun(const int64_t* keys, int64_t count,
+                                         const Visit& visit) const {
+  // How many keys lie between asking for a cell and reading it.
+  constexpr int64_t kAhead = 24;
+  Cell* homes[kMostInRun + kAhead];
+  const auto find = [&](const auto& shard_of) BHE_INLINE {
+    int64_t i = 0;
+    for (; i < std::min(count, kAhead); ++i)
+      homes[i] = shard_of(keys[i]).index.PrefetchHome(keys[i]);
+    for (; i < count; ++i) homes[i] = shard_of(keys[i]).index.Home(keys[i]);
+    for (; i < count + kAhead; ++i) homes[i] = homes[0];
+    for (i = 0; i < count; ++i) {
+      KeyIndex::Prefetch(homes[i + kAhead]);
+      visit(i, shard_of(keys[i]).View(KeyIndex::Find(keys[i], homes[i])));
+    }
+  };
+  if (count == 0) return;
+  if (sharded_) {
+    find([&](int64_t key) BHE_INLINE -> auto& { return ShardOf(key); });
+  } else {
+    find([&only = shards_[0]](int64_t) BHE_INLINE -> auto& { return only; });
+  }
+}
+
 // A key passes three stages, kAhead turns apart: its cell is asked for, then
 // its row, and then it is visited. So memory is busy all the time.
 template <typename Missing, typename Visit>

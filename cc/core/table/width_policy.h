@@ -52,7 +52,7 @@ class WidthPolicy : public ColumnSource {
   // The blocks that a key reads if the lookup does not say. It may have no row.
   BHE_INLINE int BlocksRead(Row row) const {
     if (!row || needs_only_counts()) return min_blocks_;
-    if (row.mark() != mark_) return BlocksOfOutdated(row);
+    if (IsOutdated(row)) return BlocksOfOutdated(row);
     const int blocks = std::max<int>(row.earned_blocks(), min_blocks_);
     return reads_ == Reads::kNotesAndCounters
                ? std::max(blocks, BlocksFor(row.counters()))
@@ -65,6 +65,9 @@ class WidthPolicy : public ColumnSource {
   // is outdated, and only BlocksRead, ColumnsStored and a commit may see it.
 
   bool has_outdated_rows() const { return has_outdated_rows_; }
+  BHE_INLINE bool IsOutdated(Row row) const {
+    return !needs_only_counts() && row.mark() != mark_;
+  }
   virtual int64_t ColumnsStored(Row row) const { return row.columns(); }
   // Brings about so many rows up to date, which changes no result.
   virtual void CatchUp(const Executor&, double /*most_keys*/, TableState&) {}

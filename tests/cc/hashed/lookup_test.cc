@@ -6,6 +6,7 @@
 #include <cmath>
 #include <map>
 
+#include "cc/core/base/streaming.h"
 #include "tests/cc/check.h"
 #include "tests/cc/random_lookup.h"
 
@@ -133,6 +134,23 @@ TEST(AnyNumberOfThreadsGivesTheSameBits) {
   for (int round = 0; round < 24; ++round) {
     CheckCase<double>(round, 60000 + round, 5 + 3 * round, {2, 3, 16});
   }
+}
+
+TEST(AnOutputLargerThanTheCacheIsTheSame) {
+  constexpr int64_t kWidth = 100;
+  RandomLookup<float> test(0, 0, kWidth);
+  test.options = {"succession", 0, 10, 5};
+  test.plan = {RowScheme(test.options)};
+  const int64_t count = LeastStreamedBytes() / (4 * kWidth) + 1;
+  for (int64_t i = 0; i < count; ++i) {
+    test.keys.push_back(i % 1000);
+    test.splits.push_back(i + 1);
+  }
+  test.inputs = {nullptr, 0, kWidth, {test.keys.data(), count}, {count}};
+  test.inputs.keys.mask = 7;
+  test.Resize();
+  for (const Isa isa : SupportedIsas())
+    PlainLoops<float>{test}.Check(test.Run(isa, 2));
 }
 
 TEST(BadBagsAreRefused) {
