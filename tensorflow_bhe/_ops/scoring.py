@@ -136,4 +136,4 @@ def _top_k(queries: tf.Tensor, k: int, rows: Rows) -> tuple[tf.Tensor, tf.Tensor
         (tf.TensorShape([]), *[tf.TensorShape([None, k])] * 2),
         parallel_iterations=1,
     )
-    return tf.stop_gradient(best), places
+    return best, places

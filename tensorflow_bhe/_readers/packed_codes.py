@@ -145,7 +145,14 @@ class PackedCodes(FrozenReader):
             return score_codes(self.tensors(), layout.numbers(), queries, member, k or 0)
 
     def dots(self, member: int = 0) -> Any:
-        return None if "padding" in self.weights else self.table.dots(self.tensors, member)
+        if "padding" in self.weights or not (score := self.table.dots(self.tensors, member)):
+            return None
+
+        def score_beside_weights(rows: tf.Tensor, queries: tf.Tensor) -> tf.Tensor:
+            with self.beside_weights():
+                return score(rows, queries)
+
+        return score_beside_weights
 
     def stats(self) -> dict[str, Any]:
         return self.table.stats(self.layer, self.tensors().__getitem__) | super().stats()

@@ -81,6 +81,14 @@ def test_nor_is_one_of_a_table_whose_keys_have_all_blocks():
     assert not copies_of(lambda ids: layer(ids, blocknums=3))
 
 
+@pytest.mark.parametrize("name", ["levels", "grades", "values"])
+@pytest.mark.parametrize("count", [2, 5])
+def test_nor_is_one_when_all_rows_are_scored(name, count):
+    layer = bhe.freeze(shipping.learned(name, numbered=True, input_dim=300))
+    queries = tf.ones([count, 5])  # Two are scored on the codes, and five on decoded rows.
+    assert not copies_of(lambda ids: layer.scores(queries))
+
+
 @pytest.mark.parametrize("name", ["table by policy", "adaptive", "learned, grades"])
 def test_the_variables_can_still_be_turned_into_constants(name):
     layer, ids = bhe.freeze(shipping.MAKERS[name](), "int8"), tf.constant(shipping.ids(50))
