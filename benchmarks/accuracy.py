@@ -18,9 +18,21 @@ from tensorflow_bhe._tools.report import save_plot
 
 WIDTH = 16
 BUDGETS: list[Budget] = [Fraction(1, ratio) for ratio in (10, 100, 1000)]
-# Those that train small from the start. compression.py measures the learned codes.
-METHODS = [method for method in all_methods(WIDTH) if method.family != "learned"]
-TITLES = real_data.TITLES | {"kuairand_by_time": "KuaiRand, by time", "flat": "Flat (synthetic)"}
+# Of each family that trains small, the usual form and the best. compression.py has learned codes.
+NAMES = (
+    "adaptive",
+    "dynamic dimension",
+    "hashing trick",
+    "hashing trick, 1 wide",
+    "hashing trick, 1 wide, 8-bit*",
+    "multi-hash",
+    "multi-hash, 1 wide, 8-bit*",
+    "Q-R",
+    "binary code, succession, sum",
+    "binary code, succession, concat",
+)
+METHODS = [method for method in all_methods(WIDTH) if method.name in NAMES]
+TITLES = real_data.TITLES | {"flat": "Flat (synthetic)"}
 
 
 def flat_examples(rows: int = 300_000, ids: int = 10_000) -> Examples:
@@ -69,11 +81,8 @@ def main() -> None:
     args.out.mkdir(parents=True, exist_ok=True)
 
     for name in TITLES:
-        data = name.removesuffix("_by_time")
-        if source := getattr(args, data):
-            examples = (
-                flat_examples() if name == "flat" else real_data.read(data, source, data != name)
-            )
+        if source := getattr(args, name):
+            examples = flat_examples() if name == "flat" else real_data.read(name, source)
             comparison = compare(examples, METHODS, BUDGETS, WIDTH, range(args.seeds))
             (args.out / f"{name}.pickle").write_bytes(pickle.dumps(comparison))
     files = {title: args.out / f"{name}.pickle" for name, title in TITLES.items()}

@@ -98,7 +98,6 @@ METHODS: dict[str, Callable[[Contest, int], tuple[Trial, bool]]] = {
         Contest.usual, tables=usual_compression.product_codes
     ),
     "frequent IDs, 4-bit": _rounded(4),
-    "frequent IDs, 8-bit": _rounded(8),
     "adaptive layer": functools.partial(Contest.trained_small, name="adaptive"),
     "hashing trick": functools.partial(Contest.trained_small, name="hashing trick"),
 }
