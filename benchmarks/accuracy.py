@@ -1,4 +1,4 @@
-"""AUC against bytes for every embedding: the tables and the plot of docs/results/accuracy.md.
+"""AUC against bytes for every embedding: the first table and the plot of docs/results/accuracy.md.
 
 It runs the code of `tensorflow-bhe compare` on each file that it is given, and on synthetic data in
 which all IDs are equally frequent.
@@ -58,14 +58,6 @@ def print_markdown(panels: dict[str, Comparison]) -> None:
     for method in METHODS:
         cells = (" ".join(figure(x, at, method.name) for at in BUDGETS) for x in panels.values())
         print(f"| {method.name} | {' | '.join(cells)} |".replace("8-bit*", r"8-bit\*"))
-    for title, comparison in panels.items():
-        shares = (
-            f"{each.score.test_auc / comparison.full.test_auc:.1%} at {budget}"
-            for budget, results in comparison.results.items()
-            for each in results
-            if each.method.name == "adaptive"
-        )
-        print(f"\n{title}: {comparison.full.bytes:,.0f} bytes; adaptive keeps {', '.join(shares)}")
 
 
 def main() -> None:

@@ -1,7 +1,6 @@
 """Times and weighs the layers beside TFRA, FBGEMM, PyTorch and stock TensorFlow."""
 
 import argparse
-import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -191,23 +190,6 @@ def large() -> None:
     print_row("bytes for each key, 20 million keys, row-wise", memory)
 
 
-def scaling() -> None:
-    """Our table at two sizes, in turns. The IDs of each are spread over all its keys."""
-    entries = {"bhe": tables()["bhe"]}
-    with arena(entries) as small, arena(entries) as big:
-        rings = {NUM_KEYS: small, 10 * NUM_KEYS: big}
-        streams = {n: all_keys(n)[draw_ranks((STEPS, BATCH), n)] for n in rings}
-        for count, ring in rings.items():
-            fill(ring, "step", all_keys(count), warm=False)
-        print_head("ns for each ID", *(f"{count:,} keys" for count in rings))
-        for work in ("lookup", "step"):
-            seconds: dict[int, list[float]] = {count: [] for count in rings}
-            for turn, (count, ring) in itertools.product(range(10), rings.items()):
-                seconds[count] += ring.race(work, 1, keys=streams[count][turn::10])["bhe"]
-            cells = (f"{np.median(each) * 1e9 / BATCH:.0f}" for each in seconds.values())
-            print(f"| {work} | {' | '.join(cells)} |", flush=True)
-
-
 def fit() -> None:
     def ours(layer: str, *arguments: int, **options: Any) -> Entry:
         return "ours.Model", {"layer": layer, "arguments": arguments, **options}
@@ -250,8 +232,7 @@ def fit() -> None:
 
 
 PARTS = {
-    part.__name__: part
-    for part in (binary_code, headline, rowwise, policy, variations, large, scaling, fit)
+    part.__name__: part for part in (binary_code, headline, rowwise, policy, variations, large, fit)
 }
 
 
