@@ -10,6 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.ops import gen_xla_ops
+from tensorflow.python.autograph.core import config as autograph_config
 from tensorflow.python.distribute import sharded_variable
 from tensorflow.python.eager import context
 from tensorflow.python.framework import kernels
@@ -27,6 +28,13 @@ Trackable: Any = tf.__internal__.tracking.Trackable
 TensorLike: Any = internal.NativeObject
 # Runs ops at once, even in a program that has turned eager execution off.
 eager_mode = tf.__internal__.eager_context.eager_mode
+
+# What a user's `tf.function` calls here needs no AutoGraph, which would warn of every `:=`.
+# The other parts may stand between a user's function and a user's method, which does need it.
+autograph_config.CONVERSION_RULES += tuple(
+    autograph_config.DoNotConvert(f"tensorflow_bhe.{part}")
+    for part in ("layers", "_deeprec", "_inputs", "_table", "_training")
+)
 
 
 def in_xla() -> bool:
