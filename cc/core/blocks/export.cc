@@ -9,12 +9,10 @@ namespace bhe {
 void DescribeKeys(const TableState& state, const int64_t* keys, int64_t count,
                   int32_t* blocks, float* frequencies) {
   const BlockPolicy& policy = *state.policy_as<BlockPolicy>();
-  state.store.FindEach(
-      keys, 0, count, [](int64_t) {},
-      [&](int64_t i, Row row) {
-        blocks[i] = policy.Blocks(row);
-        frequencies[i] = row ? policy.Frequency(row.counters()) : 0;
-      });
+  state.store.FindEach(keys, 0, count, [&](int64_t i, Row row) {
+    blocks[i] = policy.Blocks(row);
+    frequencies[i] = row ? policy.Frequency(row.counters()) : 0;
+  });
 }
 
 void ExportRows(const TableState& state, const std::vector<int64_t>& keys,

@@ -21,15 +21,13 @@ void ForEachStoredRow(const TableState& state, const int64_t* keys,
   const SharedRows& shared = SharedOf(state);
   for (int64_t row = 0; row < shared.wide.rows; ++row)
     visit(shared.wide.row(row), shared.wide.width);
-  state.store.FindEach(
-      keys, 0, num_keys, [](int64_t) {},
-      [&](int64_t i, Row row) {
-        visit(row ? row.floats() : nullptr, row ? row.columns() : 0);
-        for (int c = 0; c < kNarrowCodebooks; ++c) {
-          visit(shared.narrow.row(shared.NarrowRow(shared.HashOf(keys[i]), c)),
-                shared.narrow.width);
-        }
-      });
+  state.store.FindEach(keys, 0, num_keys, [&](int64_t i, Row row) {
+    visit(row ? row.floats() : nullptr, row ? row.columns() : 0);
+    for (int c = 0; c < kNarrowCodebooks; ++c) {
+      visit(shared.narrow.row(shared.NarrowRow(shared.HashOf(keys[i]), c)),
+            shared.narrow.width);
+    }
+  });
 }
 
 }  // namespace

@@ -87,30 +87,26 @@ class RowStore {
   BHE_INLINE inline void FindRun(const int64_t* keys, int64_t count,
                                  const Visit& visit) const;
   // Calls `visit(i, row)` for each i from `begin` to `end`, with the row's
-  // values already on their way. Some turns before that, a key with no row gets
-  // a call of `missing(key)`, to ask for what it reads instead.
-  template <typename Missing, typename Visit>
-  BHE_INLINE inline void FindEach(const int64_t* keys, int64_t begin,
-                                  int64_t end, const Missing& missing,
-                                  const Visit& visit) const;
+  // values already on their way, and its counters too if its mark is old.
+  template <typename Visit>
+  void FindEach(const int64_t* keys, int64_t begin, int64_t end,
+                const Visit& visit) const {
+    const auto prefetch = [this](Row row) BHE_INLINE {
+      row.PrefetchValues();
+      if (!only_counts_ && row.mark() != mark_) row.PrefetchCounters();
+    };
+    FindAndPrefetch(keys, begin, end, prefetch, visit);
+  }
   template <typename Visit>
   void FindEach(const std::vector<int64_t>& keys, const Visit& visit) const {
-    FindEach(keys.data(), 0, keys.size(), [](int64_t) {}, visit);
+    FindEach(keys.data(), 0, keys.size(), visit);
   }
-
-  // Calls `visit(i, row)` likewise, with the row's counters on their way.
+  // The same, with only the row's counters on their way.
   template <typename Visit>
   void FindEachCounters(const int64_t* keys, int64_t begin, int64_t end,
                         const Visit& visit) const {
-    constexpr int64_t kChunk = 64;
-    for (Row rows[kChunk]; begin < end; begin += kChunk) {
-      const int64_t count = std::min(kChunk, end - begin);
-      Find(keys + begin, count, rows);
-      for (int64_t i = 0; i < count; ++i) {
-        if (rows[i]) rows[i].PrefetchCounters();
-      }
-      for (int64_t i = 0; i < count; ++i) visit(begin + i, rows[i]);
-    }
+    const auto prefetch = [](Row row) BHE_INLINE { row.PrefetchCounters(); };
+    FindAndPrefetch(keys, begin, end, prefetch, visit);
   }
 
   // Inserting and resizing.
@@ -225,6 +221,11 @@ class RowStore {
   Shard& ShardOf(int64_t key) {
     return shards_[sharded_ ? ShardIndex(key) : 0];
   }
+
+  // Calls `prefetch(row)` for each row some turns before `visit(i, row)`.
+  template <typename Prefetch, typename Visit>
+  void FindAndPrefetch(const int64_t* keys, int64_t begin, int64_t end,
+                       const Prefetch& prefetch, const Visit& visit) const;
 
   // Does all of Resize that can throw. Returns whether cells moved.
   bool Reserve(const Executor& executor, const std::vector<int64_t>& keys,

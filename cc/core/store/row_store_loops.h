@@ -36,34 +36,19 @@ BHE_INLINE inline void RowStore::FindRun(const int64_t* keys, int64_t count,
   }
 }
 
-// A key passes three stages, kAhead turns apart: its cell is asked for, then
-// its row, and then it is visited. So memory is busy all the time.
-template <typename Missing, typename Visit>
-BHE_INLINE inline void RowStore::FindEach(const int64_t* keys, int64_t begin,
-                                          int64_t end, const Missing& missing,
-                                          const Visit& visit) const {
-  constexpr int64_t kAhead = 16;
-  constexpr uint64_t kRing = 4 * kAhead;
-  // A copy, which the compiler knows that no store can change.
-  const Shard* const only = sharded_ ? nullptr : &shards_[0];
-  const auto shard_of = [&](int64_t key) BHE_INLINE -> const Shard& {
-    return only != nullptr ? *only : shards_[ShardIndex(key)];
-  };
-  const uint8_t mark = mark_;
-  const bool marked = !only_counts_;
-  Row ring[kRing];
-  for (int64_t i = begin - 2 * kAhead; i < end; ++i) {
-    if (const int64_t k = i + 2 * kAhead; k < end)
-      ring[k % kRing].cell_ = shard_of(keys[k]).index.PrefetchHome(keys[k]);
-    if (const int64_t k = i + kAhead; k >= begin && k < end) {
-      const Shard& shard = shard_of(keys[k]);
-      const Row row =
-          shard.View(shard.index.Find(keys[k], ring[k % kRing].cell_));
-      ring[k % kRing] = row;
-      row ? row.PrefetchValues() : missing(keys[k]);
-      if (marked && row && row.mark() != mark) row.PrefetchCounters();
+template <typename Prefetch, typename Visit>
+void RowStore::FindAndPrefetch(const int64_t* keys, int64_t begin, int64_t end,
+                               const Prefetch& prefetch,
+                               const Visit& visit) const {
+  // How many keys lie between asking for a row and visiting it.
+  constexpr int64_t kAhead = 32;
+  for (Row rows[kMostInRun]; begin < end; begin += kMostInRun) {
+    const int64_t count = std::min(kMostInRun, end - begin);
+    Find(keys + begin, count, rows);
+    for (int64_t i = -kAhead; i < count; ++i) {
+      if (i + kAhead < count && rows[i + kAhead]) prefetch(rows[i + kAhead]);
+      if (i >= 0) visit(begin + i, rows[i]);
     }
-    if (i >= begin) visit(i, ring[i % kRing]);
   }
 }
 

@@ -33,13 +33,11 @@ int64_t Gather::Find(const Executor& executor, const TableState& state) {
   for (int64_t i = 0; i < size(); ++i) keys[i] = distinct_[i].key;
   rows_.resize(size());
   executor.ForRanges(size(), kCostPerFind, [&](int64_t begin, int64_t end) {
-    state.store.FindEach(
-        keys.data(), begin, end, [](int64_t) {},
-        [&](int64_t i, Row row) {
-          rows_[i] = row;
-          if (batch_.blocknums == nullptr)
-            distinct_[i].blocks = state.policy->BlocksRead(row);
-        });
+    state.store.FindEach(keys.data(), begin, end, [&](int64_t i, Row row) {
+      rows_[i] = row;
+      if (batch_.blocknums == nullptr)
+        distinct_[i].blocks = state.policy->BlocksRead(row);
+    });
   });
   first_block_.assign(size() + 1, 0);
   for (int64_t i = 0; i < size(); ++i) {

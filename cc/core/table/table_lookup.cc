@@ -38,6 +38,11 @@ struct Deferred {
   Row row;
 };
 
+// Whether the first `columns` can be read from the row as it stands.
+BHE_INLINE inline bool IsReadable(Row row, bool floats, int64_t columns) {
+  return floats && row && row.columns() >= columns;
+}
+
 // Sets the values of each key that can be read from its row as it stands, and
 // with kByPolicy its blocks. Returns the end of the list of the others.
 template <bool kByPolicy>
@@ -57,7 +62,7 @@ Deferred* Locate(const TableState& state, const Run run, Deferred* deferred) {
     run.values[i] = row.floats();
     const bool outdated = kByPolicy && policy.IsOutdated(row);
     if (kByPolicy && !outdated) run.blocks[i] = policy.BlocksRead(row);
-    if (outdated || !floats || row.columns() < run.blocks[i] * block_dim) {
+    if (outdated || !IsReadable(row, floats, run.blocks[i] * block_dim)) {
       row.PrefetchValues();
       if (outdated) row.PrefetchCounters();
       *deferred++ = {i, row};
@@ -152,7 +157,7 @@ void LookUpRun(Isa isa, const TableState& state, const Run run, bool by_policy,
     for (int64_t used = 0; key != last && used + run.width <= kMaxTableWidth;
          ++key) {
       const int64_t read = run.blocks[key->i] * state.options.block_dim;
-      if (floats && key->row && key->row.columns() >= read) continue;
+      if (IsReadable(key->row, floats, read)) continue;
       state.Read(run.keys[key->i], key->row, read, buffer + used);
       run.values[key->i] = buffer + used;
       used += read;
