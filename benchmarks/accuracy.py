@@ -1,4 +1,4 @@
-"""AUC against bytes for every embedding: the first table and the plot of docs/results/accuracy.md.
+"""AUC against bytes for each family of small embeddings, as in docs/results/accuracy.md.
 
 It runs the code of `tensorflow-bhe compare` on each file that it is given, and on synthetic data in
 which all IDs are equally frequent.
@@ -18,7 +18,7 @@ from tensorflow_bhe._tools.report import save_plot
 
 WIDTH = 16
 BUDGETS: list[Budget] = [Fraction(1, ratio) for ratio in (10, 100, 1000)]
-# Of each family that trains small, the usual form and the best. compression.py has learned codes.
+# Of each family that trains small, one or two forms. compression.py has learned codes.
 NAMES = (
     "adaptive",
     "dynamic dimension",

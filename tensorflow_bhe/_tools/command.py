@@ -9,7 +9,6 @@ from pathlib import Path
 
 import keras
 
-from tensorflow_bhe._compat.tf_internals import retracing_allowed
 from tensorflow_bhe._compress.compress import compress
 from tensorflow_bhe._compress.report import Report
 from tensorflow_bhe._compress.skill import harm_to_vectors, warn_of
@@ -233,10 +232,7 @@ def _compare(args: argparse.Namespace) -> None:
     print(f"{len(examples.ids):,} rows, {examples.ids.max() + 1:,} distinct IDs{positive}")
     print(*examples.notes, "", sep="\n")
     methods = [method for method in all_methods(args.width) if method.family in args.methods]
-    with retracing_allowed():
-        comparison = compare(
-            examples, methods, args.memory, args.width, range(args.seeds), args.epochs
-        )
+    comparison = compare(examples, methods, args.memory, args.width, range(args.seeds), args.epochs)
     print_report(comparison)
     save_plot({Path(args.file).name: comparison}, args.plot)
     print(f"The plot is in {args.plot}")

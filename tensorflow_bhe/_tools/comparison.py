@@ -8,6 +8,7 @@ import numpy as np
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
+from tensorflow_bhe._compat.tf_internals import retracing_allowed
 from tensorflow_bhe._ops.native import core
 from tensorflow_bhe._tools.examples import Examples
 from tensorflow_bhe._tools.files import InputError
@@ -83,7 +84,7 @@ def compare(
     if (tested := len(examples.ids) // 10) < _FEW_TESTED:
         console.print(f"Only {tested} rows are left to test on, so differences may be chance.")
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=console, transient=True) as progress:
+    with retracing_allowed(), Progress(*columns, console=console, transient=True) as progress:
         task = progress.add_task("", total=(len(plan) + 1) * len(splits))
 
         fulls: dict[Split, Trial] = {}
