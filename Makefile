@@ -25,7 +25,8 @@ demo: native $(VENV)/demo.stamp
 test: test-core test-cuda test-python test-gpu-ops
 
 # Each process takes a gigabyte or two, so a large machine does not get one for each core.
-PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
+# NumPy's threads would spin while they wait for a core that another process holds.
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 
 test-python: native $(VENV)/dev.stamp
 	$(PYTEST) -m 'not slow' $(ARGS)

@@ -35,4 +35,4 @@ pip freeze | grep -E '^(tensorflow(.cpu)?|keras|duckdb)=='
 
 # All that the tests read, but not the package's sources.
 cp -r "$checkout"/{CHANGELOG.md,LICENSE,README.md,benchmarks,build_support,cc,docs,examples,pyproject.toml,tests} .
-pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal -m "not slow"
+OPENBLAS_NUM_THREADS=1 pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal -m "not slow"

@@ -209,7 +209,7 @@ for seed in {seeds}:
     print(hashlib.sha256(b"".join(w.tobytes() for w in layer.get_weights())).hexdigest())
 """
     one = python(code.format(threads=1, seeds=[0]), BHE_SIMD="portable", OPENBLAS_NUM_THREADS="1")
-    same, other = python(code.format(threads=5, seeds=[0, -1])).split()
+    same, other = python(code.format(threads=5, seeds=[0, -1]), OPENBLAS_NUM_THREADS="5").split()
     assert one.strip() == same != other
 
 
