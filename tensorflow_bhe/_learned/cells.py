@@ -21,6 +21,8 @@ from tensorflow_bhe._learned.vectors import Floats, Integers, chunks, thin, time
 
 # The values that a stage is fitted to, and the most that get the slow search.
 _VALUES_SAMPLE, _THOROUGH_VALUES = 2**21, 2**20
+# With fewer bits for each value, a clipped one adds too little error to be worth a search.
+_BITS_FOR_PEAKS = 4
 
 
 @dataclass(frozen=True)
@@ -219,6 +221,19 @@ class Cells:
             self._advance(len(chosen))
         self.depths[members] = len(books)
 
+    def _peaks(self, points_of: Callable[[Integers], Floats]) -> Integers:
+        """The places of the members that hold a coordinate's least or largest value.
+
+        A sample needs them, since a stage clips what lies beyond the values that it was fitted to.
+        """
+        peaks, reaches = np.zeros(1, np.int64), np.full(1, -np.inf)
+        for places in chunks(len(self._members), len(self.center)):
+            points = points_of(places)
+            own = np.r_[points.max(axis=0), -points.min(axis=0)]
+            holders = places[np.r_[points.argmax(axis=0), points.argmin(axis=0)]]
+            peaks, reaches = np.where(own > reaches, holders, peaks), np.maximum(own, reaches)
+        return peaks
+
     def _add_values(self, axes: int, cells: int, room: int) -> None:
         pooled = self._space.pooled(self._keys.weights, self._keys.groups)
         basis, inward, metric = self._space.axes(axes, pooled)
@@ -226,13 +241,18 @@ class Cells:
         def turned(rows: Floats, matrix: Floats) -> Floats:
             return times(rows, matrix) if axes else rows
 
+        def points_of(places: Integers) -> Floats:
+            return turned(self._left(self._members[places]), inward)
+
         weights = self._keys.weights[self._members]
         weights = (
             weights if self._keys.counts is None else weights * self._keys.counts[self._members]
         )
         size = max(_VALUES_SAMPLE // len(self.center), 1024)
-        drawn, chances = thin(weights, size, np.random.default_rng(self._seed))
-        points = turned(self._left(self._members[drawn]), inward)
+        is_fine = 8 * room > _BITS_FOR_PEAKS * cells * len(metric)
+        peaks = self._peaks(points_of) if is_fine and len(weights) > size else ()
+        drawn, chances = thin(weights, size, np.random.default_rng(self._seed), peaks)
+        points = points_of(drawn)
         is_everyone = len(self._members) == len(self.errors) and not self._base.words
         values = fit_values(
             points, weights[drawn] / chances, metric, cells, room, is_everyone, self._seed

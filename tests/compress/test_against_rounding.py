@@ -74,6 +74,13 @@ def test_a_small_table_uses_its_budget_and_more_gives_less_error(seed):
     assert errors[-1] == 0
 
 
+def test_the_farthest_values_of_a_table_too_large_to_sample_whole_are_not_clipped():
+    vectors = np.random.default_rng(0).uniform(-1, 1, (300_000, 16)).astype(np.float32)
+    vectors[np.arange(16) * 18_000, np.arange(16)] = [1.5, -1.5] * 8
+    layer = Learned.from_vectors(None, vectors, "1/2")
+    np.testing.assert_allclose(layer(np.arange(len(vectors))), vectors, atol=0.01)
+
+
 def test_values_that_are_rounded_already_come_back_as_they_were():
     vectors = np.random.default_rng(0).integers(8, size=(3000, 16)).astype(np.float32) / 4 - 3
     assert error_in(vectors, 3000 * 6 + 200) < 1e-12
