@@ -14,6 +14,7 @@ from tensorflow_bhe._learned.grades import Grade, Grading
 from tensorflow_bhe._learned.layout import CELLS_PER_MARK, CELLS_PER_START, Layout, Stage
 from tensorflow_bhe._learned.lookup import Bytes
 from tensorflow_bhe._learned.packing import Weights, rounded
+from tensorflow_bhe._learned.shifts import Shifts
 from tensorflow_bhe._learned.space import Space
 from tensorflow_bhe._learned.sums import Points
 from tensorflow_bhe._learned.values import fit_values
@@ -221,6 +222,16 @@ class Cells:
             self._advance(len(chosen))
         self.depths[members] = len(books)
 
+    def _add_shifts(self, shifts: Shifts) -> None:
+        book = shifts.book
+        floats = {"codebooks": book.values, "basis": book.basis}
+        coded = self._add(shifts.stage, functools.partial(_sum_of_rows, [book.rows()]), floats)
+        for places in chunks(len(coded.members), len(self.center)):
+            left = self._left(chosen := coded.members[places])
+            coded.codes[places], found = shifts.encode(left)
+            self._note(chosen, left - found)
+        self._coded.append(coded)
+
     def _peaks(self, points_of: Callable[[Integers], Floats]) -> Integers:
         """The places of the members that hold a coordinate's least or largest value.
 
@@ -254,11 +265,22 @@ class Cells:
         drawn, chances = thin(weights, size, np.random.default_rng(self._seed), peaks)
         points = points_of(drawn)
         is_everyone = len(self._members) == len(self.errors) and not self._base.words
+        # A stage of codebooks reads the vectors' own columns, and comes before any values.
+        shiftable = not axes and len(metric) > 1 and not any(x.stage.bits for x in self._coded)
         values = fit_values(
-            points, weights[drawn] / chances, metric, cells, room, is_everyone, self._seed
+            points,
+            weights[drawn] / chances,
+            metric,
+            cells,
+            room,
+            is_everyone,
+            shiftable,
+            self._seed,
         )
         self.center = self.center + turned(values.center[np.newaxis], basis)[0]
         self._index |= {"axes": basis} if axes else {}
+        if values.shifts:
+            self._add_shifts(values.shifts)
         thorough = self._keys.counts is None and cells * len(metric) <= _THOROUGH_VALUES
         for plane in values.planes:
 

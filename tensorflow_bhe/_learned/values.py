@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from tensorflow_bhe._learned.codebooks import threads
 from tensorflow_bhe._learned.decoding import GAINS
 from tensorflow_bhe._learned.layout import Stage
+from tensorflow_bhe._learned.shifts import Shifts
 from tensorflow_bhe._learned.vectors import Floats, Integers, thin
 from tensorflow_bhe._ops.native import core
 
@@ -209,6 +210,8 @@ def _planes(
     """
     count, rank, most = kind.count, len(metric), core.MAX_VALUE_BITS
     while (size := (room - 4 * rank) / count - kind.gains) > 0:
+        if rank < size < rank + 4 * rank / count + kind.gains + 1:
+            size = rank  # The rest would not pay for a further stage.
         tuner = _Tuner(points, weights, metric, kind.plain, seed)
         variances = tuner.variances * metric
         wanted = _bits(variances, math.floor(size), len(_GAINS), False)
@@ -240,8 +243,9 @@ def _planes(
 @dataclass(frozen=True)
 class Values:
     planes: list[Plane]
-    # What is taken off the points first.
+    # What is taken off the points first: off all of them, and then off each.
     center: Floats
+    shifts: Shifts | None
 
 
 def fit_values(
@@ -251,11 +255,13 @@ def fit_values(
     count: int,
     room: int,
     movable: bool,
+    shiftable: bool,
     seed: int,
 ) -> Values:
     """The best stages for `count` cells in `room` bytes, judged on a sample of their `points`.
 
-    An error in a coordinate counts by its `metric`. Unless `movable`, the center is 0.
+    An error in a coordinate counts by its `metric`. Unless `movable`, the center is 0, and
+    unless `shiftable`, there are no shifts.
     """
     weights = weights.astype(float) + 1e-300
     losses = weights * (np.square(points, dtype=float) @ metric)
@@ -272,12 +278,16 @@ def fit_values(
     spreads = np.sqrt(np.average(np.square(points - mean, dtype=float), 0, weights))
     skew = np.average(np.mean(((points - mean) / (spreads + 1e-300)) ** 3, 1), 0, weights)
 
-    def trial(center: Floats, searches: bool = True, **options: Any) -> tuple[float, Values]:
-        kind = Stage(count, 0, **options)
-        steps = list(_planes(points - center, weights, metric, kind, searches, room, seed))
-        left = steps[-1][1] if steps else points - center
+    def trial(
+        center: Floats, searches: bool = True, shifts: Shifts | None = None, **options: Any
+    ) -> tuple[float, Values]:
+        kind, left, own = Stage(count, 0, **options), points - center, room
+        if shifts:
+            left, own = left - shifts.encode(left)[1], room - shifts.bytes
+        steps = list(_planes(left, weights, metric, kind, searches, own, seed))
+        left = steps[-1][1] if steps else left
         loss = float(weights @ np.square(left, dtype=float) @ metric)
-        return loss, Values([plane for planes, _ in steps for plane in planes], center)
+        return loss, Values([plane for planes, _ in steps for plane in planes], center, shifts)
 
     centers = [mean]
     if movable and abs(skew) > 0.5:
@@ -290,5 +300,9 @@ def fit_values(
         tried.append(trial(mean, gains=True))
     if room > count * len(metric):
         tried += [trial(middle, plain=True), trial(mean, plain=True, gains=True)]
+        if shiftable:
+            level = np.full_like(mean, mean.mean())
+            shifts = Shifts.fitted(points - level, count)
+            tried.append(trial(level, shifts=shifts, plain=True, gains=True))
     tried += [trial(center, False, plain=True) for center in [mean, middle][: 1 + movable]]
     return min(tried, key=lambda each: each[0])[1]

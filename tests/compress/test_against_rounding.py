@@ -74,6 +74,15 @@ def test_a_small_table_uses_its_budget_and_more_gives_less_error(seed):
     assert errors[-1] == 0
 
 
+def test_skewed_rows_get_an_offset_each_as_they_do_in_rounding():
+    vectors = KINDS["skewed"](np.random.default_rng(0), (5000, 32)).astype(np.float32)
+    budget, rows = vectors.size * 12 // 8 + 4 * len(vectors), np.arange(len(vectors))
+    layer = Learned.from_vectors(None, vectors, budget)
+    assert coded.weight_bytes(layer) <= budget
+    for copy in layer, *(bhe.freeze(layer, target=x) for x in ("native", "portable")):
+        assert coded.error(copy(rows), vectors) < rounding_error(vectors, budget)
+
+
 def test_the_farthest_values_of_a_table_too_large_to_sample_whole_are_not_clipped():
     vectors = np.random.default_rng(0).uniform(-1, 1, (300_000, 16)).astype(np.float32)
     vectors[np.arange(16) * 18_000, np.arange(16)] = [1.5, -1.5] * 8
