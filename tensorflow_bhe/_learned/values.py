@@ -281,7 +281,8 @@ def fit_values(
     def trial(
         center: Floats, searches: bool = True, shifts: Shifts | None = None, **options: Any
     ) -> tuple[float, Values]:
-        kind, left, own = Stage(count, 0, **options), points - center, room
+        kind, own = Stage(count, 0, **options), room
+        left: Floats = points - center
         if shifts:
             left, own = left - shifts.encode(left)[1], room - shifts.bytes
         steps = list(_planes(left, weights, metric, kind, searches, own, seed))
