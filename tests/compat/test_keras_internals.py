@@ -46,7 +46,9 @@ def test_only_a_newer_keras_runs_the_canaries_and_only_once(newer_keras, monkeyp
 
 
 @pytest.mark.parametrize("scope", [tf.Graph().as_default, keras.StatelessScope])
-def test_the_canaries_pass_in_any_scope_and_draw_no_seed(newer_keras, scope):
+def test_the_canaries_pass_in_any_scope_and_draw_no_seed(monkeypatch, scope):
+    monkeypatch.setattr(keras_internals, "NEWEST_TESTED", (3, 0))
+    canaries.check_keras.cache_clear()
     with scope():
         canaries.check_keras()
     first = keras.initializers.RandomNormal()([1])
