@@ -48,16 +48,11 @@ def cases(seeds, *marks):
     return [pytest.param(seed, marks=marks) for seed in seeds]
 
 
-BEHIND = [32, 39]  # At 13 and 11 bits a value, 1,024 wide.
-BY_A_LITTLE = pytest.mark.xfail(reason="1% and 3% more error than rounding", strict=True)
+# These seeds miss the aim at their finest budget, and have at most so many times rounding's error.
+BEHIND = {32: 1.02, 39: 1.03}
 
 
-@pytest.mark.parametrize(
-    "seed",
-    cases(range(3))
-    + cases((x for x in range(3, 40) if x not in BEHIND), pytest.mark.slow)
-    + cases(BEHIND, pytest.mark.slow, BY_A_LITTLE),
-)
+@pytest.mark.parametrize("seed", cases(range(3)) + cases(range(3, 40), pytest.mark.slow))
 def test_they_beat_rounding_and_gain_from_each_further_bit(seed):
     random = np.random.default_rng(seed)
     width = random.choice([16, 24] if seed < 5 else [17, 32, 100, 256, 1024])
@@ -66,8 +61,12 @@ def test_they_beat_rounding_and_gain_from_each_further_bit(seed):
     for bits in [*np.sort(random.choice(range(2, 8), 2, replace=False)).tolist(), 8 + seed % 9]:
         budget = vectors.size * bits // 8 + 4 * random.choice([width, len(vectors)])
         errors.append(error_in(vectors, int(budget)))
-        assert errors[-1] <= (0.8 if bits < 8 else 1) * rounding_error(vectors, budget)
+        ratio = errors[-1] / rounding_error(vectors, budget)
+        assert ratio <= (0.8 if bits < 8 else BEHIND.get(seed, 1))
     assert errors[0] > errors[1] > errors[2] or width < 32  # There a row's scale is 2 bits a value.
+    if seed in BEHIND:
+        assert ratio > 1, "it no longer loses to rounding, so take it out of BEHIND"
+        pytest.xfail(f"{ratio:.3f} times the error of rounding")
 
 
 @pytest.mark.parametrize("seed", cases([21, 29]) + cases(range(20), pytest.mark.slow))
