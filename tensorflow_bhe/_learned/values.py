@@ -211,7 +211,7 @@ def _planes(
     count, rank, most = kind.count, len(metric), core.MAX_VALUE_BITS
     while (size := (room - 4 * rank) / count - kind.gains) > 0:
         if rank < size < rank + 4 * rank / count + kind.gains + 1:
-            size = rank  # The rest would not pay for a further stage.
+            size = rank  # So little is over that this stage is fitted as the last.
         tuner = _Tuner(points, weights, metric, kind.plain, seed)
         variances = tuner.variances * metric
         wanted = _bits(variances, math.floor(size), len(_GAINS), False)

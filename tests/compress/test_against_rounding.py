@@ -1,6 +1,7 @@
 """Learned codes beside the plainest thing that fits in the same bytes."""
 
 import coded
+import keras
 import numpy as np
 import pytest
 
@@ -89,6 +90,21 @@ def test_skewed_rows_get_an_offset_each_as_they_do_in_rounding():
     assert coded.weight_bytes(layer) <= budget
     for copy in layer, *(bhe.freeze(layer, target=x) for x in ("native", "portable")):
         assert coded.error(copy(rows), vectors) < rounding_error(vectors, budget)
+
+
+def test_offsets_are_kept_for_keys_through_a_save_and_further_training(tmp_path):
+    vectors = KINDS["skewed"](np.random.default_rng(0), (5000, 32)).astype(np.float32)
+    keys = np.arange(len(vectors)) * 2**40 + 7
+    layer = Learned.from_vectors(keys, vectors, vectors.size * 12 // 8 + 8 * len(vectors))
+    assert any(x.rows and x.span == 1 for x in layer._reader.table.layout.stages)
+    keras.Sequential([keras.Input((), dtype="int64"), layer]).save(tmp_path / "model.keras")
+    model = keras.saving.load_model(tmp_path / "model.keras")
+    np.testing.assert_array_equal(model(keys), layer(keys))
+    np.testing.assert_allclose(model(keys), vectors, atol=0.01)
+    model.compile(keras.optimizers.Adam(1.0), "mse")
+    model.fit(keys, vectors + 1, 500, epochs=8, verbose=0)
+    assert model.evaluate(keys, vectors + 1, 500, verbose=0) < 0.3
+    assert not np.array_equal(model.weights[0], layer.weights[0])  # The offsets themselves.
 
 
 def test_the_farthest_values_of_a_table_too_large_to_sample_whole_are_not_clipped():
