@@ -23,6 +23,9 @@ with contextlib.redirect_stdout(sys.stderr):
     main({!r}.split()[1:])
 """
 
+# A page runs in a process of its own. This binds no name, so the page still needs its imports.
+SEED = "__import__('keras').utils.set_random_seed(0)\n"
+
 
 def examples(page):
     pattern = r"^```(python|sh(?=\ntensorflow-bhe compress items))\n(.*?)^```"
@@ -35,7 +38,7 @@ def test_page_prints_what_it_says(page, python):
     code = "".join(examples(page))
     promised = re.findall(r"^print\(.*\)  # (.*)$", code, re.MULTILINE)
     assert promised
-    assert python(code).splitlines() == promised
+    assert python(SEED + code).splitlines() == promised
 
 
 def anchors(page):
